@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# The package as it installs, with ops/ and proto/ inside brew/, for tools that read source.
+TREE := build/tree
+
+.PHONY: train test lint bench proto tree clean
+
+train: $(VENV)/.train
+	$(BIN)/python examples/char_rnn.py $(ARGS)
+
+test: lint
+	$(BIN)/python -m pytest -q $(ARGS)
+
+lint: $(VENV)/.dev tree
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd $(TREE) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy \
+		brew ../../examples ../../benchmarks
+	cd $(TREE) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+bench: $(VENV)/.train
+	$(BIN)/python benchmarks/training_step.py $(ARGS)
+
+# This protoc's output imports under protobuf 4.21 and later; a current one's does not.
+proto: tree
+	$(PYTHON) -m venv build/protoc
+	build/protoc/bin/pip install --quiet grpcio-tools==1.49.1 mypy-protobuf==3.4.0 'setuptools<81'
+	cd $(TREE) && PATH="$(abspath build/protoc/bin):$$PATH" python -m grpc_tools.protoc \
+		-I. --python_out=. --mypy_out=. brew/proto/*.proto
+	cp $(TREE)/brew/proto/*_pb2.py* proto/
+
+tree:
+	@rm -rf $(TREE) && mkdir -p $(TREE) && cp -Rp brew $(TREE)/ && cp -Rp ops proto $(TREE)/brew/
+
+$(VENV)/.train: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable . tqdm
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.train
+	$(INSTALL) --editable '.[dev]'
+	@touch $@
+
+clean:
+	rm -rf build dist $(VENV) *.egg-info

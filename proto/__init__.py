@@ -1,0 +1,15 @@
+"""Caffe2's wire format: the messages, and conversions to arrays, bytes and text."""
+
+from brew.proto import caffe2_legacy_pb2, caffe2_pb2, metanet_pb2
+from brew.proto.files import read_net, write_net
+from brew.proto.tensors import array_to_tensor_proto, tensor_proto_to_array
+
+__all__ = [
+    "array_to_tensor_proto",
+    "caffe2_legacy_pb2",
+    "caffe2_pb2",
+    "metanet_pb2",
+    "read_net",
+    "tensor_proto_to_array",
+    "write_net",
+]

@@ -1,0 +1,27 @@
+"""Packaging. `ops/` and `proto/` install inside `brew`, where their names collide with nothing."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+EXAMPLES = ["tqdm>=4.60", "mlxtend>=0.22", "scikit-learn>=1.2"]
+DEVELOPMENT = ["pytest", "ruff", "mypy", "import-linter", "types-protobuf", "types-tqdm"]
+
+setup(
+    name="brewnet",
+    version="0.1.0",
+    description="Declarative, Caffe2-style model building, with a fast executor on torch",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["brew", "brew.*"]),
+        "brew.proto",
+        "brew.ops",
+        *(f"brew.ops.{name}" for name in find_packages("ops")),
+    ],
+    package_dir={"brew": "brew", "brew.ops": "ops", "brew.proto": "proto"},
+    package_data={"brew": ["py.typed"], "brew.proto": ["*.proto", "*.pyi"]},
+    install_requires=["torch>=2.11", "numpy>=1.26", "numba>=0.60", "protobuf>=4.21"],
+    extras_require={"examples": EXAMPLES, "all": EXAMPLES, "dev": EXAMPLES + DEVELOPMENT},
+)
