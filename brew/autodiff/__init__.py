@@ -1,0 +1,3 @@
+"""Gradient generation: a reverse walk over a `NetDef` that knows no particular operator."""
+
+__all__: list[str] = []

@@ -1,0 +1,174 @@
+"""The reverse walk. It works on values, so overwritten blob names are no obstacle."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from brew.autodiff.naming import Forward, name_blobs
+from brew.errors import BlobError, OperatorError, Origin, did_you_mean
+from brew.ops.backward import Backward, Emitted, SparseGradient, Symbol, emitted
+from brew.ops.base import instantiate
+from brew.ops.provenance import Origins, blamed_on
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+
+Gradient = Symbol | SparseGradient
+
+
+class Differentiated(NamedTuple):
+    operators: list[OperatorDef]
+    # Each blob's gradient: a name, or the names of the indices and values of a sparse one.
+    gradients: dict[str, str | tuple[str, str]]
+
+
+def differentiate(net: NetDef, seeds: Mapping[str, str | None], origins: Origins, *, skip: int = 0, dense: bool = False) -> Differentiated:
+    """The operators that compute the gradients of the blobs in `seeds`.
+
+    `seeds` names each blob's own gradient, or None for ones. The first `skip` operators are
+    taken as given, and `dense` rules out sparse results. `net` is edited only so that it keeps
+    what the new operators read: it may gain a `Copy`, or an operator a side output.
+    """
+    walk = _Walk(net, origins, skip)
+    for name, grad in seeds.items():
+        walk.seed(name, grad)
+    walk.run()
+    results = walk.results(dense)
+    kept = [symbol for grad in results.values() for symbol in _symbols(grad)]
+    operators = name_blobs(walk.forward, walk.emitted, walk.given, kept)
+    for definition, origin in zip(operators, walk.emitted_origins, strict=True):
+        origins.record(definition, origin)
+    return Differentiated(
+        operators,
+        {
+            name: grad.name if isinstance(grad, Symbol) else (grad.indices.name, grad.values.name)
+            for name, grad in results.items()
+        },
+    )
+
+
+def differentiate_nested(net: NetDef, seeds: Mapping[str, str], origins: Origins) -> tuple[NetDef, dict[str, str]]:
+    """The `Differentiator` that operators which hold nets are handed."""
+    operators, gradients = differentiate(net, seeds, origins, dense=True)
+    return NetDef(op=operators), {name: str(grad) for name, grad in gradients.items()}
+
+
+def _symbols(grad: Gradient) -> Sequence[Symbol]:
+    return [grad] if isinstance(grad, Symbol) else grad
+
+
+class _Walk:
+    def __init__(self, net: NetDef, origins: Origins, skip: int) -> None:
+        self.forward = Forward(net, skip)
+        self.origins = origins
+        self.forward_origins = origins.of(net.op)
+        self.emitted: list[Emitted] = []
+        self.emitted_origins: list[Origin | None] = []
+        # Gradients that the caller feeds.
+        self.given: list[Symbol] = []
+        self.contributions: dict[Symbol, list[Gradient]] = {}
+        self.totals: dict[Symbol, Gradient] = {}
+        # For each value, the operator whose device and line its gradient's sum is put on.
+        self.anchors: dict[Symbol, int] = {}
+
+    def emit(self, value: Symbol, op_type: str, inputs: Sequence[Symbol], outputs: Sequence[Symbol], **arguments: object) -> None:
+        anchor = self.anchors.get(value)
+        beside = OperatorDef() if anchor is None else self.forward.net.op[anchor]
+        self.emitted.append(emitted(op_type, inputs, outputs, beside, **arguments))
+        self.emitted_origins.append(None if anchor is None else self.forward_origins[anchor])
+
+    def seed(self, name: str, grad_name: str | None) -> None:
+        latest = self.forward.latest
+        if name not in latest:
+            raise BlobError(
+                f"Cannot differentiate {name!r}: net {self.forward.net.name!r} has no such blob."
+                + did_you_mean(name, latest)
+            )
+        value = latest[name]
+        if value in self.forward.producers:
+            self.anchors[value] = self.forward.producers[value]
+        if grad_name is None:
+            grad = Symbol(f"{name}_autogen_grad")
+            self.emit(value, "ConstantFill", [value], [grad], value=1.0)
+        elif grad_name in latest:
+            grad = latest[grad_name]
+        else:
+            grad = latest[grad_name] = Symbol(grad_name)
+            self.given.append(grad)
+        self.contributions.setdefault(value, []).append(grad)
+
+    def run(self) -> None:
+        for index, inputs, outputs in reversed(self.forward.steps):
+            if any(value in self.contributions for value in outputs):
+                definition, origin = self.forward.net.op[index], self.forward_origins[index]
+                with blamed_on(definition, origin, self.forward.net.name):
+                    self.step(index, inputs, outputs)
+
+    def step(self, index: int, inputs: list[Symbol], outputs: list[Symbol]) -> None:
+        operator = instantiate(self.forward.net.op[index])
+        if not operator.differentiable:
+            raise OperatorError(
+                "the loss depends on its output, but it has no gradient. "
+                "Put a StopGradient after it if that is meant."
+            )
+        grads = [self.dense_total(v) if v in self.contributions else None for v in outputs]
+        backward = Backward(
+            operator, inputs, outputs, grads, lambda net, seeds: differentiate_nested(net, seeds, self.origins)
+        )
+        operator.gradient(backward)
+        self.emitted += backward.operators
+        self.emitted_origins += [self.forward_origins[index]] * len(backward.operators)
+        written = {symbol for step in backward.operators for symbol in step.outputs}
+        for position, grad in backward.input_grads.items():
+            value = inputs[position]
+            parts = self.contributions.setdefault(value, [])
+            if parts and isinstance(grad, Symbol) and grad in written:
+                grad.name = f"_{grad.name}_autosplit_{len(parts) - 1}"
+            parts.append(grad)
+            self.anchors[value] = index
+
+    def total(self, value: Symbol) -> Gradient:
+        """The sum of a value's contributions. It is sparse if they all are."""
+        if value not in self.totals:
+            parts = self.contributions[value]
+            if len(parts) == 1:
+                self.totals[value] = parts[0]
+            elif all(isinstance(part, SparseGradient) for part in parts):
+                name = f"{value.name}_grad"
+                joined = SparseGradient(Symbol(f"{name}_indices"), Symbol(f"{name}_values"))
+                self.emit(value, "JoinSparse", [s for part in parts for s in _symbols(part)], joined)
+                self.totals[value] = joined
+            else:
+                terms = [self.densified(value, part, f"_{value.name}_grad_dense") for part in parts]
+                self.totals[value] = total = Symbol(f"{value.name}_grad")
+                self.emit(value, "Sum", terms, [total])
+        return self.totals[value]
+
+    def dense_total(self, value: Symbol) -> Symbol:
+        self.totals[value] = total = self.densified(value, self.total(value), f"{value.name}_grad")
+        return total
+
+    def densified(self, value: Symbol, grad: Gradient, name: str) -> Symbol:
+        if isinstance(grad, Symbol):
+            return grad
+        dense = Symbol(name)
+        self.emit(value, "SparseToDense", [*grad, value], [dense])
+        return dense
+
+    def results(self, dense: bool) -> dict[str, Gradient]:
+        """For each blob name, the gradient of its earliest value that has one."""
+        results: dict[str, Gradient] = {}
+        for _, _, outputs in self.forward.steps:
+            for value in outputs:
+                if value in self.totals and value.name not in self.forward.inputs:
+                    results.setdefault(value.name, self.totals[value])
+        # Optimizers update gradients in place, so no two inputs may share one.
+        claimed: set[Symbol] = set()
+        for name, value in self.forward.inputs.items():
+            if value in self.contributions:
+                grad = self.dense_total(value) if dense else self.total(value)
+                values = _symbols(grad)[-1]
+                if values in claimed or (grad is values and values.name != f"{name}_grad"):
+                    own = Symbol(f"{name}_grad" if grad is values else f"{name}_grad_values")
+                    self.emit(value, "Copy", [values], [own])
+                    grad = own if isinstance(grad, Symbol) else grad._replace(values=own)
+                claimed.add(values)
+                results[name] = grad
+        return results

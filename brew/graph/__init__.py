@@ -1,0 +1,3 @@
+"""Building nets: `Net`, `BlobReference`, operators and scopes."""
+
+__all__: list[str] = []

@@ -1,0 +1,100 @@
+"""References to blobs."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from brew.graph.scope import SEPARATOR, ScopedName
+
+if TYPE_CHECKING:
+    from brew.graph.net import Net
+
+
+class BlobReference:
+    """A blob's full name. Unlike a string, it is not changed by name scopes.
+
+    It equals its name and hashes like it, so either works as a dictionary key.
+    `blob.Relu([], "y")` adds an operator that reads the blob to the blob's own net.
+    """
+
+    def __init__(self, name: "Blob | bytes", net: "Net | None" = None) -> None:
+        self._name = blob_name(name)
+        self._net = net
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f'BlobReference("{self._name}")'
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str | BlobReference) and self._name == str(other)
+
+    def __lt__(self, other: "Blob") -> bool:
+        return self._name < str(other)
+
+    def __add__(self, suffix: str) -> "BlobReference":
+        if not isinstance(suffix, str):
+            raise TypeError(f"+ joins {self!r} to a string. To add tensors, use net.Add([a, b]).")
+        return BlobReference(self._name + suffix, self._net)
+
+    def __radd__(self, prefix: str) -> "BlobReference":
+        return BlobReference(prefix + self._name, self._net)
+
+    def Net(self) -> "Net | None":
+        """The net that made this reference."""
+        return self._net
+
+    def GetNameScope(self) -> str:
+        """The name up to and including its last `/`."""
+        return self._name[: self._name.rfind(SEPARATOR) + 1]
+
+    def GetUnscopedName(self) -> str:
+        """The name after its last `/`."""
+        return self._name.removeprefix(self.GetNameScope())
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if op_type.startswith("_") or self._net is None:
+            raise AttributeError(f"This blob reference has no net to add an operator {op_type!r} to.")
+        add = getattr(self._net, op_type)
+        return lambda inputs=(), *args, **kwargs: add([self, *blob_list(inputs)], *args, **kwargs)
+
+
+Blob = str | BlobReference
+BlobOrBlobs = Blob | Iterable[Blob]
+
+
+class GradientSlice(NamedTuple):
+    """A sparse gradient: the rows `values`, which belong at `indices`."""
+
+    indices: BlobReference
+    values: BlobReference
+
+
+def blob_name(blob: Blob | bytes) -> str:
+    if isinstance(blob, str | BlobReference):
+        return str(blob)
+    if isinstance(blob, bytes):
+        return blob.decode()
+    hint = ""
+    if isinstance(blob, tuple):
+        hint = " An operator with several outputs returns a tuple: pick one of them."
+    elif hasattr(blob, "shape"):
+        hint = " Give the data a name, and pass the array to workspace.FeedBlob."
+    raise TypeError(f"Expected a blob's name or a BlobReference, not {type(blob).__name__}.{hint}")
+
+
+def ScopedBlobReference(name: Blob | bytes, net: "Net | None" = None) -> BlobReference:
+    """A reference to `name` inside the current name scope. A reference stays as it is."""
+    if isinstance(name, BlobReference):
+        return name
+    return BlobReference(ScopedName(blob_name(name)), net)
+
+
+def blob_list(blobs: BlobOrBlobs) -> list[BlobReference]:
+    """One blob or several, as scoped references."""
+    if isinstance(blobs, Iterable) and not isinstance(blobs, str | bytes) and not hasattr(blobs, "shape"):
+        return [ScopedBlobReference(blob) for blob in blobs]
+    return [ScopedBlobReference(blobs)]  # type: ignore[arg-type]

@@ -1,0 +1,72 @@
+"""Making single operators."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+from brew.errors import Origin, user_line, warn
+from brew.graph.blob import BlobOrBlobs, blob_list
+from brew.graph.scope import CurrentDeviceScope
+from brew.ops.base import is_registered, unknown_arguments
+from brew.proto.arguments import set_arguments
+from brew.proto.caffe2_pb2 import Argument, DeviceOption, OperatorDef
+
+# Operators that are in no net yet, with the lines that made them. Protobuf messages take no
+# attributes and no weak references, so the latest few are held here.
+_loose: OrderedDict[int, tuple[OperatorDef, Origin]] = OrderedDict()
+_LOOSE_LIMIT = 256
+
+
+def define_operator(
+    operator_type: str,
+    inputs: BlobOrBlobs,
+    outputs: BlobOrBlobs,
+    name: str = "",
+    control_input: BlobOrBlobs | None = None,
+    device_option: DeviceOption | None = None,
+    arg: Iterable[Argument] | None = None,
+    engine: str | None = None,
+    debug_info: str | None = None,
+    **kwargs: Any,
+) -> OperatorDef:
+    definition = OperatorDef(
+        type=operator_type,
+        name=name,
+        input=map(str, blob_list(inputs)),
+        output=map(str, blob_list(outputs)),
+        control_input=map(str, blob_list(control_input or ())),
+        device_option=CurrentDeviceScope() if device_option is None else device_option,
+        arg=arg,
+        engine=engine,
+        debug_info=debug_info,
+    )
+    if (seed := kwargs.pop("random_seed", None)) is not None:
+        definition.device_option.random_seed = seed
+    set_arguments(definition, **{key: value for key, value in kwargs.items() if value is not None})
+    for message in unknown_arguments(definition):
+        warn(message)
+    return definition
+
+
+def CreateOperator(operator_type: str, inputs: BlobOrBlobs, outputs: BlobOrBlobs, name: str = "", *args: Any, **kwargs: Any) -> OperatorDef:
+    """An operator that is in no net, under the current name and device scopes.
+
+    The keywords `control_input`, `device_option`, `arg`, `engine`, `debug_info` and
+    `random_seed` set those fields. Any other becomes an argument, unless it is None.
+    """
+    definition = define_operator(operator_type, inputs, outputs, name, *args, **kwargs)
+    _loose[id(definition)] = definition, user_line()
+    if len(_loose) > _LOOSE_LIMIT:
+        _loose.popitem(last=False)
+    return definition
+
+
+def origin_of_loose(definition: OperatorDef) -> Origin:
+    """The line that made an operator, or else the line that is using it now."""
+    entry = _loose.get(id(definition))
+    return entry[1] if entry else user_line()
+
+
+def IsOperator(op_type: str) -> bool:
+    """Whether an operator of this name exists."""
+    return is_registered(op_type)

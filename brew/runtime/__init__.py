@@ -1,0 +1,3 @@
+"""Running nets: the workspace, the plain interpreter and the plan."""
+
+__all__: list[str] = []

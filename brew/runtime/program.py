@@ -1,0 +1,84 @@
+"""A net, ready to run: its operators parsed and placed, and each value given one definition."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+import torch
+
+from brew.errors import OperatorError, Origin, did_you_mean
+from brew.ops.base import CPU, Host, Operator, instantiate, is_registered, registered_operators
+from brew.ops.provenance import Origins, blamed_on, located
+from brew.ops.spec import Spec
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.runtime.devices import torch_device
+
+
+@dataclass(eq=False)
+class Value:
+    """What one blob holds between one write and the next."""
+
+    name: str
+    # None until shapes are inferred, and afterwards if the shape depends on data.
+    spec: Spec | None = None
+    device: torch.device = CPU
+
+
+@dataclass(eq=False)
+class Node:
+    operator: Operator
+    inputs: list[Value]
+    outputs: list[Value]
+    # The operator as the user wrote it, whatever passes have made of it since.
+    definition: OperatorDef
+    origin: Origin | None
+    net_name: str
+
+    def blamed(self) -> AbstractContextManager[None]:
+        return blamed_on(self.definition, self.origin, self.net_name)
+
+    def located(self, error: Exception) -> OperatorError:
+        return located(error, self.definition, self.origin, self.net_name)
+
+
+@dataclass
+class Program:
+    nodes: list[Node] = field(default_factory=list)
+    # The values that are read from the workspace, by name.
+    inputs: dict[str, Value] = field(default_factory=dict)
+    # The values that are left in the workspace, by name.
+    results: dict[str, Value] = field(default_factory=dict)
+
+
+def build_program(net: NetDef, origins: Origins, host: Host, place: Callable[[OperatorDef], torch.device]) -> Program:
+    lines = origins.of(net.op)
+    _refuse_unknown_operators(net, lines)
+    program = Program()
+    for definition, origin in zip(net.op, lines, strict=True):
+        with blamed_on(definition, origin, net.name):
+            operator = instantiate(definition)
+            operator.host, operator.device = host, operator.fixed_device or place(definition)
+        for name in definition.input:
+            if name not in program.results and name not in program.inputs:
+                program.inputs[name] = Value(name)
+        inputs = [program.results.get(name) or program.inputs[name] for name in definition.input]
+        outputs = [Value(name, device=operator.device) for name in definition.output]
+        program.results |= {value.name: value for value in outputs}
+        program.nodes.append(Node(operator, inputs, outputs, definition, origin, net.name))
+    return program
+
+
+def by_device_option(definition: OperatorDef) -> torch.device:
+    return torch_device(definition.device_option)
+
+
+def _refuse_unknown_operators(net: NetDef, lines: list[Origin | None]) -> None:
+    unknown = {op.type: line for op, line in zip(net.op, lines, strict=True) if not is_registered(op.type)}
+    if unknown:
+        raise OperatorError(
+            f"Net {net.name!r} uses operators that do not exist:"
+            + "".join(
+                f"\n  {name!r}.{did_you_mean(name, registered_operators())}" + (f" Added at {line}" if line else "")
+                for name, line in unknown.items()
+            )
+        )

@@ -1,0 +1,30 @@
+"""Random state: a seed, and a count of the keys that have been drawn from it."""
+
+import secrets
+import threading
+from dataclasses import dataclass
+
+from brew.ops.splitmix import mix
+
+_lock = threading.Lock()
+
+
+@dataclass
+class Stream:
+    seed: int
+    drawn: int = 0
+
+    def next_key(self) -> int:
+        with _lock:
+            self.drawn += 1
+            # Mixed twice, so that nearby seeds give unrelated streams.
+            return mix(mix(self.seed, 1), self.drawn)
+
+
+# Operators with no `random_seed` draw from here. It outlives `ResetWorkspace`.
+process_stream = Stream(secrets.randbits(64))
+
+
+def seed(value: int) -> None:
+    """Make parameter fills and dropout masks repeatable from here on."""
+    process_stream.seed, process_stream.drawn = int(value), 0

@@ -1,0 +1,82 @@
+"""`Workspace`: named blobs, and the nets that have been created over them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from brew.errors import BlobError, BrewError, did_you_mean
+from brew.graph.blob import Blob, blob_name
+from brew.graph.net import Net, definition_of, origins_of
+from brew.ops.base import Blobs
+from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.files import parse_net
+from brew.runtime.blobs import from_blob, read_blob, to_blob
+from brew.runtime.executor import Executor
+from brew.runtime.randomness import Stream
+
+AnyNet = Net | NetDef | bytes
+
+
+def as_net(net: AnyNet) -> Net | NetDef:
+    if isinstance(net, bytes):
+        return parse_net(net)
+    if not isinstance(net, Net | NetDef):
+        hint = " Pass model.net or model.param_init_net." * hasattr(net, "param_init_net")
+        raise TypeError(f"Expected a Net, a NetDef or its bytes, not {type(net).__name__}.{hint}")
+    return net
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.blobs: Blobs = {}
+        self.nets: dict[str, Executor] = {}
+        # Nets that `create_net` may replace without being told to.
+        self.replaceable: set[str] = set()
+        # The streams of operators that have a `random_seed`, by that seed.
+        self.streams: dict[int, Stream] = {}
+
+    def feed(self, name: str, value: Any, device: torch.device) -> None:
+        self.blobs[name] = to_blob(name, value, device)
+
+    def read(self, name: str) -> Any:
+        """The blob itself, uncopied."""
+        try:
+            return read_blob(self.blobs, name)
+        except BlobError as error:
+            raise BlobError(f"The {error}") from None
+
+    def fetch(self, name: str) -> Any:
+        return from_blob(name, self.read(name))
+
+    def create_net(self, net: AnyNet, overwrite: bool = False, keep: Blob | Iterable[Blob] | None = None, planned: bool = True) -> Executor:
+        net = as_net(net)
+        definition = definition_of(net)
+        if definition.name in self.nets and not overwrite and definition.name not in self.replaceable:
+            raise BrewError(
+                f"The workspace already has a net called {definition.name!r}. "
+                "To replace it, pass overwrite=True to CreateNet."
+            )
+        names = None if keep is None else [*map(blob_name, [keep] if isinstance(keep, Blob) else keep)]
+        executor = Executor(definition, origins_of(net), self.streams, keep=names, planned=planned)
+        self.nets[definition.name] = executor
+        self.replaceable.discard(definition.name)
+        return executor
+
+    def created_net(self, net: Net | NetDef | str) -> Executor:
+        """The net of that name. A `Net` or `NetDef` that was never created is created now."""
+        name = net if isinstance(net, str) else definition_of(as_net(net)).name
+        if name not in self.nets:
+            if isinstance(net, str):
+                raise BrewError(
+                    f"The workspace has no net called {name!r}: call workspace.CreateNet first."
+                    + did_you_mean(name, self.nets)
+                )
+            self.create_net(net)
+            self.replaceable.add(name)
+        return self.nets[name]
+
+    def run_once(self, net: AnyNet, device: torch.device | None = None) -> None:
+        net = as_net(net)
+        # New streams, so that a net with a `random_seed` gives the same values every time.
+        Executor(definition_of(net), origins_of(net), {}, planned=False, device=device).run(self.blobs)

@@ -1,0 +1,254 @@
+"""What an operator is, and the registry of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+
+import torch
+
+from brew.errors import OperatorError, did_you_mean
+from brew.ops.arguments import IGNORED, REQUIRED, MissingArgument, declared_arguments, read_argument
+from brew.ops.signature import Signature
+from brew.ops.spec import Shape, Spec
+from brew.proto.arguments import argument_value
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+
+if TYPE_CHECKING:
+    from brew.ops.backward import Backward
+
+Kernel = Callable[..., Any]
+Blobs = dict[str, Any]
+
+CPU = torch.device("cpu")
+
+
+class Host(Protocol):
+    """What the executor does for operators, so that they need not import it."""
+
+    def random_key(self, seed: int | None) -> int:
+        """64 fresh random bits, from the stream of `seed` or else the process's."""
+
+    def runner(self, net: NetDef, device: torch.device) -> Callable[[Blobs], None]:
+        """A function that runs a nested net on a dictionary of blobs."""
+
+
+class Site(Protocol):
+    """One operator's place in a plan, where all shapes are fixed."""
+
+    @property
+    def inputs(self) -> Sequence[Spec]: ...
+
+    @property
+    def outputs(self) -> Sequence[Spec]: ...
+
+    def buffer(self, output: int, *, channels_last: bool = False) -> torch.Tensor:
+        """Memory for an output, the same on every run. The kernel must write all of it."""
+
+    def scratch(self, shape: Shape, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """Memory that is valid during one call of the kernel."""
+
+    def in_place(self, input: int, output: int) -> bool:
+        """Whether the kernel may overwrite that input and return it as that output."""
+
+
+class Operator:
+    """An operator's arguments, shape rule, kernels and gradient, all in one class.
+
+    Annotated class attributes are the arguments, with their defaults. `infer`, `run` and a
+    tuned kernel take one parameter per input slot (None for one left out) and return one
+    result or a tuple, in the order of the outputs.
+    """
+
+    signature: ClassVar[Signature]
+    # False: differentiating through the operator is an error.
+    differentiable: ClassVar[bool] = True
+    # `run` returns a view of its first input, which a plan may avoid copying.
+    returns_view: ClassVar[bool] = False
+    # `run` takes tensors as they are stored, where otherwise half types are widened first.
+    keeps_storage: ClassVar[bool] = False
+    # Inputs of float64 may stand beside narrower ones.
+    mixes_precision: ClassVar[bool] = False
+    # Where the operator runs whatever its device option says.
+    fixed_device: ClassVar[torch.device | None] = None
+    # Accepted for the sake of existing nets, and without effect.
+    ignored_arguments: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, definition: OperatorDef) -> None:
+        self.definition = definition
+        self.input_slots = self.signature.inputs.assign(len(definition.input))
+        self.output_count = len(self.signature.outputs.of_each(len(definition.output)))
+        # The executor sets the next three.
+        self.host: Host
+        self.device = CPU
+        # A kernel may return None for an output that is not wanted.
+        self.wanted = [True] * self.output_count
+        given = {argument.name: argument for argument in definition.arg}
+        for name, declared in declared_arguments(type(self)).items():
+            if name in given:
+                setattr(self, name, read_argument(name, argument_value(given[name]), declared.type))
+            elif declared.default is REQUIRED:
+                raise MissingArgument(f"it needs the argument {name}.")
+        self.setup()
+
+    def setup(self) -> None:
+        """Check the arguments against each other."""
+
+    def infer(self, *inputs: Any, **_: Any) -> Any:
+        """The shape rule: check the inputs' `Spec`s and return those of the outputs."""
+        return inputs[0].like()
+
+    def run(self, *inputs: Any, **_: Any) -> Any:
+        """The plain kernel: torch code for any device, which leaves its inputs unchanged."""
+        raise NotImplementedError
+
+    def tune_cpu(self, site: Site) -> Kernel | None:
+        """A faster kernel for non-empty float32 tensors on the CPU, or None to use `run`."""
+        return None
+
+    def gradient(self, backward: "Backward") -> None:
+        """Emit the operators that compute the inputs' gradients.
+
+        By default that is the operator `<Type>Gradient`, wired up by its slot names, or else
+        the derivative that torch finds for `run`.
+        """
+        name = self.definition.type + "Gradient"
+        if name in _REGISTRY:
+            backward.emit_by_slot_names(name)
+        else:
+            backward.emit_automatic()
+
+    def switch_to_test_mode(self) -> None:
+        """Edit `self.definition` into the form that an exported net uses."""
+
+    @property
+    def draws_random(self) -> bool:
+        """A plan never drops such an operator, so that `keep` does not shift later draws."""
+        return False
+
+    def check_argument(self, name: str, holds: bool, expected: str) -> None:
+        if not holds:
+            raise OperatorError(f"argument {name} is {getattr(self, name)}, but expected {expected}.")
+
+    def check_indices(self, slot: str, indices: torch.Tensor, limit: int, lowest: int = 0) -> None:
+        """Refuse indices outside `[lowest, limit)`, before they are used to reach memory."""
+        if indices.is_meta or not indices.numel():
+            return
+        smallest, largest = map(int, indices.aminmax())
+        if smallest < lowest or largest >= limit:
+            flat = indices.flatten()
+            position = int(((flat < lowest) | (flat >= limit)).nonzero()[0])
+            at = next(at for each, at in self.input_slots if each.name == slot and at is not None)
+            raise OperatorError(
+                f"input {slot} {self.definition.input[at]!r} holds {int(flat[position])} at "
+                f"position {position}, but expected values from {lowest} to {limit - 1}."
+            )
+
+    def wants(self, output: int) -> bool:
+        return output < self.output_count and self.wanted[output]
+
+    def spread(self, inputs: Sequence[Any]) -> list[Any]:
+        """One item per kernel parameter, from one item per input."""
+        return [None if at is None else inputs[at] for _, at in self.input_slots]
+
+    def output_specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        """Check the inputs against the signature and the shape rule."""
+        labelled: list[Spec | None] = []
+        floats = []
+        for slot, at in self.input_slots:
+            if at is None:
+                labelled.append(None)
+                continue
+            spec = replace(inputs[at], label=f"input {slot.name} {self.definition.input[at]!r}")
+            slot.check(spec)
+            labelled.append(spec)
+            if slot.kind in ("float", "number") and spec.dtype.is_floating_point:
+                floats.append(spec)
+        if not self.mixes_precision:
+            _check_one_precision(floats)
+        return as_list(self.infer(*labelled))[: self.output_count]
+
+    def random_key(self) -> int:
+        option = self.definition.device_option
+        return self.host.random_key(option.random_seed if option.HasField("random_seed") else None)
+
+
+class GradientOperator(Operator):
+    """Base of the `...Gradient` operators."""
+
+    differentiable = False
+    # A loss is seeded in float32, whatever its own type.
+    mixes_precision = True
+
+
+class ConstantOperator(Operator):
+    """Base of operators whose outputs do not vary with their inputs' values."""
+
+    def gradient(self, backward: "Backward") -> None:
+        pass
+
+
+def as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def _check_one_precision(floats: Sequence[Spec]) -> None:
+    double = next((spec for spec in floats if spec.dtype == torch.float64), None)
+    other = next((spec for spec in floats if spec.dtype != torch.float64), None)
+    if double and other:
+        double.fail(
+            f"float32 to go with {other.label}, which is {other}",
+            "numpy makes float64 by default: feed .astype(np.float32).",
+        )
+
+
+_REGISTRY: dict[str, type[Operator]] = {}
+
+OperatorClass = TypeVar("OperatorClass", bound=type[Operator])
+
+
+def register(signature: str, *names: str) -> Callable[[OperatorClass], OperatorClass]:
+    """Class decorator that makes an `Operator` available under its name, or under `names`."""
+
+    def decorate(cls: OperatorClass) -> OperatorClass:
+        cls.signature = Signature.parse(signature)
+        for name in names or [cls.__name__]:
+            # The same class may come again, when a notebook cell is run twice.
+            if name in _REGISTRY and _REGISTRY[name].__module__ != cls.__module__:
+                raise ValueError(f"There is already an operator called {name!r}.")
+            _REGISTRY[name] = cls
+        return cls
+
+    return decorate
+
+
+def registered_operators() -> list[str]:
+    """The names of all operators, in order."""
+    return sorted(_REGISTRY)
+
+
+def is_registered(name: str) -> bool:
+    return name in _REGISTRY
+
+
+def operator_class(name: str) -> type[Operator]:
+    if name not in _REGISTRY:
+        raise OperatorError(f"there is no operator {name!r}.{did_you_mean(name, _REGISTRY)}")
+    return _REGISTRY[name]
+
+
+def instantiate(definition: OperatorDef) -> Operator:
+    return operator_class(definition.type)(definition)
+
+
+def unknown_arguments(definition: OperatorDef) -> list[str]:
+    """A sentence about each argument that the operator does not have."""
+    cls = _REGISTRY.get(definition.type)
+    if cls is None:
+        return []
+    declared = declared_arguments(cls)
+    return [
+        f"{definition.type} has no argument {name!r}, so it is ignored."
+        + did_you_mean(name, declared)
+        for name in (argument.name for argument in definition.arg)
+        if name not in declared and name not in IGNORED and name not in cls.ignored_arguments
+    ]

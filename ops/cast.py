@@ -1,0 +1,118 @@
+"""Operators that pass a tensor on: unchanged, on another device or as another type."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brew.errors import OperatorError, did_you_mean
+from brew.ops.backward import Backward
+from brew.ops.base import CPU, ConstantOperator, Operator, register
+from brew.ops.spec import Spec
+from brew.proto.caffe2_pb2 import TensorProto
+from brew.proto.tensors import NUMPY_DTYPES
+
+_TORCH_DTYPES = {number: getattr(torch, dtype.name) for number, dtype in NUMPY_DTYPES.items()}
+
+
+def torch_dtype(name: str, value: Any) -> torch.dtype:
+    """The type that an argument names, by its `DataType` number or by that number's name."""
+    names = {TensorProto.DataType.Name(number): number for number in _TORCH_DTYPES}
+    text = value.decode(errors="replace") if isinstance(value, bytes) else ""
+    number = value if isinstance(value, int) else names.get(text.upper())
+    if number not in _TORCH_DTYPES:
+        raise OperatorError(
+            f"argument {name} is {text or value!r}, but expected one of core.DataType's "
+            f"{', '.join(names)}.{did_you_mean(text, names)}"
+        )
+    return _TORCH_DTYPES[number]
+
+
+class _Identity(Operator):
+    returns_view = True
+    keeps_storage = True
+
+    def infer(self, x: Spec, *_: Spec) -> Spec:
+        return x
+
+    def run(self, x: Any, *_: Any) -> Any:
+        return x
+
+
+@register("X:any -> Y", "Copy", "Alias", "CopyFromCPUInput")
+class Copy(_Identity):
+    """`X`, on the operator's device."""
+
+    def gradient(self, backward: Backward) -> None:
+        backward.input_grads[0] = backward.output_grad()
+
+
+@register("X:tensor -> Y")
+class EnsureCPUOutput(Copy):
+    """`X`, on the CPU."""
+
+    fixed_device = CPU
+
+
+@register("X:any like:any -> Y")
+class CopyOnDeviceLike(_Identity):
+    """`X`. Operators fetch their inputs from any device, so `like` has no effect."""
+
+    differentiable = False
+
+
+@register("X:any -> Y")
+class StopGradient(_Identity, ConstantOperator):
+    """`X`, with no gradient flowing back."""
+
+
+@register("X:tensor -> Y")
+class Cast(Operator):
+    """`X` as the type `to`."""
+
+    to: Any
+    from_type: Any = None
+
+    keeps_storage = True
+
+    def setup(self) -> None:
+        self._dtype = torch_dtype("to", self.to)
+
+    def infer(self, x: Spec) -> Spec:
+        return x.like(dtype=self._dtype)
+
+    def run(self, x: Tensor) -> Tensor:
+        return x.to(self._dtype)
+
+
+class _FixedCast(Operator):
+    keeps_storage = True
+
+    def gradient(self, backward: Backward) -> None:
+        inverse = "HalfToFloat" if isinstance(self, FloatToHalf) else "FloatToHalf"
+        backward.emit(inverse, [backward.output_grad()], [backward.input_grad()])
+
+
+@register("X -> Y")
+class FloatToHalf(_FixedCast):
+    """`X` as float16. With `clip`, values too large for it become its largest."""
+
+    clip: bool = False
+
+    def infer(self, x: Spec) -> Spec:
+        return x.like(dtype=torch.float16)
+
+    def run(self, x: Tensor) -> Tensor:
+        largest = torch.finfo(torch.float16).max
+        return (x.clamp(-largest, largest) if self.clip else x).half()
+
+
+@register("X -> Y")
+class HalfToFloat(_FixedCast):
+    """`X` as float32."""
+
+    def infer(self, x: Spec) -> Spec:
+        return x.like(dtype=torch.float32)
+
+    def run(self, x: Tensor) -> Tensor:
+        return x.float()

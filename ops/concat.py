@@ -1,0 +1,149 @@
+"""Joining tensors, splitting them and cutting pieces out."""
+
+import torch
+from torch import Tensor
+
+from brew.errors import OperatorError
+from brew.ops.arithmetic import common_type
+from brew.ops.backward import Backward
+from brew.ops.layout import Order
+from brew.ops.base import GradientOperator, Operator, register
+from brew.ops.reshape import sizes_tensor
+from brew.ops.spec import Shape, Spec, optional_spec
+
+
+class _AlongAxis(Operator):
+    """The axis is `axis`, or else the channels' in `order`."""
+
+    axis: int | None = None
+    add_axis: bool = False
+    order: Order = "NCHW"
+
+    keeps_storage = True
+
+    def setup(self) -> None:
+        self._axis = self.axis if self.axis is not None else 1 if self.order == "NCHW" else -1
+
+
+@register("X:tensor* -> Y sizes?", "Concat", "DepthConcat")
+class Concat(_AlongAxis):
+    """The inputs joined along an axis, or stacked along a new one with `add_axis`.
+
+    `sizes` is how much of that axis each input takes.
+    """
+
+    def infer(self, *inputs: Spec) -> tuple[Spec, Spec]:
+        first = inputs[0]
+        axis = first.axis(self._axis, extra=self.add_axis)
+        after = axis + (not self.add_axis)
+        others = first.shape[:axis], first.shape[after:]
+        for x in inputs[1:]:
+            if x.ndim != first.ndim or (x.shape[:axis], x.shape[after:]) != others:
+                apart = "" if self.add_axis else f", apart from axis {axis}"
+                x.fail(f"the shape {first.shape} of {first.label}{apart}")
+        sizes = [1 if self.add_axis else x.shape[axis] for x in inputs]
+        y = Spec((*others[0], sum(sizes), *others[1]), common_type(*inputs))
+        return y, Spec.holding(sizes, torch.int32)
+
+    def run(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        parts = [x.unsqueeze(self._axis) for x in inputs] if self.add_axis else inputs
+        sizes = tuple(part.shape[self._axis] for part in parts)
+        return torch.cat(parts, self._axis), sizes_tensor(sizes, torch.int32)
+
+    def gradient(self, backward: Backward) -> None:
+        inputs = [backward.output_grad(), backward.side_output("concat_dims")]
+        grads = [backward.input_grad(i) for i in range(len(backward.inputs))]
+        backward.emit_with_arguments("Split", inputs, grads)
+
+
+@register("X:tensor sizes:sizes? -> Y*", "Split", "DepthSplit")
+class Split(_AlongAxis):
+    """`X` cut along an axis into the sizes in `split` or the second input, or else equally.
+
+    With `add_axis` every piece has size 1 and loses the axis.
+    """
+
+    split: tuple[int, ...] = ()
+
+    ignored_arguments = ("dimensions",)
+
+    def piece_sizes(self, x: Spec, sizes: Spec | None) -> Shape:
+        length, count = x.shape[x.axis(self._axis)], self.output_count
+        given = self.split if sizes is None else sizes.integers()
+        pieces = (1,) * count if self.add_axis else given or (length // count,) * count
+        if len(pieces) != count:
+            raise OperatorError(f"it has {count} outputs for the {len(pieces)} sizes {pieces}.")
+        if sum(pieces) != length or min(pieces) < 0:
+            parts = f"pieces of sizes {given}" if given else f"{count} equal pieces"
+            x.fail(f"an axis {self._axis} that splits into {parts}")
+        return pieces
+
+    def infer(self, x: Spec, sizes: Spec | None) -> list[Spec]:
+        axis = x.axis(self._axis)
+        return [
+            x.like([*x.shape[:axis], *[size] * (not self.add_axis), *x.shape[axis + 1 :]])
+            for size in self.piece_sizes(x, sizes)
+        ]
+
+    def run(self, x: Tensor, sizes: Tensor | None) -> tuple[Tensor, ...]:
+        if self.add_axis:
+            return x.unbind(self._axis)
+        return x.split(self.piece_sizes(Spec.of(x), optional_spec(sizes)), self._axis)
+
+    def gradient(self, backward: Backward) -> None:
+        grads = [backward.output_grad(i) for i in range(self.output_count)]
+        outputs = [backward.input_grad(), backward.temporary("dims")]
+        backward.emit_with_arguments("Concat", grads, outputs, split=None, dimensions=None)
+
+
+class _Slicing(Operator):
+    starts: tuple[int, ...] = ()
+    ends: tuple[int, ...] = ()
+
+    keeps_storage = True
+
+    def slices(self, x: Spec, starts: Spec | None, ends: Spec | None) -> tuple[slice, ...]:
+        firsts = self.starts if starts is None else starts.integers()
+        lasts = self.ends if ends is None else ends.integers()
+        if len(firsts) != len(lasts):
+            raise OperatorError(f"it has starts {firsts} but ends {lasts}.")
+        if len(firsts) > x.ndim:
+            x.fail(f"{len(firsts)} axes, one for each of the starts {firsts}")
+        slices = []
+        for size, *bounds in zip(x.shape, firsts, lasts, strict=False):
+            first, last = (min(n + size + 1 if n < 0 else n, size) for n in bounds)
+            if size and not 0 <= first <= last:
+                x.fail(f"a shape that holds the slice from {firsts} to {lasts}")
+            slices.append(slice(first, last))
+        return tuple(slices)
+
+    def piece(self, x: Spec, starts: Spec | None, ends: Spec | None) -> Spec:
+        slices = self.slices(x, starts, ends)
+        sizes = [len(range(size)[cut]) for size, cut in zip(x.shape, slices, strict=False)]
+        return x.like([*sizes, *x.shape[len(sizes) :]])
+
+    def view(self, x: Tensor, *bounds: Tensor | None) -> Tensor:
+        return x[self.slices(Spec.of(x), *map(optional_spec, bounds))]
+
+
+@register("X:tensor starts:sizes? ends:sizes? -> Y")
+class Slice(_Slicing):
+    """`X` from `starts` up to `ends`, which are arguments or inputs. An end of -1 is the end."""
+
+    def infer(self, x: Spec, starts: Spec | None, ends: Spec | None) -> Spec:
+        return self.piece(x, starts, ends)
+
+    def run(self, x: Tensor, starts: Tensor | None, ends: Tensor | None) -> Tensor:
+        return self.view(x, starts, ends)
+
+
+@register("X:tensor starts:sizes? ends:sizes? dY:tensor -> dX")
+class SliceGradient(_Slicing, GradientOperator):
+    def infer(self, x: Spec, starts: Spec | None, ends: Spec | None, dy: Spec) -> Spec:
+        dy.expect_like(self.piece(x, starts, ends))
+        return x.like()
+
+    def run(self, x: Tensor, starts: Tensor | None, ends: Tensor | None, dy: Tensor) -> Tensor:
+        dx = torch.zeros_like(x)
+        self.view(dx, starts, ends).copy_(dy)
+        return dx

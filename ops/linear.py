@@ -1,0 +1,154 @@
+"""Fully connected layers and matrix products."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brew.ops.backward import Backward
+from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
+from brew.ops.spec import Spec, as_matrix, matrix_shape
+
+
+class _FullyConnected(Operator):
+    axis: int = 1
+    axis_w: int = 1
+
+    def output_spec(self, x: Spec, w: Spec) -> Spec:
+        if x.ndim == 1 and self.axis == 1:
+            x.fail("a batch axis and a feature axis", "If it is one example, feed example[None].")
+        _, features = x.as_matrix(self.axis)
+        outputs, expected = w.as_matrix(self.axis_w)
+        if features != expected:
+            x.fail(
+                f"{expected} features from axis {self.axis} on, for {w.label} of shape {w.shape}",
+                f"It has {features}: should dim_in be {features}?",
+            )
+        return x.like([*x.shape[: self.axis], outputs])
+
+
+@register("X W b -> Y")
+class FC(_FullyConnected):
+    """`Y = X @ W.T + b`, with `X` flattened from `axis` on and `W` from `axis_w` on."""
+
+    def infer(self, x: Spec, w: Spec, b: Spec) -> Spec:
+        y = self.output_spec(x, w)
+        b.expect_size(y.shape[-1], f"for {w.label} of shape {w.shape}")
+        return y
+
+    def run(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        y = torch.addmm(b.flatten(), as_matrix(x, self.axis), as_matrix(w, self.axis_w).T)
+        return y.reshape(*x.shape[: self.axis], b.numel())
+
+    def tune_cpu(self, site: Site) -> Kernel:
+        x_shape = matrix_shape(site.inputs[0].shape, self.axis)
+        w_shape = matrix_shape(site.inputs[1].shape, self.axis_w)
+        y = site.buffer(0)
+        y_matrix = y.view(x_shape[0], w_shape[0])
+
+        def kernel(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+            torch.addmm(b.flatten(), x.reshape(x_shape), w.reshape(w_shape).T, out=y_matrix)
+            return y
+
+        return kernel
+
+
+@register("X W dY -> dW db dX?")
+class FCGradient(_FullyConnected, GradientOperator):
+    def infer(self, x: Spec, w: Spec, dy: Spec) -> list[Spec]:
+        y = self.output_spec(x, w)
+        dy.expect_like(y)
+        return [w.like(), w.like(y.shape[-1:]), x.like()]
+
+    def run(self, x: Tensor, w: Tensor, dy: Tensor) -> list[Tensor | None]:
+        rows = as_matrix(dy, dy.ndim - 1)
+        dw = (rows.T @ as_matrix(x, self.axis)).reshape(w.shape)
+        dx = (rows @ as_matrix(w, self.axis_w)).reshape(x.shape) if self.wants(2) else None
+        return [dw, rows.sum(0), dx]
+
+    def tune_cpu(self, site: Site) -> Kernel:
+        x_shape = matrix_shape(site.inputs[0].shape, self.axis)
+        w_shape = matrix_shape(site.inputs[1].shape, self.axis_w)
+        dw, db, dx = grads = [site.buffer(i) if self.wants(i) else None for i in range(3)]
+
+        def kernel(x: Tensor, w: Tensor, dy: Tensor) -> list[Tensor | None]:
+            rows = dy.reshape(x_shape[0], w_shape[0])
+            if dw is not None:
+                torch.mm(rows.T, x.reshape(x_shape), out=dw.view(w_shape))
+            if db is not None:
+                torch.sum(rows, 0, out=db)
+            if dx is not None:
+                torch.mm(rows, w.reshape(w_shape), out=dx.view(x_shape))
+            return grads
+
+        return kernel
+
+
+class _Product(Operator):
+    trans_a: bool = False
+    trans_b: bool = False
+
+    def product_shape(self, a: Spec, b: Spec, left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, int]:
+        rows, inner = left[::-1] if self.trans_a else left
+        expected, columns = right[::-1] if self.trans_b else right
+        if inner != expected:
+            b.fail(f"an inner size of {inner}, not {expected}, to multiply {a.label} of {a.shape}")
+        return rows, columns
+
+    def product(self, a: Tensor, b: Tensor) -> Tensor:
+        return (a.mT if self.trans_a else a) @ (b.mT if self.trans_b else b)
+
+
+@register("A B like:tensor? -> Y")
+class MatMul(_Product):
+    """The product of `A` and `B`, flattened to matrices at `axis_a` and `axis_b`.
+
+    With a third input the result takes that input's shape.
+    """
+
+    axis_a: int = 1
+    axis_b: int = 1
+
+    def infer(self, a: Spec, b: Spec, like: Spec | None) -> Spec:
+        y = a.like(self.product_shape(a, b, a.as_matrix(self.axis_a), b.as_matrix(self.axis_b)))
+        if like is None:
+            return y
+        like.expect_size(y.size, "(those of the product)")
+        return y.like(like.shape)
+
+    def run(self, a: Tensor, b: Tensor, like: Tensor | None) -> Tensor:
+        y = self.product(as_matrix(a, self.axis_a), as_matrix(b, self.axis_b))
+        return y if like is None else y.reshape(like.shape)
+
+    def gradient(self, backward: Backward) -> None:
+        a, b = (backward.inputs[0], self.axis_a), (backward.inputs[1], self.axis_b)
+        dy = (backward.output_grad(), 1)
+        # For each input: the two factors of its gradient, and whether each is transposed.
+        factors = (
+            (b, dy, self.trans_b, True) if self.trans_a else (dy, b, False, not self.trans_b),
+            (dy, a, True, self.trans_a) if self.trans_b else (a, dy, not self.trans_a, False),
+        )
+        for i, ((left, axis_a), (right, axis_b), trans_a, trans_b) in enumerate(factors):
+            backward.emit(
+                "MatMul", [left, right, backward.inputs[i]], [backward.input_grad(i)],
+                trans_a=trans_a, trans_b=trans_b, axis_a=axis_a, axis_b=axis_b,
+            )
+
+
+@register("A B -> Y")
+class BatchMatMul(_Product):
+    """Matrix products over the last two axes. With `broadcast` the others follow numpy's rules."""
+
+    broadcast: bool = False
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        for operand in (a, b):
+            if operand.ndim < 2:
+                operand.fail("at least 2 axes")
+        try:
+            batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        except ValueError:
+            b.fail(f"leading axes {a.shape[:-2]}, as {a.label} has")
+        return a.like([*batch, *self.product_shape(a, b, a.shape[-2:], b.shape[-2:])])
+
+    def run(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.product(a, b)

@@ -1,0 +1,164 @@
+"""Local response normalisation and batch normalisation."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from brew.errors import OperatorError
+from brew.ops.backward import Backward
+from brew.ops.cpu import lrn as cpu
+from brew.ops.layout import ImageOperator
+from brew.ops.base import GradientOperator, Kernel, Site, register
+from brew.ops.spec import Spec
+from brew.proto.arguments import set_arguments
+from brew.proto.tensors import Array
+
+
+class _LocalResponse(ImageOperator):
+    size: int
+    alpha: float = 0.0
+    beta: float = 0.0
+    bias: float = 1.0
+
+    def setup(self) -> None:
+        self.check_argument("size", self.size >= 1, "at least 1")
+
+    def window_sums(self, x: Tensor, before: int) -> Tensor:
+        axis = 1 if self.order == "NCHW" else -1
+        padded = F.pad(x.movedim(axis, -1), [before, self.size - 1 - before])
+        shifts = (padded.narrow(-1, i, x.shape[axis]) for i in range(1, self.size))
+        return sum(shifts, padded.narrow(-1, 0, x.shape[axis])).movedim(-1, axis)
+
+    def scale(self, x: Tensor) -> Tensor:
+        return self.bias + self.alpha / self.size * self.window_sums(x * x, (self.size - 1) // 2)
+
+    def kernel_arguments(self) -> tuple[Any, ...]:
+        return self.size, *np.array([self.alpha / self.size, self.beta, self.bias], np.float32)
+
+
+def _pixels(images: Array) -> Array:
+    return images.reshape(-1, images.shape[-1])
+
+
+@register("X -> Y scale?")
+class LRN(_LocalResponse):
+    """`Y = X * scale ** -beta`, with `scale = bias + alpha / size * sum(X ** 2)` over channels.
+
+    The `size` channels are centred on each channel; an even size has the extra one after it.
+    """
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        self.expect_images(x, 2)
+        # Squares of half values overflow half, so the scale is never stored in it.
+        return x.like(), x.wide()
+
+    def run(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        scale = self.scale(x)
+        return x * scale.pow(-self.beta), scale
+
+    def tune_cpu(self, site: Site) -> Kernel:
+        y, y_array = self.nhwc_output(site, 0)
+        unwanted = (None, np.empty((0, 1), np.float32))
+        scale, scale_array = self.nhwc_output(site, 1) if self.wants(1) else unwanted
+        arguments = (_pixels(y_array), _pixels(scale_array), *self.kernel_arguments())
+
+        def kernel(x: Tensor) -> tuple[Tensor, Tensor | None]:
+            cpu.lrn(_pixels(self.nhwc_array(x)), *arguments)
+            return y, scale
+
+        return kernel
+
+
+@register("X Y dY -> dX")
+class LRNGradient(_LocalResponse, GradientOperator):
+    def infer(self, x: Spec, y: Spec, dy: Spec) -> Spec:
+        self.expect_images(x, 2)
+        dy.expect_like(x)
+        return x.like()
+
+    def run(self, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
+        scale = self.scale(x)
+        direct = dy * scale.pow(-self.beta)
+        through_scale = self.window_sums(direct * x / scale, self.size // 2)
+        return direct - 2 * self.alpha * self.beta / self.size * x * through_scale
+
+    def tune_cpu(self, site: Site) -> Kernel:
+        dx, dx_array = self.nhwc_output(site, 0)
+        arguments = (_pixels(dx_array), *self.kernel_arguments())
+
+        def kernel(x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
+            cpu.lrn_gradient(_pixels(self.nhwc_array(x)), _pixels(self.nhwc_array(dy)), *arguments)
+            return dx
+
+        return kernel
+
+
+class _BatchNorm(ImageOperator):
+    is_test: bool = False
+    epsilon: float = 1e-5
+    momentum: float = 0.9
+
+    def check_per_channel(self, x: Spec, *vectors: Spec) -> None:
+        channels = self.expect_channels(x)
+        for vector in vectors:
+            vector.expect_shape([channels], f"for {x.label}, which is {x} in order {self.order}")
+
+
+@register("X scale bias mean var -> Y mean_out? var_out? saved_mean? saved_inv_std?")
+class SpatialBN(_BatchNorm):
+    """Batch normalisation over every axis but the channels'.
+
+    In training, `running = momentum * running + (1 - momentum) * batch`, with the unbiased
+    variance. With `is_test` the running statistics are used, and there is one output.
+    """
+
+    def setup(self) -> None:
+        if self.output_count != (expected := 1 if self.is_test else 5):
+            raise OperatorError(
+                f"it has {self.output_count} outputs, but is_test={self.is_test:d} needs {expected}."
+            )
+
+    def infer(self, x: Spec, scale: Spec, bias: Spec, mean: Spec, var: Spec) -> list[Spec]:
+        self.check_per_channel(x, scale, bias, mean, var)
+        return [x.like(), mean.like(), var.like(), mean.wide(), var.wide()]
+
+    def run(self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor) -> list[Tensor]:
+        if not x.numel():
+            return [x, mean, var, torch.zeros_like(mean), torch.zeros_like(var)]
+        training = not self.is_test
+        new_mean, new_var = (mean.clone(), var.clone()) if training else (mean.detach(), var.detach())
+        y, saved_mean, saved_inv_std = torch.native_batch_norm(
+            self.channels_first(x), scale, bias, new_mean, new_var, training, 1 - self.momentum, self.epsilon
+        )
+        if x.numel() == scale.numel():
+            new_var = var  # One value has no unbiased variance: keep the running one, not NaN.
+        return [self.in_order(y), new_mean, new_var, saved_mean, saved_inv_std]
+
+    def gradient(self, backward: Backward) -> None:
+        if self.is_test:
+            backward.emit_automatic(sources=[0, 1, 2])
+        else:
+            super().gradient(backward)
+
+    def switch_to_test_mode(self) -> None:
+        set_arguments(self.definition, is_test=1)
+        del self.definition.output[1:]
+
+
+@register("X scale dY saved_mean saved_inv_std -> dX dscale dbias")
+class SpatialBNGradient(_BatchNorm, GradientOperator):
+    def infer(self, x: Spec, scale: Spec, dy: Spec, mean: Spec, inv_std: Spec) -> list[Spec]:
+        self.check_per_channel(x, scale, mean, inv_std)
+        dy.expect_like(x)
+        return [x.like(), scale.like(), scale.like()]
+
+    def run(self, x: Tensor, scale: Tensor, dy: Tensor, mean: Tensor, inv_std: Tensor) -> list[Tensor]:
+        if not x.numel():
+            return [x, torch.zeros_like(scale), torch.zeros_like(scale)]
+        dx, dscale, dbias = torch.ops.aten.native_batch_norm_backward(
+            self.channels_first(dy), self.channels_first(x), scale, None, None, mean, inv_std, True, self.epsilon, [True] * 3
+        )
+        return [self.in_order(dx), dscale, dbias]

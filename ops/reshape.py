@@ -1,0 +1,193 @@
+"""Operators that rearrange one tensor's elements."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brew.ops.arguments import MissingArgument
+from brew.ops.backward import Backward
+from brew.ops.base import ConstantOperator, Operator, register
+from brew.ops.spec import Shape, Spec, matrix_shape, optional_spec
+
+
+class _View(Operator):
+    returns_view = True
+    keeps_storage = True
+
+
+class _Reshaping(_View):
+    """The same elements in the shape that the shape rule gives."""
+
+    def run(self, x: Tensor, *others: Tensor) -> Any:
+        return x.reshape(self.infer(Spec.of(x), *map(Spec.of, others)).shape)
+
+    def gradient(self, backward: Backward) -> None:
+        inputs = [backward.output_grad(), backward.inputs[0]]
+        backward.emit("ResizeLike", inputs, [backward.input_grad()])
+
+
+@register("X:tensor new_shape:sizes? -> Y old_shape?")
+class Reshape(_View):
+    """`X` in the shape given by `shape` or the second input. 0 keeps a size; -1 is worked out."""
+
+    shape: tuple[int, ...] | None = None
+
+    def setup(self) -> None:
+        if self.shape is None and len(self.definition.input) == 1:
+            raise MissingArgument("it needs the argument shape, or the shape as a second input.")
+
+    def resolve(self, x: Spec, new_shape: Spec | None) -> Shape:
+        asked = (self.shape or ()) if new_shape is None else new_shape.integers()
+        if not x.size and 0 in asked and -1 not in asked:
+            return asked  # the old shape of an empty tensor, on its way back in a gradient
+        sizes = [x.shape[i] if n == 0 and i < x.ndim else n for i, n in enumerate(asked)]
+        if sizes.count(-1) == 1:
+            others = -math.prod(sizes)
+            sizes[sizes.index(-1)] = x.size // others if others > 0 else 0
+        if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+            x.fail(f"elements that fill the shape {asked}", f"It has {x.size}.")
+        return tuple(sizes)
+
+    def infer(self, x: Spec, new_shape: Spec | None) -> tuple[Spec, Spec]:
+        return x.like(self.resolve(x, new_shape)), Spec.holding(x.shape, torch.int64)
+
+    def run(self, x: Tensor, new_shape: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        shape = self.resolve(Spec.of(x), optional_spec(new_shape))
+        return x.reshape(shape), sizes_tensor(x.shape) if self.wants(1) else None
+
+    def gradient(self, backward: Backward) -> None:
+        inputs = [backward.output_grad(), backward.side_output("old_shape")]
+        backward.emit("Reshape", inputs, [backward.input_grad(), backward.temporary("dims")])
+
+
+def sizes_tensor(sizes: Shape, dtype: torch.dtype = torch.int64) -> Tensor:
+    # Sizes stay on the host, where they can be read without waiting for the device.
+    return torch.tensor(sizes, dtype=dtype)
+
+
+@register("X:any -> shape", "Shape")
+class ShapeOf(ConstantOperator):
+    """The shape of `X` as an int64 vector: all of it, or the sizes of `axes`."""
+
+    axes: tuple[int, ...] = ()
+
+    keeps_storage = True
+
+    def sizes(self, x: Spec) -> Shape:
+        return tuple(x.shape[x.axis(axis)] for axis in self.axes) or x.shape
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec.holding(self.sizes(x), torch.int64)
+
+    def run(self, x: Any) -> Tensor:
+        return sizes_tensor(self.sizes(Spec.of(x)))
+
+
+@register("X:tensor like:any -> Y")
+class ResizeLike(_Reshaping):
+    """`X` in the shape of `like`."""
+
+    def infer(self, x: Spec, like: Spec) -> Spec:
+        x.expect_size(like.size, f"as {like.label} has")
+        return x.like(like.shape)
+
+
+@register("X:tensor -> Y")
+class Flatten(_Reshaping):
+    """`X` as a matrix whose columns are all axes from `axis` on."""
+
+    axis: int = 1
+
+    def infer(self, x: Spec) -> Spec:
+        axis = x.axis(self.axis, extra=self.axis >= 0)
+        return x.like(matrix_shape(x.shape, axis))
+
+
+@register("X:tensor -> Y")
+class FlattenToVec(_Reshaping):
+    """`X` as a vector."""
+
+    def infer(self, x: Spec) -> Spec:
+        return x.like([x.size])
+
+
+@register("X:tensor -> Y")
+class ExpandDims(_Reshaping):
+    """`X` with new axes of size 1, at the positions `dims` of the result."""
+
+    dims: tuple[int, ...]
+
+    def infer(self, x: Spec) -> Spec:
+        shape = list(x.shape)
+        for axis in sorted({x.axis(dim, extra=len(set(self.dims))) for dim in self.dims}):
+            shape.insert(axis, 1)
+        return x.like(shape)
+
+
+@register("X:tensor -> Y")
+class Squeeze(_Reshaping):
+    """`X` without the axes `dims`, which must have size 1."""
+
+    dims: tuple[int, ...]
+
+    def infer(self, x: Spec) -> Spec:
+        dropped = {x.axis(dim) for dim in self.dims}
+        if any(x.shape[axis] != 1 for axis in dropped):
+            x.fail(f"size 1 along the axes {self.dims}")
+        return x.like(size for axis, size in enumerate(x.shape) if axis not in dropped)
+
+
+class _Permuting(_View):
+    def permutation(self, ndim: int) -> Shape:
+        raise NotImplementedError
+
+    def infer(self, x: Spec) -> Spec:
+        axes = self.permutation(x.ndim)
+        if len(axes) != x.ndim:
+            x.fail(f"{len(axes)} axes, to be put in the order {axes}")
+        return x.like(x.shape[axis] for axis in axes)
+
+    def run(self, x: Tensor) -> Tensor:
+        return x.permute(self.permutation(x.ndim))
+
+
+@register("X:tensor -> Y")
+class Transpose(_Permuting):
+    """`X` with its axes in the order `axes`, or reversed."""
+
+    axes: tuple[int, ...] = ()
+
+    def setup(self) -> None:
+        is_permutation = sorted(self.axes) == list(range(len(self.axes)))
+        self.check_argument("axes", is_permutation, f"each of 0 to {len(self.axes) - 1} once")
+
+    def permutation(self, ndim: int) -> Shape:
+        return self.axes or tuple(reversed(range(ndim)))
+
+    def gradient(self, backward: Backward) -> None:
+        inverse = [self.axes.index(axis) for axis in range(len(self.axes))] or None
+        backward.emit("Transpose", [backward.output_grad()], [backward.input_grad()], axes=inverse)
+
+
+@register("X:tensor -> Y")
+class NCHW2NHWC(_Permuting):
+    """Moves the channel axis from second to last."""
+
+    def permutation(self, ndim: int) -> Shape:
+        return (0, *range(2, ndim), 1)
+
+    def gradient(self, backward: Backward) -> None:
+        backward.emit("NHWC2NCHW", [backward.output_grad()], [backward.input_grad()])
+
+
+@register("X:tensor -> Y")
+class NHWC2NCHW(_Permuting):
+    """Moves the channel axis from last to second."""
+
+    def permutation(self, ndim: int) -> Shape:
+        return (0, ndim - 1, *range(1, ndim - 1))
+
+    def gradient(self, backward: Backward) -> None:
+        backward.emit("NCHW2NHWC", [backward.output_grad()], [backward.input_grad()])

@@ -1,0 +1,153 @@
+"""The sliding window of convolution and pooling, in all of Caffe2's spellings."""
+
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from brew.errors import OperatorError
+from brew.ops.arguments import MissingArgument
+from brew.ops.layout import ImageOperator
+from brew.ops.spec import Shape, Spec
+from brew.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING, NOTSET, SAME, VALID
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window over an input of known size. Every field has one entry per spatial axis."""
+
+    input: Shape
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    before: Shape
+    after: Shape
+
+    @property
+    def span(self) -> Shape:
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+
+    @property
+    def padded(self) -> Shape:
+        return tuple(map(sum, zip(self.before, self.input, self.after, strict=True)))
+
+    @property
+    def output(self) -> Shape:
+        axes = zip(self.padded, self.span, self.stride, strict=True)
+        return tuple((size - span) // stride + 1 for size, span, stride in axes)
+
+    def pad(self, x: Tensor, value: float = 0.0) -> Tensor:
+        """Pad the trailing axes of a channels-first tensor. Negative padding cuts."""
+        return F.pad(x, self._sides, value=value) if any(self._sides) else x
+
+    def crop(self, x: Tensor) -> Tensor:
+        """The inverse of `pad`."""
+        return F.pad(x, [-side for side in self._sides]) if any(self._sides) else x
+
+    @property
+    def _sides(self) -> list[int]:
+        pairs = zip(self.before[::-1], self.after[::-1], strict=True)
+        return [side for pair in pairs for side in pair]
+
+    def unfold(self, x: Tensor, padding: float) -> Tensor:
+        """A view `[N, C, *output, *kernel]` of every window."""
+        windows = self.pad(x, padding)
+        for axis, span in enumerate(self.span):
+            windows = windows.unfold(2 + axis, span, self.stride[axis])[..., :: self.dilation[axis]]
+        return windows
+
+    def fold(self, windows: Tensor) -> Tensor:
+        """The transpose of `unfold`: each cell gets the sum over the windows that cover it."""
+        for axis in reversed(range(len(self.kernel))):
+            shape = list(windows.shape[:-1])
+            shape[2 + axis] = self.padded[axis]
+            cells = windows.new_zeros(shape)
+            for tap in range(self.kernel[axis]):
+                reached = cells.movedim(2 + axis, 0)[tap * self.dilation[axis] :: self.stride[axis]]
+                reached[: self.output[axis]].add_(windows[..., tap].movedim(2 + axis, 0))
+            windows = cells
+        return self.crop(windows)
+
+
+class WindowOperator(ImageOperator):
+    """Base of operators with a sliding window."""
+
+    kernel: int | None = None
+    kernel_h: int | None = None
+    kernel_w: int | None = None
+    kernels: tuple[int, ...] = ()
+    stride: int = 1
+    stride_h: int | None = None
+    stride_w: int | None = None
+    strides: tuple[int, ...] = ()
+    dilation: int = 1
+    dilation_h: int | None = None
+    dilation_w: int | None = None
+    dilations: tuple[int, ...] = ()
+    pad: int = 0
+    pad_t: int | None = None
+    pad_l: int | None = None
+    pad_b: int | None = None
+    pad_r: int | None = None
+    pads: tuple[int, ...] = ()
+    legacy_pad: int = NOTSET
+
+    def setup(self) -> None:
+        if not self.kernels and self.kernel is None and None in (self.kernel_h, self.kernel_w):
+            raise MissingArgument("it needs the argument kernel (or kernels, or kernel_h and _w).")
+        self.read_window(len(self.kernels) or 2)
+
+    def read_window(self, rank: int) -> None:
+        self.rank = rank
+        self._kernel = self.per_axis("kernel", "hw", minimum=1)
+        self._stride = self.per_axis("stride", "hw", minimum=1)
+        self._dilation = self.per_axis("dilation", "hw", minimum=1)
+        self._pads = self.per_axis("pad", "tlbr", minimum=0)
+        modes = (NOTSET, VALID, SAME, CAFFE_LEGACY_POOLING)
+        self.check_argument("legacy_pad", self.legacy_pad in modes, "0, 1, 2 or 3")
+        if self.legacy_pad in (VALID, SAME) and any(self._pads):
+            raise OperatorError(f"legacy_pad={self.legacy_pad} chooses the padding: give no pad.")
+
+    def per_axis(self, name: str, suffixes: str, minimum: int) -> Shape:
+        """Combine spellings such as `stride`, `stride_h`, `stride_w` and `strides`."""
+        count = self.rank * len(suffixes) // 2
+        common, listed = getattr(self, name), getattr(self, name + "s")
+        single = [getattr(self, f"{name}_{suffix}") for suffix in suffixes]
+        if listed:
+            self.check_argument(name + "s", len(listed) == count, f"{count} values")
+            values = listed
+        elif self.rank == 2:
+            values = tuple(common if value is None else value for value in single)
+        else:
+            values = (common,) * count
+        if min(values) < minimum:
+            raise OperatorError(f"its {name} is {values}, but expected at least {minimum}.")
+        return values
+
+    def window(self, size: Shape) -> Window:
+        before, after = list(self._pads[: self.rank]), list(self._pads[self.rank :])
+        for axis, (n, stride) in enumerate(zip(size, self._stride, strict=True)):
+            span = (self._kernel[axis] - 1) * self._dilation[axis] + 1
+            if self.legacy_pad == SAME:
+                total = max((-(-n // stride) - 1) * stride + span - n, 0)
+                before[axis], after[axis] = total // 2, total - total // 2
+            elif self.legacy_pad == CAFFE_LEGACY_POOLING:
+                # Caffe rounds the size up, unless the last window would start in the padding.
+                pad = before[axis]
+                steps = -(-(n + 2 * pad - span) // stride)
+                steps -= pad > 0 and steps * stride >= n + pad
+                after[axis] = max(pad, steps * stride + span - n - pad) if steps >= 0 else pad
+        return Window(size, self._kernel, self._stride, self._dilation, tuple(before), tuple(after))
+
+    def window_over(self, x: Spec | Tensor) -> Window:
+        return self.window(self.split_shape(x.shape)[2])
+
+    def checked_window(self, x: Spec) -> Window:
+        self.expect_images(x, self.rank)
+        window = self.window_over(x)
+        if min(window.output) < 1 or min(window.input) < 1:
+            x.fail(
+                f"images no smaller than the window, which spans {window.span}",
+                f"In order {self.order} they measure {window.padded} with their padding.",
+            )
+        return window
