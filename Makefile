@@ -18,7 +18,7 @@ lint: $(VENV)/.dev tree
 	$(BIN)/ruff format --check .
 	cd $(TREE) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy \
 		brew ../../examples ../../benchmarks
-	cd $(TREE) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd $(TREE) && $(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 bench: $(VENV)/.train
 	$(BIN)/python benchmarks/training_step.py $(ARGS)

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from brew.ops.layout import ImageOperator
 from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
+from brew.ops.layout import ImageOperator
 from brew.ops.spec import Spec, as_matrix
 
 aten = torch.ops.aten
@@ -109,7 +109,9 @@ class _Parametric(ImageOperator):
     def check_slope(self, x: Spec, slope: Spec) -> None:
         channels = self.expect_channels(x)
         if slope.size != 1:
-            slope.expect_size(channels, f"or one, for {x.label}, which is {x} in order {self.order}")
+            slope.expect_size(
+                channels, f"or one, for {x.label}, which is {x} in order {self.order}"
+            )
 
 
 @register("X slope -> Y")

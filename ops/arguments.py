@@ -43,7 +43,6 @@ class Declared(NamedTuple):
     default: Any
 
 
-@functools.cache
 def declared_arguments(operator_class: type) -> dict[str, Declared]:
     """The annotated class attributes, which are the operator's arguments."""
     return {

@@ -10,9 +10,9 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.arguments import MissingArgument
 from brew.ops.backward import Backward
+from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
 from brew.ops.cpu import update as cpu
 from brew.ops.layout import flat_array
-from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
 from brew.ops.spec import Shape, Spec, type_name
 
 
@@ -20,7 +20,9 @@ def common_type(*specs: Spec) -> torch.dtype:
     """Floats of different widths combine; integers must all be of one type."""
     first = specs[0]
     for spec in specs[1:]:
-        if spec.dtype != first.dtype and not (spec.dtype.is_floating_point and first.dtype.is_floating_point):
+        if spec.dtype != first.dtype and not (
+            spec.dtype.is_floating_point and first.dtype.is_floating_point
+        ):
             spec.fail(f"{type_name(first.dtype)}, as {first.label} is", "Add a Cast operator.")
     return functools.reduce(torch.promote_types, (spec.dtype for spec in specs))
 
@@ -174,7 +176,9 @@ class Sum(_SameShapes):
         return functools.reduce(torch.add, inputs)
 
     def tune_cpu(self, site: Site) -> Kernel | None:
-        return (lambda *inputs: functools.reduce(Tensor.add_, inputs)) if site.in_place(0, 0) else None
+        return (
+            (lambda *inputs: functools.reduce(Tensor.add_, inputs)) if site.in_place(0, 0) else None
+        )
 
     def gradient(self, backward: Backward) -> None:
         backward.input_grads = dict.fromkeys(range(len(backward.inputs)), backward.output_grad())
@@ -229,7 +233,9 @@ class WeightedSum(Operator):
         return inputs[0].like()
 
     def run(self, *inputs: Tensor) -> Tensor:
-        terms = (x * weight.reshape(()) for x, weight in zip(inputs[::2], inputs[1::2], strict=True))
+        terms = (
+            x * weight.reshape(()) for x, weight in zip(inputs[::2], inputs[1::2], strict=True)
+        )
         return functools.reduce(torch.add, terms)
 
     def tune_cpu(self, site: Site) -> Kernel | None:

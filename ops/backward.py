@@ -125,7 +125,9 @@ class Backward:
             if name.startswith("d"):
                 inputs += [self.output_grad(i) for i in outs.get(name[1:], [])]
         outputs = [
-            self.input_grad(i) for slot in signature.outputs.slots for i in ins.get(slot.name[1:], [])
+            self.input_grad(i)
+            for slot in signature.outputs.slots
+            for i in ins.get(slot.name[1:], [])
         ]
         self.emit_with_arguments(op_type, inputs, outputs)
 
@@ -133,7 +135,9 @@ class Backward:
         """Append `AutoGradient`, which differentiates the plain kernel with torch."""
         slots = self._operator.signature.inputs.of_each(len(self.inputs))
         if sources is None:
-            sources = [i for i, slot in enumerate(slots) if slot.kind not in ("int", "sizes", "any")]
+            sources = [
+                i for i, slot in enumerate(slots) if slot.kind not in ("int", "sizes", "any")
+            ]
         targets = [i for i in range(len(self.outputs)) if self.has_output_grad(i)]
         if sources:
             self.emit(

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 import torch
 
 from brew.errors import OperatorError, did_you_mean
-from brew.ops.arguments import IGNORED, REQUIRED, MissingArgument, declared_arguments, read_argument
+from brew.ops.arguments import (
+    IGNORED,
+    REQUIRED,
+    Declared,
+    MissingArgument,
+    declared_arguments,
+    read_argument,
+)
 from brew.ops.signature import Signature
 from brew.ops.spec import Shape, Spec
 from brew.proto.arguments import argument_value
@@ -60,6 +67,7 @@ class Operator:
     """
 
     signature: ClassVar[Signature]
+    arguments: ClassVar[dict[str, Declared]] = {}
     # False: differentiating through the operator is an error.
     differentiable: ClassVar[bool] = True
     # `run` returns a view of its first input, which a plan may avoid copying.
@@ -73,6 +81,9 @@ class Operator:
     # Accepted for the sake of existing nets, and without effect.
     ignored_arguments: ClassVar[tuple[str, ...]] = ()
 
+    def __init_subclass__(cls) -> None:
+        cls.arguments = declared_arguments(cls)
+
     def __init__(self, definition: OperatorDef) -> None:
         self.definition = definition
         self.input_slots = self.signature.inputs.assign(len(definition.input))
@@ -83,7 +94,7 @@ class Operator:
         # A kernel may return None for an output that is not wanted.
         self.wanted = [True] * self.output_count
         given = {argument.name: argument for argument in definition.arg}
-        for name, declared in declared_arguments(type(self)).items():
+        for name, declared in self.arguments.items():
             if name in given:
                 setattr(self, name, read_argument(name, argument_value(given[name]), declared.type))
             elif declared.default is REQUIRED:
@@ -127,7 +138,9 @@ class Operator:
 
     def check_argument(self, name: str, holds: bool, expected: str) -> None:
         if not holds:
-            raise OperatorError(f"argument {name} is {getattr(self, name)}, but expected {expected}.")
+            raise OperatorError(
+                f"argument {name} is {getattr(self, name)}, but expected {expected}."
+            )
 
     def check_indices(self, slot: str, indices: torch.Tensor, limit: int, lowest: int = 0) -> None:
         """Refuse indices outside `[lowest, limit)`, before they are used to reach memory."""
@@ -245,7 +258,7 @@ def unknown_arguments(definition: OperatorDef) -> list[str]:
     cls = _REGISTRY.get(definition.type)
     if cls is None:
         return []
-    declared = declared_arguments(cls)
+    declared = cls.arguments
     return [
         f"{definition.type} has no argument {name!r}, so it is ignored."
         + did_you_mean(name, declared)

@@ -12,7 +12,9 @@ from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.tensors import NUMPY_DTYPES
 
-_TORCH_DTYPES = {number: getattr(torch, dtype.name) for number, dtype in NUMPY_DTYPES.items()}
+_TORCH_DTYPES: dict[Any, torch.dtype] = {
+    number: getattr(torch, dtype.name) for number, dtype in NUMPY_DTYPES.items()
+}
 
 
 def torch_dtype(name: str, value: Any) -> torch.dtype:

@@ -6,8 +6,8 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.arithmetic import common_type
 from brew.ops.backward import Backward
-from brew.ops.layout import Order
 from brew.ops.base import GradientOperator, Operator, register
+from brew.ops.layout import Order
 from brew.ops.reshape import sizes_tensor
 from brew.ops.spec import Shape, Spec, optional_spec
 

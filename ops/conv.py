@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from brew.ops.backward import Backward
-from brew.ops.layout import channels_last
 from brew.ops.base import GradientOperator, Kernel, Site, register
+from brew.ops.layout import channels_last
 from brew.ops.spec import Shape, Spec
 from brew.ops.window import Window, WindowOperator
 
@@ -153,7 +153,9 @@ class _Transposed(_Convolution):
     def output_window(self, x: Spec | Tensor) -> Window:
         """The window over the output. torch computes it unpadded and without `adj`."""
         size, before = self.split_shape(x.shape)[2], self._pads[: self.rank]
-        after = tuple(pad - adj for pad, adj in zip(self._pads[self.rank :], self._adj, strict=True))
+        after = tuple(
+            pad - adj for pad, adj in zip(self._pads[self.rank :], self._adj, strict=True)
+        )
         axes = zip(size, self._stride, self._kernel, self._dilation, before, after, strict=True)
         output = tuple((n - 1) * s + (k - 1) * d + 1 - b - a for n, s, k, d, b, a in axes)
         return Window(output, self._kernel, self._stride, self._dilation, before, after)

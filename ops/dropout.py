@@ -7,9 +7,9 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops import splitmix
 from brew.ops.backward import Backward
+from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
 from brew.ops.cpu import dropout as cpu
 from brew.ops.layout import flat_array
-from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
 from brew.ops.spec import Spec
 from brew.proto.arguments import set_arguments
 

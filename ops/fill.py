@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.cast import torch_dtype
 from brew.ops.base import ConstantOperator, register
+from brew.ops.cast import torch_dtype
 from brew.ops.spec import Shape, Spec, optional_spec
 from brew.proto.tensors import Array, string_array
 

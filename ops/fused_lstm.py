@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
+from brew.ops.base import Kernel, Site
 from brew.ops.cpu import lstm as cpu
 from brew.ops.layout import flat_array
 from brew.ops.linear import FC
 from brew.ops.lstm import LSTMUnit
-from brew.ops.base import Kernel, Site
 from brew.ops.recurrence import Gradients, Recurrence
 from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import OperatorDef
@@ -60,24 +60,35 @@ class _Recogniser:
     def __init__(self, operator: Recurrence, specs: Sequence[Spec]) -> None:
         self.operator = operator
         self.specs = specs
-        self.positions = {name: at for at, name in reversed(list(enumerate(operator.definition.input)))}
+        self.positions = {
+            name: at for at, name in reversed(list(enumerate(operator.definition.input)))
+        }
 
     def layers(self) -> list[_Pattern]:
         operator, steps = self.operator, list(self.operator.step_net.op)
         backward = operator.backward_step_net
         _require(backward is None or {op.type for op in backward.op} <= _BACKWARD_OPERATORS)
-        _require([link.external for link in operator.sequence_links] == operator.definition.input[:1])
+        _require(
+            [link.external for link in operator.sequence_links] == operator.definition.input[:1]
+        )
         _require(len(steps) % 4 == 3 and 2 * (len(steps) // 4 + 1) == len(operator.states))
         given = {*self.positions, *(link.internal for link in operator.links if not link.offset)}
         _require(given.isdisjoint(name for op in steps for name in op.output))
         layers = [self.layer(steps[:3], operator.sequence_links[0].internal, None)]
         _require(self.specs[0].shape[2:] == (4 * layers[0].units,))
         for at in range(3, len(steps), 4):
-            layers.append(self.layer(steps[at + 1 : at + 4], steps[at].output[0], (steps[at], layers[-1])))
-        _require(len({state for layer in layers for state in (layer.hidden, layer.cell)}) == 2 * len(layers))
+            layers.append(
+                self.layer(steps[at + 1 : at + 4], steps[at].output[0], (steps[at], layers[-1]))
+            )
+        _require(
+            len({state for layer in layers for state in (layer.hidden, layer.cell)})
+            == 2 * len(layers)
+        )
         return layers
 
-    def layer(self, steps: list[OperatorDef], gate_input: str, below: tuple[OperatorDef, _Pattern] | None) -> _Pattern:
+    def layer(
+        self, steps: list[OperatorDef], gate_input: str, below: tuple[OperatorDef, _Pattern] | None
+    ) -> _Pattern:
         product, total, step = steps
         _require((total.type, step.type) == ("Sum", "LSTMUnit") and product.output[0] != gate_input)
         _require(sorted(total.input) == sorted([product.output[0], gate_input]))
@@ -89,16 +100,22 @@ class _Recogniser:
         _require(self.width(cell) == units and (lengths or not unit.sequence_lengths))
         if lengths:
             spec = self.specs[self.positions[lengths]]
-            _require(spec.size == self.specs[0].shape[1] and spec.dtype in (torch.int32, torch.int64))
+            _require(
+                spec.size == self.specs[0].shape[1] and spec.dtype in (torch.int32, torch.int64)
+            )
         from_below = None
         if below:
             source = self.operator.states[below[1].hidden].next
             from_below = self.affine(below[0], source, (4 * units, below[1].units))
         recurrent = self.affine(product, h, (4 * units, units))
-        return _Pattern(unit, hidden, cell, units, recurrent, from_below, self.positions.get(lengths))
+        return _Pattern(
+            unit, hidden, cell, units, recurrent, from_below, self.positions.get(lengths)
+        )
 
     def state(self, previous: Any, following: str) -> int:
-        return {(s.previous, s.next): i for i, s in enumerate(self.operator.states)}[previous, following]
+        return {(s.previous, s.next): i for i, s in enumerate(self.operator.states)}[
+            previous, following
+        ]
 
     def width(self, state: int) -> int:
         return self.specs[self.operator.states[state].initial_input].shape[-1]
@@ -132,7 +149,9 @@ class _Layer:
             torch.add(below, bias, out=self.gates)
         else:
             weight, own_bias = inputs[pattern.from_below.weight], inputs[pattern.from_below.bias]
-            torch.addmm(bias + own_bias, below.flatten(0, 1), weight.T, out=self.gates.flatten(0, 1))
+            torch.addmm(
+                bias + own_bias, below.flatten(0, 1), weight.T, out=self.gates.flatten(0, 1)
+            )
         if pattern.lengths is not None:
             self.lengths[:] = flat_array(inputs[pattern.lengths])
         transposed = inputs[pattern.recurrent.weight].T
@@ -176,7 +195,9 @@ class _FusedLstm:
             below = layer.h[1:]
         return [*(pair and pair[0].copy_(pair[1]) for pair in self.outputs), self]
 
-    def backward(self, operator: Recurrence, inputs: Sequence[Tensor], state_grads: list[Tensor]) -> Gradients:
+    def backward(
+        self, operator: Recurrence, inputs: Sequence[Tensor], state_grads: list[Tensor]
+    ) -> Gradients:
         grads: dict[int, Tensor] = {}
 
         def accumulate(affine: _Affine, rows: Tensor, dbias: Tensor, source: Tensor) -> None:

@@ -54,7 +54,9 @@ class ImageOperator(Operator):
             spatial = list("DHW"[-spatial_axes:]) if spatial_axes <= 3 else ["..."]
             axes = ["N", "C", *spatial] if self.order == "NCHW" else ["N", *spatial, "C"]
             hint = "If it is one image, add the batch axis: image[None]."
-            x.fail(f"{spatial_axes + 2} axes ({', '.join(axes)})", hint * (x.ndim == spatial_axes + 1))
+            x.fail(
+                f"{spatial_axes + 2} axes ({', '.join(axes)})", hint * (x.ndim == spatial_axes + 1)
+            )
 
     def expect_channels(self, x: Spec) -> int:
         if x.ndim < 2:

@@ -87,7 +87,9 @@ class _Product(Operator):
     trans_a: bool = False
     trans_b: bool = False
 
-    def product_shape(self, a: Spec, b: Spec, left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, int]:
+    def product_shape(
+        self, a: Spec, b: Spec, left: tuple[int, ...], right: tuple[int, ...]
+    ) -> tuple[int, int]:
         rows, inner = left[::-1] if self.trans_a else left
         expected, columns = right[::-1] if self.trans_b else right
         if inner != expected:
@@ -129,8 +131,13 @@ class MatMul(_Product):
         )
         for i, ((left, axis_a), (right, axis_b), trans_a, trans_b) in enumerate(factors):
             backward.emit(
-                "MatMul", [left, right, backward.inputs[i]], [backward.input_grad(i)],
-                trans_a=trans_a, trans_b=trans_b, axis_a=axis_a, axis_b=axis_b,
+                "MatMul",
+                [left, right, backward.inputs[i]],
+                [backward.input_grad(i)],
+                trans_a=trans_a,
+                trans_b=trans_b,
+                axis_a=axis_a,
+                axis_b=axis_b,
             )
 
 

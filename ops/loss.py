@@ -82,7 +82,9 @@ class SoftmaxWithLossGradient(_SoftmaxLoss, GradientOperator):
         p.expect_like(x)
         return x.like()
 
-    def run(self, x: Tensor, label: Tensor, weight: Tensor | None, p: Tensor, dloss: Tensor) -> Tensor:
+    def run(
+        self, x: Tensor, label: Tensor, weight: Tensor | None, p: Tensor, dloss: Tensor
+    ) -> Tensor:
         p = as_matrix(p, self.axis)
         if self.label_prob:
             error = p - label.reshape(p.shape)
@@ -200,8 +202,9 @@ class SigmoidCrossEntropyWithLogits(_SigmoidLoss):
 
 @register("dY X target -> dX")
 class SigmoidCrossEntropyWithLogitsGradient(_SigmoidLoss, GradientOperator):
-    def infer(self, dy: Spec, x: Spec, *target: Spec) -> Spec:
-        dy.expect_like(super().infer(x, *target))
+    def infer(self, *specs: Spec) -> Spec:
+        dy, x, target = specs
+        dy.expect_like(super().infer(x, target))
         return x.like()
 
     def run(self, dy: Tensor, x: Tensor, target: Tensor) -> Tensor:

@@ -28,7 +28,9 @@ class _Unit(Operator):
         i, f, o, g = gates.tensor_split(4, -1)
         return i.sigmoid(), (f + self.forget_bias).sigmoid(), o.sigmoid(), g.tanh()
 
-    def unless_ended(self, running: Tensor, ended: Tensor | float, lengths: Tensor | None, t: Tensor) -> Tensor:
+    def unless_ended(
+        self, running: Tensor, ended: Tensor | float, lengths: Tensor | None, t: Tensor
+    ) -> Tensor:
         if lengths is None:
             return running
         active = (t.reshape(()) < lengths).reshape(1, -1, 1)
@@ -46,7 +48,9 @@ class LSTMUnit(_Unit):
         self.check(h, c, gates, lengths, t)
         return [h.like(), c.like()]
 
-    def run(self, h_prev: Tensor, c_prev: Tensor, gates: Tensor, lengths: Tensor | None, t: Tensor) -> list[Tensor]:
+    def run(
+        self, h_prev: Tensor, c_prev: Tensor, gates: Tensor, lengths: Tensor | None, t: Tensor
+    ) -> list[Tensor]:
         i, f, o, g = self.activations(gates)
         c = f * c_prev + i * g
         h = o * c.tanh()
@@ -55,13 +59,26 @@ class LSTMUnit(_Unit):
 
 @register("h_prev c_prev gates lengths:int? t:int h c dh dc -> dh_prev dc_prev dgates")
 class LSTMUnitGradient(_Unit, GradientOperator):
-    def infer(self, h: Spec, c: Spec, gates: Spec, lengths: Spec | None, t: Spec, *states: Spec) -> list[Spec]:
+    def infer(
+        self, h: Spec, c: Spec, gates: Spec, lengths: Spec | None, t: Spec, *states: Spec
+    ) -> list[Spec]:
         self.check(h, c, gates, lengths, t)
         for state in states:
             state.expect_like(c)
         return [h.like(), c.like(), gates.like()]
 
-    def run(self, h_prev: Tensor, c_prev: Tensor, gates: Tensor, lengths: Tensor | None, t: Tensor, h: Tensor, c: Tensor, dh: Tensor, dc: Tensor) -> list[Tensor]:
+    def run(
+        self,
+        h_prev: Tensor,
+        c_prev: Tensor,
+        gates: Tensor,
+        lengths: Tensor | None,
+        t: Tensor,
+        h: Tensor,
+        c: Tensor,
+        dh: Tensor,
+        dc: Tensor,
+    ) -> list[Tensor]:
         i, f, o, g = self.activations(gates)
         squashed = c.tanh()
         total = dc + dh * o * (1 - squashed * squashed)

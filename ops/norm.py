@@ -9,9 +9,9 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.backward import Backward
+from brew.ops.base import GradientOperator, Kernel, Site, register
 from brew.ops.cpu import lrn as cpu
 from brew.ops.layout import ImageOperator
-from brew.ops.base import GradientOperator, Kernel, Site, register
 from brew.ops.spec import Spec
 from brew.proto.arguments import set_arguments
 from brew.proto.tensors import Array
@@ -118,20 +118,32 @@ class SpatialBN(_BatchNorm):
     def setup(self) -> None:
         if self.output_count != (expected := 1 if self.is_test else 5):
             raise OperatorError(
-                f"it has {self.output_count} outputs, but is_test={self.is_test:d} needs {expected}."
+                f"it has {self.output_count} outputs, but needs {expected} "
+                f"with is_test={self.is_test:d}."
             )
 
     def infer(self, x: Spec, scale: Spec, bias: Spec, mean: Spec, var: Spec) -> list[Spec]:
         self.check_per_channel(x, scale, bias, mean, var)
         return [x.like(), mean.like(), var.like(), mean.wide(), var.wide()]
 
-    def run(self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor) -> list[Tensor]:
+    def run(
+        self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor
+    ) -> list[Tensor]:
         if not x.numel():
             return [x, mean, var, torch.zeros_like(mean), torch.zeros_like(var)]
         training = not self.is_test
-        new_mean, new_var = (mean.clone(), var.clone()) if training else (mean.detach(), var.detach())
+        new_mean, new_var = (
+            (mean.clone(), var.clone()) if training else (mean.detach(), var.detach())
+        )
         y, saved_mean, saved_inv_std = torch.native_batch_norm(
-            self.channels_first(x), scale, bias, new_mean, new_var, training, 1 - self.momentum, self.epsilon
+            self.channels_first(x),
+            scale,
+            bias,
+            new_mean,
+            new_var,
+            training,
+            1 - self.momentum,
+            self.epsilon,
         )
         if x.numel() == scale.numel():
             new_var = var  # One value has no unbiased variance: keep the running one, not NaN.
@@ -155,10 +167,21 @@ class SpatialBNGradient(_BatchNorm, GradientOperator):
         dy.expect_like(x)
         return [x.like(), scale.like(), scale.like()]
 
-    def run(self, x: Tensor, scale: Tensor, dy: Tensor, mean: Tensor, inv_std: Tensor) -> list[Tensor]:
+    def run(
+        self, x: Tensor, scale: Tensor, dy: Tensor, mean: Tensor, inv_std: Tensor
+    ) -> list[Tensor]:
         if not x.numel():
             return [x, torch.zeros_like(scale), torch.zeros_like(scale)]
         dx, dscale, dbias = torch.ops.aten.native_batch_norm_backward(
-            self.channels_first(dy), self.channels_first(x), scale, None, None, mean, inv_std, True, self.epsilon, [True] * 3
+            self.channels_first(dy),
+            self.channels_first(x),
+            scale,
+            None,
+            None,
+            mean,
+            inv_std,
+            True,
+            self.epsilon,
+            [True] * 3,
         )
         return [self.in_order(dx), dscale, dbias]

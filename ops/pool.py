@@ -9,8 +9,8 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.backward import Backward
-from brew.ops.cpu import pool as cpu
 from brew.ops.base import GradientOperator, Kernel, Site, register
+from brew.ops.cpu import pool as cpu
 from brew.ops.signature import Signature
 from brew.ops.spec import Shape, Spec
 from brew.ops.window import Window, WindowOperator
@@ -49,7 +49,9 @@ class _Pool(WindowOperator):
 
     def windows(self, x: Tensor, padding: float) -> tuple[Tensor, list[int]]:
         """Every window of `x`, channels first, and the axes that run within a window."""
-        return self.window_over(x).unfold(self.channels_first(x), padding), list(range(2 - x.ndim, 0))
+        return self.window_over(x).unfold(self.channels_first(x), padding), list(
+            range(2 - x.ndim, 0)
+        )
 
     def per_window(self, y: Tensor) -> Tensor:
         """An output-shaped tensor, made to broadcast against `windows`."""
@@ -114,7 +116,9 @@ class MaxPool(_Pool):
         found_array = found.numpy()
 
         def kernel(x: Tensor) -> list[Tensor | None]:
-            cpu.max_pool(self.nhwc_array(x), y_array, mask, found_array, rows, columns, self.first_only)
+            cpu.max_pool(
+                self.nhwc_array(x), y_array, mask, found_array, rows, columns, self.first_only
+            )
             if index is not None:
                 index.view(y.shape).copy_(self.in_order(found.movedim(-1, 1)))
             return results

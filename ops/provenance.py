@@ -44,7 +44,9 @@ class Origins:
         return found
 
 
-def located(error: Exception, definition: OperatorDef, origin: Origin | None, net: str = "") -> OperatorError:
+def located(
+    error: Exception, definition: OperatorDef, origin: Origin | None, net: str = ""
+) -> OperatorError:
     """`error`, with the operator that it came from and the line that added the operator."""
     cause = str(error) if isinstance(error, BrewError) else f"{type(error).__name__}: {error}"
     call = f"{definition.type}({', '.join(definition.input)}) -> {', '.join(definition.output)}"

@@ -36,7 +36,9 @@ class Gradients(NamedTuple):
 class Tape(Protocol):
     """What a forward run leaves for its gradient."""
 
-    def backward(self, operator: "Recurrence", inputs: Sequence[Tensor], state_grads: list[Tensor]) -> Gradients:
+    def backward(
+        self, operator: "Recurrence", inputs: Sequence[Tensor], state_grads: list[Tensor]
+    ) -> Gradients:
         """`state_grads` has one `[T + 1, N, D]` tensor per state, which is completed in place."""
 
 
@@ -80,11 +82,15 @@ class Recurrence(Operator):
                 "its states, links and aliases do not fit together. Build it with "
                 "recurrent.recurrent_net or rnn_cell.LSTM."
             ) from None
-        self.sequence_links = [link for link in self.links if link.external not in self.recurrent_states]
+        self.sequence_links = [
+            link for link in self.links if link.external not in self.recurrent_states
+        ]
 
     def _read_states(self) -> Iterator[State]:
         internal = {(link.external, link.offset): link.internal for link in self.links}
-        for name, initial in zip(self.recurrent_states, self.initial_recurrent_state_ids, strict=True):
+        for name, initial in zip(
+            self.recurrent_states, self.initial_recurrent_state_ids, strict=True
+        ):
             yield State(name, internal[name, 0], internal[name, 1], initial)
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.backward import Backward, Differentiator
-from brew.ops.fused_lstm import fuse_lstm
 from brew.ops.base import Blobs, GradientOperator, Kernel, Site, instantiate, register
+from brew.ops.fused_lstm import fuse_lstm
 from brew.ops.recurrence import Gradients, Recurrence, Tape
 from brew.ops.spec import Spec
 from brew.proto.arguments import set_arguments
@@ -30,7 +30,9 @@ class RecurrentNetwork(Recurrence):
         super().setup()
         names = self.definition.input
         if self.output_count != len(self.aliases) + 1:
-            raise OperatorError(f"it needs {len(self.aliases) + 1} outputs: one per alias, and one.")
+            raise OperatorError(
+                f"it needs {len(self.aliases) + 1} outputs: one per alias, and one."
+            )
         for link in self.sequence_links:
             if link.external not in names or link.offset:
                 raise OperatorError(f"it links {link.external!r}, which is not one of its inputs.")
@@ -65,13 +67,18 @@ class RecurrentNetwork(Recurrence):
         record = _StepRecord(list(self.definition.input), [])
         for t in range(steps):
             blobs = outer | {self.timestep: inputs[0].new_full((1,), t, dtype=torch.int32)}
-            blobs |= {link.internal: outer[link.external][t : t + 1].clone() for link in self.sequence_links}
+            blobs |= {
+                link.internal: outer[link.external][t : t + 1].clone()
+                for link in self.sequence_links
+            }
             blobs |= {s.previous: h[-1] for s, h in zip(self.states, histories, strict=True)}
             run_step(blobs)
             for state, history in zip(self.states, histories, strict=True):
                 if state.next not in blobs:
                     raise OperatorError(f"its step net never writes the state {state.next!r}.")
-                Spec.of(blobs[state.next], f"the new state {state.next!r}").expect_shape(history[0].shape)
+                Spec.of(blobs[state.next], f"the new state {state.next!r}").expect_shape(
+                    history[0].shape
+                )
                 history.append(blobs[state.next])
             record.steps.append({k: v for k, v in blobs.items() if v is not outer.get(k)})
         whole = [torch.cat(history) for history in histories]
@@ -125,7 +132,9 @@ class RecurrentNetwork(Recurrence):
     def switch_to_test_mode(self) -> None:
         for step in self.step_net.op:
             instantiate(step).switch_to_test_mode()
-        training = [a.name for a in self.definition.arg if a.name.startswith(("backward_", "param"))]
+        training = [
+            a.name for a in self.definition.arg if a.name.startswith(("backward_", "param"))
+        ]
         set_arguments(self.definition, **dict.fromkeys(training), outputs_with_grads=None)
 
 
@@ -135,12 +144,18 @@ class _StepRecord:
     # Each step's own blobs.
     steps: list[Blobs]
 
-    def backward(self, operator: Recurrence, inputs: Sequence[Tensor], state_grads: list[Tensor]) -> Gradients:
+    def backward(
+        self, operator: Recurrence, inputs: Sequence[Tensor], state_grads: list[Tensor]
+    ) -> Gradients:
         assert operator.backward_step_net is not None
         run_step = operator.host.runner(operator.backward_step_net, operator.device)
         outer = dict(zip(self.input_names, inputs, strict=True))
-        grads = Gradients(torch.zeros_like(inputs[0]), {at: torch.zeros_like(inputs[at]) for at in operator.param})
-        histories = {f"{s.name}_grad": grad for s, grad in zip(operator.states, state_grads, strict=True)}
+        grads = Gradients(
+            torch.zeros_like(inputs[0]), {at: torch.zeros_like(inputs[at]) for at in operator.param}
+        )
+        histories = {
+            f"{s.name}_grad": grad for s, grad in zip(operator.states, state_grads, strict=True)
+        }
         names = operator.param_grads or [f"{self.input_names[at]}_grad" for at in operator.param]
         for t in reversed(range(len(self.steps))):
             blobs = outer | self.steps[t]

@@ -64,7 +64,9 @@ class _OverAxes(Operator):
 
     def reduced_shape(self, x: Spec, keepdims: bool) -> Shape:
         axes = self.reduced_axes(x)
-        return tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
+        return tuple(
+            1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes
+        )
 
     def share(self, total: Tensor, x: Spec) -> Tensor:
         if not self.definition.type.startswith("ReduceMean"):

@@ -39,8 +39,21 @@ class Iter(ConstantOperator):
 
 
 Policy = Literal[
-    "fixed", "step", "exp", "inv", "poly", "linearWarmup", "constantWarmup", "pieceWarmup",
-    "constantThenLinearWarmup", "alter", "gate", "hill", "slope", "cyclical", "cosine",
+    "fixed",
+    "step",
+    "exp",
+    "inv",
+    "poly",
+    "linearWarmup",
+    "constantWarmup",
+    "pieceWarmup",
+    "constantThenLinearWarmup",
+    "alter",
+    "gate",
+    "hill",
+    "slope",
+    "cyclical",
+    "cosine",
 ]
 
 _NEEDED = {
@@ -132,7 +145,11 @@ class LearningRate(ConstantOperator):
                 return _ramp(t, first, last, self.start_warmup_multiplier, 1.0)
             case "alter":
                 phase = t % (self.active_period + self.inactive_period)
-                on = phase < self.active_period if self.active_first else phase >= self.inactive_period
+                on = (
+                    phase < self.active_period
+                    if self.active_first
+                    else phase >= self.inactive_period
+                )
                 return on.double()
             case "gate":
                 return torch.where(t < self.num_iter, self.multiplier_1, self.multiplier_2)
@@ -141,7 +158,9 @@ class LearningRate(ConstantOperator):
                 down = (1 + self.gamma * (t - self.num_iter)) ** -self.power
                 return torch.where(t < self.num_iter, up, down.clamp(min=self.end_multiplier))
             case "slope":
-                return _ramp(t, self.num_iter_1, self.num_iter_2, self.multiplier_1, self.multiplier_2)
+                return _ramp(
+                    t, self.num_iter_1, self.num_iter_2, self.multiplier_1, self.multiplier_2
+                )
             case "cyclical":
                 return self.triangle(t)
             case "cosine":

@@ -56,7 +56,7 @@ def _rows_of(grad: Tensor, indices: Tensor) -> Tensor:
 
 @register("X weight:scalar indices:int terms* -> X")
 class ScatterWeightedSum(_RowUpdate):
-    """Scales the listed rows of `X` by `weight`, then adds each pair `rows, weight` that follows."""
+    """Scales the listed rows of `X` by `weight`, then adds each further `rows, weight`."""
 
     updated = (0,)
     mixes_precision = True
@@ -87,7 +87,9 @@ class SparseMomentumSGDUpdate(_RowUpdate, Momentum):
         self.check_rows(param, indices, grad)
         return [grad.like(), *self.like_first(moment, param)]
 
-    def update(self, grad: Tensor, moment: Tensor, lr: Tensor, param: Tensor, indices: Tensor) -> None:
+    def update(
+        self, grad: Tensor, moment: Tensor, lr: Tensor, param: Tensor, indices: Tensor
+    ) -> None:
         steps = _rows_of(grad, indices).clone()
         for rows, positions in self.rounds(indices, param):
             steps[positions], moment[rows] = self.step(steps[positions], moment[rows], lr)
@@ -106,12 +108,29 @@ class SparseAdam(_RowUpdate, AdamStep):
     def setup(self) -> None:
         self.check_argument("enableRAdam", not self.enableRAdam, "0, since RAdam is not supported")
 
-    def infer(self, param: Spec, first: Spec, second: Spec, indices: Spec, grad: Spec, lr: Spec, iteration: Spec) -> list[Spec]:
+    def infer(
+        self,
+        param: Spec,
+        first: Spec,
+        second: Spec,
+        indices: Spec,
+        grad: Spec,
+        lr: Spec,
+        iteration: Spec,
+    ) -> list[Spec]:
         self.check_rows(param, indices, grad)
         iteration.expect_size(1)
         return self.like_first(param, first, second)
 
-    def update(self, param: Tensor, first: Tensor, second: Tensor, indices: Tensor, grad: Tensor, *scalars: Tensor) -> None:
+    def update(
+        self,
+        param: Tensor,
+        first: Tensor,
+        second: Tensor,
+        indices: Tensor,
+        grad: Tensor,
+        *scalars: Tensor,
+    ) -> None:
         grads = _rows_of(grad, indices)
         for rows, positions in self.rounds(indices, param):
             state = self.step(param[rows], first[rows], second[rows], grads[positions], *scalars)
@@ -128,7 +147,11 @@ class SparseAdagrad(_RowUpdate, AdagradStep):
         self.check_rows(param, indices, grad)
         return self.like_first(param, squares)
 
-    def update(self, param: Tensor, squares: Tensor, indices: Tensor, grad: Tensor, lr: Tensor) -> None:
+    def update(
+        self, param: Tensor, squares: Tensor, indices: Tensor, grad: Tensor, lr: Tensor
+    ) -> None:
         grads = _rows_of(grad, indices)
         for rows, positions in self.rounds(indices, param):
-            param[rows], squares[rows] = self.step(param[rows], squares[rows], grads[positions], lr)[:2]
+            param[rows], squares[rows] = self.step(
+                param[rows], squares[rows], grads[positions], lr
+            )[:2]

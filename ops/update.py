@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
+from brew.ops.base import Kernel, Operator, Site, register
 from brew.ops.cpu import update as cpu
 from brew.ops.layout import flat_array
-from brew.ops.base import Kernel, Operator, Site, register
 from brew.ops.spec import Spec
 
 
@@ -75,7 +75,15 @@ class AdamStep(Update):
         """The bias correction, of a number or a tensor."""
         return (1 - self.beta2 ** (iteration + 1)) ** 0.5 / (1 - self.beta1 ** (iteration + 1))
 
-    def step(self, param: Tensor, first: Tensor, second: Tensor, grad: Tensor, lr: Tensor, iteration: Tensor) -> list[Tensor]:
+    def step(
+        self,
+        param: Tensor,
+        first: Tensor,
+        second: Tensor,
+        grad: Tensor,
+        lr: Tensor,
+        iteration: Tensor,
+    ) -> list[Tensor]:
         first = self.beta1 * first + (1 - self.beta1) * grad
         second = self.beta2 * second + (1 - self.beta2) * grad * grad
         correction = self.correction(iteration.reshape(()).double()).to(grad.dtype)
@@ -90,7 +98,9 @@ class Adam(AdamStep):
     `t` is `iteration + 1`. The step is added, so descent needs a negative `lr`.
     """
 
-    def infer(self, param: Spec, first: Spec, second: Spec, grad: Spec, lr: Spec, iteration: Spec) -> list[Spec]:
+    def infer(
+        self, param: Spec, first: Spec, second: Spec, grad: Spec, lr: Spec, iteration: Spec
+    ) -> list[Spec]:
         iteration.expect_size(1)
         return self.like_first(param, first, second, grad)
 
@@ -101,7 +111,14 @@ class Adam(AdamStep):
         if self.wants(3) or not all(site.in_place(i, i) for i in range(3)):
             return None
 
-        def kernel(param: Tensor, first: Tensor, second: Tensor, grad: Tensor, lr: Tensor, iteration: Tensor) -> list[Tensor]:
+        def kernel(
+            param: Tensor,
+            first: Tensor,
+            second: Tensor,
+            grad: Tensor,
+            lr: Tensor,
+            iteration: Tensor,
+        ) -> list[Tensor]:
             state = [param.contiguous(), first.contiguous(), second.contiguous()]
             rate = lr.item() * self.correction(iteration.item())
             cpu.adam(*map(flat_array, [*state, grad]), rate, self.beta1, self.beta2, self.epsilon)
@@ -148,7 +165,7 @@ class Adagrad(AdagradStep):
 
 @register("grad squares moment lr:scalar -> step squares moment")
 class RmsProp(Update):
-    """The step `momentum * moment + lr * grad / sqrt(epsilon + squares)`, which it does not apply."""
+    """The step `momentum * moment + lr * grad / sqrt(epsilon + squares)`, not yet applied."""
 
     decay: float = 0.9
     momentum: float = 0.0

@@ -2,20 +2,20 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from google.protobuf import text_format
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
-from brew.errors import FileFormatError
+from brew.errors import BrewError, FileFormatError
 from brew.proto.caffe2_pb2 import NetDef
 
 StrPath = str | os.PathLike[str]
 
-_TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txtpb", ".txt")
+TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txtpb", ".txt")
 
 
 def parse_net(data: bytes, source: str = "The data") -> NetDef:
@@ -32,7 +32,7 @@ def parse_net(data: bytes, source: str = "The data") -> NetDef:
     except UnicodeDecodeError:
         reason = "it is damaged, cut short or another kind of file"
     except text_format.ParseError as error:
-        reason = f"read as text, it fails at {str(error):.200}"
+        reason = f"read as text, it fails at {error!s:.200}"
     except RecursionError:
         reason = "its nets are nested too deeply"
     raise FileFormatError(f"{source} is not a Caffe2 net in binary or text form: {reason}.")
@@ -51,9 +51,27 @@ def read_net(path: StrPath) -> NetDef:
 
 def write_net(net: NetDef, path: StrPath) -> None:
     """Write a net: as text if the suffix is `.pbtxt`, `.prototxt`, `.txtpb` or `.txt`."""
-    as_text = Path(path).suffix.lower() in _TEXT_SUFFIXES
-    with replacing(path) as file:
-        file.write(text_format.MessageToBytes(net) if as_text else net.SerializeToString())
+    write_nets({Path(path): net})
+
+
+def write_nets(nets: Mapping[Path, NetDef]) -> None:
+    """Write nets that belong together. No file is replaced until all are written."""
+    with ExitStack() as stack:
+        for path, net in nets.items():
+            file = stack.enter_context(replacing(path))
+            as_text = path.suffix.lower() in TEXT_SUFFIXES
+            file.write(text_format.MessageToBytes(net) if as_text else _serialized(net))
+            file.flush()
+
+
+def _serialized(net: NetDef) -> bytes:
+    try:
+        data = net.SerializeToString()
+    except EncodeError:
+        data = None
+    if data is None or len(data) >= 2**31:
+        raise BrewError(f"Net {net.name!r} is past the 2 GiB that protobuf allows a message.")
+    return data
 
 
 @contextmanager

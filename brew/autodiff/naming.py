@@ -59,7 +59,9 @@ class FreshNames:
         return name
 
 
-def name_blobs(forward: Forward, steps: Sequence[Emitted], given: Sequence[Symbol], kept: Sequence[Symbol]) -> list[OperatorDef]:
+def name_blobs(
+    forward: Forward, steps: Sequence[Emitted], given: Sequence[Symbol], kept: Sequence[Symbol]
+) -> list[OperatorDef]:
     """Give every symbol its final name, edit the forward net to suit, and return the operators.
 
     `given` are fed by the caller, and `kept` must still be there when the net ends.
@@ -77,7 +79,9 @@ def name_blobs(forward: Forward, steps: Sequence[Emitted], given: Sequence[Symbo
     for at, step in enumerate(steps):
         for symbol in step.outputs:
             holder = holders.get(symbol.name)
-            in_use = holder is not None and (last_read.get(holder, -1) > at or holder in step.outputs)
+            in_use = holder is not None and (
+                last_read.get(holder, -1) > at or holder in step.outputs
+            )
             if in_use or symbol.name in existing:
                 symbol.name = fresh.claim(symbol.name)
             holders[symbol.name] = symbol

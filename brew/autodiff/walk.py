@@ -19,7 +19,14 @@ class Differentiated(NamedTuple):
     gradients: dict[str, str | tuple[str, str]]
 
 
-def differentiate(net: NetDef, seeds: Mapping[str, str | None], origins: Origins, *, skip: int = 0, dense: bool = False) -> Differentiated:
+def differentiate(
+    net: NetDef,
+    seeds: Mapping[str, str | None],
+    origins: Origins,
+    *,
+    skip: int = 0,
+    dense: bool = False,
+) -> Differentiated:
     """The operators that compute the gradients of the blobs in `seeds`.
 
     `seeds` names each blob's own gradient, or None for ones. The first `skip` operators are
@@ -44,7 +51,9 @@ def differentiate(net: NetDef, seeds: Mapping[str, str | None], origins: Origins
     )
 
 
-def differentiate_nested(net: NetDef, seeds: Mapping[str, str], origins: Origins) -> tuple[NetDef, dict[str, str]]:
+def differentiate_nested(
+    net: NetDef, seeds: Mapping[str, str], origins: Origins
+) -> tuple[NetDef, dict[str, str]]:
     """The `Differentiator` that operators which hold nets are handed."""
     operators, gradients = differentiate(net, seeds, origins, dense=True)
     return NetDef(op=operators), {name: str(grad) for name, grad in gradients.items()}
@@ -68,7 +77,15 @@ class _Walk:
         # For each value, the operator whose device and line its gradient's sum is put on.
         self.anchors: dict[Symbol, int] = {}
 
-    def emit(self, value: Symbol, op_type: str, inputs: Sequence[Symbol], outputs: Sequence[Symbol], **arguments: object) -> None:
+    def emit(
+        self,
+        value: Symbol,
+        op_type: str,
+        inputs: Sequence[Symbol],
+        outputs: Sequence[Symbol],
+        /,
+        **arguments: object,
+    ) -> None:
         anchor = self.anchors.get(value)
         beside = OperatorDef() if anchor is None else self.forward.net.op[anchor]
         self.emitted.append(emitted(op_type, inputs, outputs, beside, **arguments))
@@ -110,7 +127,11 @@ class _Walk:
             )
         grads = [self.dense_total(v) if v in self.contributions else None for v in outputs]
         backward = Backward(
-            operator, inputs, outputs, grads, lambda net, seeds: differentiate_nested(net, seeds, self.origins)
+            operator,
+            inputs,
+            outputs,
+            grads,
+            lambda net, seeds: differentiate_nested(net, seeds, self.origins),
         )
         operator.gradient(backward)
         self.emitted += backward.operators
@@ -133,7 +154,9 @@ class _Walk:
             elif all(isinstance(part, SparseGradient) for part in parts):
                 name = f"{value.name}_grad"
                 joined = SparseGradient(Symbol(f"{name}_indices"), Symbol(f"{name}_values"))
-                self.emit(value, "JoinSparse", [s for part in parts for s in _symbols(part)], joined)
+                self.emit(
+                    value, "JoinSparse", [s for part in parts for s in _symbols(part)], joined
+                )
                 self.totals[value] = joined
             else:
                 terms = [self.densified(value, part, f"_{value.name}_grad_dense") for part in parts]

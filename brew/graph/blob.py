@@ -57,7 +57,9 @@ class BlobReference:
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if op_type.startswith("_") or self._net is None:
-            raise AttributeError(f"This blob reference has no net to add an operator {op_type!r} to.")
+            raise AttributeError(
+                f"This blob reference has no net to add an operator {op_type!r} to."
+            )
         add = getattr(self._net, op_type)
         return lambda inputs=(), *args, **kwargs: add([self, *blob_list(inputs)], *args, **kwargs)
 
@@ -93,8 +95,16 @@ def ScopedBlobReference(name: Blob | bytes, net: "Net | None" = None) -> BlobRef
     return BlobReference(ScopedName(blob_name(name)), net)
 
 
+def one_or_more(blobs: Any) -> list[Any]:
+    several = isinstance(blobs, Iterable) and not isinstance(blobs, str | bytes)
+    return list(blobs) if several and not hasattr(blobs, "shape") else [blobs]
+
+
 def blob_list(blobs: BlobOrBlobs) -> list[BlobReference]:
     """One blob or several, as scoped references."""
-    if isinstance(blobs, Iterable) and not isinstance(blobs, str | bytes) and not hasattr(blobs, "shape"):
-        return [ScopedBlobReference(blob) for blob in blobs]
-    return [ScopedBlobReference(blobs)]  # type: ignore[arg-type]
+    return [ScopedBlobReference(blob) for blob in one_or_more(blobs)]
+
+
+def blob_names(blobs: BlobOrBlobs) -> list[str]:
+    """One blob or several, as they are named and each once."""
+    return list(dict.fromkeys(map(blob_name, one_or_more(blobs))))

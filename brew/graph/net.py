@@ -1,16 +1,24 @@
 """`Net`: a `NetDef` under construction."""
 
 import functools
-import itertools
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from brew.autodiff.naming import FreshNames
 from brew.autodiff.walk import differentiate
 from brew.errors import BlobError, BrewError, did_you_mean, user_line
-from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, GradientSlice, ScopedBlobReference, blob_name
+from brew.graph.blob import (
+    Blob,
+    BlobOrBlobs,
+    BlobReference,
+    GradientSlice,
+    ScopedBlobReference,
+    blob_name,
+    blob_names,
+)
 from brew.graph.operators import define_operator, origin_of_loose
 from brew.graph.scope import ScopedName
 from brew.ops.arguments import MissingArgument
@@ -43,11 +51,12 @@ class Net:
         else:
             self._proto = NetDef(name=name_or_proto)
         self._proto.name = _net_names.claim(self._proto.name)
-        self._known: set[str] = set()
+        # Each blob's last writer, or None for an external input that nothing writes.
+        self._known: dict[str, OperatorDef | None] = {}
+        self._declared_inputs: set[str] = set()
         # False once `Proto()` has handed the net out for editing.
         self._known_is_current = False
-        self._next_index = itertools.count()
-        self._name_counters: dict[str, itertools.count[int]] = {}
+        self._name_counts: Counter[str] = Counter()
         _nets_by_proto[id(self._proto)] = self
 
     def Name(self) -> str:
@@ -62,10 +71,11 @@ class Net:
         self._known_is_current = False
         return self._proto
 
-    def _defined(self) -> set[str]:
+    def _defined(self) -> dict[str, OperatorDef | None]:
         if not self._known_is_current:
-            self._known = {name for op in self._proto.op for name in op.output}
-            self._known.update(self._proto.external_input)
+            self._declared_inputs = set(self._proto.external_input)
+            self._known = dict.fromkeys(self._proto.external_input)
+            self._known |= {name: op for op in self._proto.op for name in op.output}
             self._known_is_current = True
         return self._known
 
@@ -82,12 +92,14 @@ class Net:
     def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
         """A blob name that is not in use yet."""
         if not prefix:
-            return f"{self.Name()}_blob_{next(self._next_index)}"
+            self._name_counts[""] += 1
+            return f"{self.Name()}_blob_{self._name_counts[''] - 1}"
         base, suffix = f"{self.Name()}/{prefix}", "" if output_id is None else f":{output_id}"
         name = base + suffix
-        numbers = self._name_counters.setdefault(ScopedName(name), itertools.count(2))
+        wish = ScopedName(name)
         while self.BlobIsDefined(ScopedName(name)):
-            name = f"{base}_{next(numbers)}{suffix}"
+            self._name_counts[wish] += 1
+            name = f"{base}_{self._name_counts[wish] + 1}{suffix}"
         return name
 
     def AddExternalInput(self, *inputs: Blob) -> Any:
@@ -98,9 +110,10 @@ class Net:
     def AddExternalInputs(self, *inputs: Blob) -> list[BlobReference]:
         """Declare blobs that come from outside. Name scopes do not apply."""
         for name in map(blob_name, inputs):
-            if name not in self._defined() or name not in self._proto.external_input:
+            self._defined().setdefault(name)
+            if name not in self._declared_inputs:
+                self._declared_inputs.add(name)
                 self._proto.external_input.append(name)
-                self._known.add(name)
         return [BlobReference(blob, self) for blob in inputs]
 
     def AddScopedExternalInputs(self, *inputs: Blob) -> list[BlobReference]:
@@ -136,9 +149,16 @@ class Net:
         defined = self._defined()
         self.AddExternalInputs(*(name for name in definition.input if name not in defined))
         self._proto.op.append(definition)
-        defined.update(definition.output)
+        defined |= dict.fromkeys(definition.output, self._proto.op[-1])
 
-    def _add_operator(self, op_type: str, /, inputs: BlobOrBlobs = (), outputs: BlobOrBlobs | int | None = None, **kwargs: Any) -> Any:
+    def _add_operator(
+        self,
+        op_type: str,
+        /,
+        inputs: BlobOrBlobs = (),
+        outputs: BlobOrBlobs | int | None = None,
+        **kwargs: Any,
+    ) -> Any:
         if outputs is None:
             outputs = self.NextName(op_type)
         elif isinstance(outputs, int):
@@ -160,7 +180,9 @@ class Net:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *registered_operators()]
 
-    def AddGradientOperators(self, ys: BlobOrBlobs | Mapping[Any, Blob | None], skip: int = 0) -> GradientMap:
+    def AddGradientOperators(
+        self, ys: BlobOrBlobs | Mapping[Any, Blob | None], skip: int = 0
+    ) -> GradientMap:
         """Append the operators that compute gradients, and return each blob's gradient.
 
         Args:
@@ -169,18 +191,25 @@ class Net:
             skip: How many of the first operators to leave out.
         """
         if not isinstance(ys, Mapping):
-            ys = dict.fromkeys([ys] if isinstance(ys, Blob) else ys)
+            ys = dict.fromkeys(blob_names(ys))
         if not ys:
             raise BrewError("AddGradientOperators needs at least one loss.")
         seeds = {blob_name(y): None if grad is None else blob_name(grad) for y, grad in ys.items()}
         operators, gradients = differentiate(self.Proto(), seeds, self._origins, skip=skip)
         for definition in operators:
             self._append(definition)
-        reference = functools.partial(BlobReference, net=self)
-        return {
-            reference(name): reference(grad) if isinstance(grad, str) else GradientSlice(*map(reference, grad))
-            for name, grad in gradients.items()
-        }
+        return gradient_map(gradients, self)
+
+
+def gradient_map(names: Mapping[str, str | Sequence[str]], net: Net) -> GradientMap:
+    """References from names. A sparse gradient has two: its indices' and its values'."""
+    reference = functools.partial(BlobReference, net=net)
+    return {
+        reference(name): reference(grad)
+        if isinstance(grad, str)
+        else GradientSlice(*map(reference, grad))
+        for name, grad in names.items()
+    }
 
 
 def origins_of(net: Net | NetDef) -> Origins:
@@ -192,3 +221,8 @@ def origins_of(net: Net | NetDef) -> Origins:
 def definition_of(net: Net | NetDef) -> NetDef:
     """A net's `NetDef`, to be read and not edited."""
     return net._proto if isinstance(net, Net) else net
+
+
+def writer(net: Net, blob: Blob) -> OperatorDef | None:
+    """The last operator that writes a blob."""
+    return net._defined().get(blob_name(blob))

@@ -48,7 +48,14 @@ def define_operator(
     return definition
 
 
-def CreateOperator(operator_type: str, inputs: BlobOrBlobs, outputs: BlobOrBlobs, name: str = "", *args: Any, **kwargs: Any) -> OperatorDef:
+def CreateOperator(
+    operator_type: str,
+    inputs: BlobOrBlobs,
+    outputs: BlobOrBlobs,
+    name: str = "",
+    *args: Any,
+    **kwargs: Any,
+) -> OperatorDef:
     """An operator that is in no net, under the current name and device scopes.
 
     The keywords `control_input`, `device_option`, `arg`, `engine`, `debug_info` and

@@ -24,6 +24,11 @@ def scoped(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
+def as_prefix(scope: str) -> str:
+    """A scope's name with its closing `/`, unless it is the outermost."""
+    return scope and scope.removesuffix(SEPARATOR) + SEPARATOR
+
+
 def CurrentNameScope() -> str:
     """The prefix that blob names given as strings now get, such as `"gpu_0/"`."""
     return _name_scope.get()
@@ -34,7 +39,9 @@ def NameScope(prefix: str, reset: bool = False) -> Iterator[None]:
     """Put `prefix/` before blob names given as strings. `reset` drops the enclosing scopes."""
     if not isinstance(prefix, str):
         raise TypeError(f"A name scope is a string, not {prefix!r}.")
-    with scoped(_name_scope, ("" if reset else CurrentNameScope()) + (prefix and prefix + SEPARATOR)):
+    with scoped(
+        _name_scope, ("" if reset else CurrentNameScope()) + (prefix and prefix + SEPARATOR)
+    ):
         yield
 
 
@@ -73,7 +80,9 @@ def CurrentDeviceScope() -> caffe2_pb2.DeviceOption | None:
 
 
 @contextmanager
-def DeviceScope(scope: caffe2_pb2.DeviceOption | None, node_name: str | None = None) -> Iterator[None]:
+def DeviceScope(
+    scope: caffe2_pb2.DeviceOption | None, node_name: str | None = None
+) -> Iterator[None]:
     """Put new operators and fed blobs on a device."""
     if not isinstance(scope, caffe2_pb2.DeviceOption | None):
         raise TypeError(f"A device scope takes a core.DeviceOption(...), not {scope!r}.")

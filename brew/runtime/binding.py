@@ -41,7 +41,9 @@ class Binder:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._last_read = {value: at for at, node in enumerate(program.nodes) for value in node.inputs}
+        self._last_read = {
+            value: at for at, node in enumerate(program.nodes) for value in node.inputs
+        }
         self._memory: dict[Value, _Memory] = {}
         for value in program.inputs.values():
             self.place(value).published = value.name not in program.results

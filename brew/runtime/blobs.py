@@ -25,7 +25,12 @@ def read_blob(blobs: Blobs, name: str) -> Any:
     blob = blobs.get(name)
     if blob is None:
         hint = did_you_mean(name, blobs) or next(
-            (f" Did you mean {n!r}?" for n in blobs if n.endswith(f"/{name}") or name.endswith(f"/{n}")), ""
+            (
+                f" Did you mean {n!r}?"
+                for n in blobs
+                if n.endswith(f"/{name}") or name.endswith(f"/{n}")
+            ),
+            "",
         )
         raise BlobError(
             f"blob {name!r} is not in the workspace: nothing has fed or computed it.{hint} "
@@ -44,7 +49,9 @@ def to_blob(name: str, value: Any, device: torch.device) -> Any:
     if isinstance(value, torch.Tensor):
         return value.detach().to(device, copy=True, memory_format=torch.contiguous_format)
     try:
-        array = tensor_proto_to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+        array = (
+            tensor_proto_to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+        )
         data_type = data_type_of(array)
         if data_type == TensorProto.STRING:
             return string_array(array)

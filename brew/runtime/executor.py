@@ -34,7 +34,12 @@ class Executor:
         device: torch.device | None = None,
     ) -> None:
         self.definition = _with_inherited_devices(net)
-        self._origins, self._streams, self._planned, self._device = origins, streams, planned, device
+        self._origins, self._streams, self._planned, self._device = (
+            origins,
+            streams,
+            planned,
+            device,
+        )
         self._nested: dict[int, tuple[NetDef, Program]] = {}
         self.program = self._build(self.definition, device)
         self._input_names = list(self.program.inputs)
@@ -42,14 +47,20 @@ class Executor:
         known = [*self.program.results, *self.program.inputs]
         for name in sorted(set(keep or ()).difference(known)):
             raise BlobError(
-                f"keep lists {name!r}, but net {net.name!r} has no such blob.{did_you_mean(name, known)}"
+                f"keep lists {name!r}, but net {net.name!r} has no such blob."
+                + did_you_mean(name, known)
             )
         # The most recently used comes first.
         self._plans: list[tuple[list[Any], Plan]] = []
 
     def _build(self, net: NetDef, device: torch.device | None) -> Program:
-        place: Callable[[OperatorDef], torch.device] = by_device_option if device is None else lambda _: device
+        place: Callable[[OperatorDef], torch.device] = (
+            by_device_option if device is None else lambda _: device
+        )
         return build_program(net, self._origins, self, place)
+
+    def is_of(self, net: NetDef) -> bool:
+        return self.definition == _with_inherited_devices(net)
 
     def run(self, blobs: Blobs) -> None:
         if not self._planned:
@@ -60,7 +71,9 @@ class Executor:
 
     def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Plan:
         key = [
-            (blob.shape, blob.dtype, blob.device) if type(blob) is torch.Tensor else _other_key(blob)
+            (blob.shape, blob.dtype, blob.device)
+            if type(blob) is torch.Tensor
+            else _other_key(blob)
             for blob in inputs
         ]
         for index, (known, plan) in enumerate(self._plans):
@@ -68,7 +81,9 @@ class Executor:
                 if index:
                     self._plans.insert(0, self._plans.pop(index))
                 return plan
-        plan = Plan(self._build(self.definition, self._device), blobs, self._keep, self.definition.name)
+        plan = Plan(
+            self._build(self.definition, self._device), blobs, self._keep, self.definition.name
+        )
         self._plans = [(key, plan), *self._plans[: MOST_PLANS - 1]]
         return plan
 

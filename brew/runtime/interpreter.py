@@ -36,7 +36,11 @@ def run_plain(operator: Operator, inputs: Sequence[Any], specs: Sequence[Spec]) 
     for slot, at in operator.input_slots:
         blob = None if at is None else inputs[at]
         if isinstance(blob, Tensor) and slot.kind != "sizes":
-            widen = blob.dtype is not precision and blob.is_floating_point() and not operator.keeps_storage
+            widen = (
+                blob.dtype is not precision
+                and blob.is_floating_point()
+                and not operator.keeps_storage
+            )
             if widen or blob.device != operator.device:
                 blob = blob.to(operator.device, precision if widen else blob.dtype)
         arguments.append(blob)
@@ -60,7 +64,9 @@ def _memory(tensor: Tensor) -> int:
 def _stored(blob: Any, spec: Spec, shared: set[int]) -> Tensor:
     """A kernel's result in the promised type, and in memory of its own."""
     if not isinstance(blob, Tensor) or blob.shape != spec.shape:
-        raise OperatorError(f"its kernel gave {Spec.of(blob)}, but its shape rule (infer) says {spec}.")
+        raise OperatorError(
+            f"its kernel gave {Spec.of(blob)}, but its shape rule (infer) says {spec}."
+        )
     if blob.dtype is not spec.dtype:
         blob = blob.to(spec.dtype)
     if _memory(blob) in shared or 0 in blob.stride():

@@ -31,7 +31,9 @@ class _Step(NamedTuple):
 class Plan:
     """Every shape error is raised while a plan is made, before anything has been changed."""
 
-    def __init__(self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str) -> None:
+    def __init__(
+        self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
+    ) -> None:
         self._assumed: dict[str, Shape] = {}
         self._infer_shapes(program, blobs)
         # State that outlives the run is whatever the net both reads and rewrites.
@@ -39,12 +41,16 @@ class Plan:
         dropped = [] if keep is None else [name for name in temporary if name not in keep]
         for name in dropped:
             del program.results[name]
-        self._dropped = dict.fromkeys(dropped, Unavailable(
-            f"was not kept by net {net_name!r}. Add it to keep=[...] in workspace.CreateNet."
-        ))
-        self._after_failure = dict.fromkeys(temporary, Unavailable(
-            f"has no value, because the last run of net {net_name!r} did not finish."
-        ))
+        self._dropped = dict.fromkeys(
+            dropped,
+            Unavailable(
+                f"was not kept by net {net_name!r}. Add it to keep=[...] in workspace.CreateNet."
+            ),
+        )
+        self._after_failure = dict.fromkeys(
+            temporary,
+            Unavailable(f"has no value, because the last run of net {net_name!r} did not finish."),
+        )
         for apply_pass in PASSES:
             apply_pass(program)
         self._lay_out(program)
@@ -68,7 +74,9 @@ class Plan:
     def _describe_input(self, value: Value, blob: Any) -> None:
         spec = Spec.of(blob)
         small = spec.reader is not None and spec.size <= _MOST_SIZES
-        value.spec = replace(spec, reader=functools.partial(self._assume, value.name, spec) if small else None)
+        value.spec = replace(
+            spec, reader=functools.partial(self._assume, value.name, spec) if small else None
+        )
         if isinstance(blob, Tensor):
             value.device = blob.device
 
@@ -101,7 +109,9 @@ class Plan:
 
     def still_holds(self, blobs: Blobs) -> bool:
         """Whether the inputs that decided shapes have the contents that they had."""
-        return all(Spec.of(blobs[name]).integers() == sizes for name, sizes in self._assumed.items())
+        return all(
+            Spec.of(blobs[name]).integers() == sizes for name, sizes in self._assumed.items()
+        )
 
     def run(self, inputs: list[Any], blobs: Blobs) -> None:
         slots = inputs + self._empty_slots
@@ -121,7 +131,9 @@ class Plan:
             blobs.update(self._after_failure)
             if not isinstance(error, Exception):
                 raise
-            raise step.node.located(error) from error.__cause__ if isinstance(error, BrewError) else error
+            raise step.node.located(error) from (
+                error.__cause__ if isinstance(error, BrewError) else error
+            )
         for slot in self._copied:
             slots[slot] = slots[slot].clone()
         for name, slot in self._results:

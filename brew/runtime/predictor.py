@@ -29,7 +29,9 @@ class Predictor:
         outputs: The names of the blobs that come back, in order.
     """
 
-    def __init__(self, init_net: AnyNet, predict_net: AnyNet, device: str | torch.device | None = None) -> None:
+    def __init__(
+        self, init_net: AnyNet, predict_net: AnyNet, device: str | torch.device | None = None
+    ) -> None:
         place = None if device is None else available(torch.device(device))
         net = as_net(predict_net)
         definition = definition_of(net)
@@ -37,10 +39,14 @@ class Predictor:
         self._lock = threading.Lock()
         self._workspace = Workspace()
         self.outputs = list(definition.external_output) or _unread_outputs(definition)
-        self._executor = Executor(definition, origins_of(net), self._workspace.streams, keep=self.outputs, device=place)
+        self._executor = Executor(
+            definition, origins_of(net), self._workspace.streams, keep=self.outputs, device=place
+        )
         self._workspace.run_once(init_net, place)
         read = self._executor.program.inputs
-        self._feedable = [name for name in dict.fromkeys([*definition.external_input, *read]) if name in read]
+        self._feedable = [
+            name for name in dict.fromkeys([*definition.external_input, *read]) if name in read
+        ]
         # Some exporters fill the input with a placeholder; by convention it is listed first.
         self._required = [name for name in self._feedable if name not in self._workspace.blobs]
         self.inputs = list(self._required or self._feedable[:1])

@@ -50,7 +50,9 @@ class Program:
     results: dict[str, Value] = field(default_factory=dict)
 
 
-def build_program(net: NetDef, origins: Origins, host: Host, place: Callable[[OperatorDef], torch.device]) -> Program:
+def build_program(
+    net: NetDef, origins: Origins, host: Host, place: Callable[[OperatorDef], torch.device]
+) -> Program:
     lines = origins.of(net.op)
     _refuse_unknown_operators(net, lines)
     program = Program()
@@ -73,12 +75,15 @@ def by_device_option(definition: OperatorDef) -> torch.device:
 
 
 def _refuse_unknown_operators(net: NetDef, lines: list[Origin | None]) -> None:
-    unknown = {op.type: line for op, line in zip(net.op, lines, strict=True) if not is_registered(op.type)}
+    unknown = {
+        op.type: line for op, line in zip(net.op, lines, strict=True) if not is_registered(op.type)
+    }
     if unknown:
         raise OperatorError(
             f"Net {net.name!r} uses operators that do not exist:"
             + "".join(
-                f"\n  {name!r}.{did_you_mean(name, registered_operators())}" + (f" Added at {line}" if line else "")
+                f"\n  {name!r}.{did_you_mean(name, registered_operators())}"
+                + (f" Added at {line}" if line else "")
                 for name, line in unknown.items()
             )
         )

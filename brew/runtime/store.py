@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from brew.autodiff.naming import FreshNames
 from brew.errors import BlobError, BrewError, did_you_mean
-from brew.graph.blob import Blob, blob_name
+from brew.graph.blob import Blob, blob_names
 from brew.graph.net import Net, definition_of, origins_of
 from brew.ops.base import Blobs
 from brew.proto.caffe2_pb2 import NetDef
@@ -49,34 +50,53 @@ class Workspace:
     def fetch(self, name: str) -> Any:
         return from_blob(name, self.read(name))
 
-    def create_net(self, net: AnyNet, overwrite: bool = False, keep: Blob | Iterable[Blob] | None = None, planned: bool = True) -> Executor:
+    def create_net(
+        self,
+        net: AnyNet,
+        overwrite: bool = False,
+        keep: Blob | Iterable[Blob] | None = None,
+        planned: bool = True,
+    ) -> Executor:
         net = as_net(net)
         definition = definition_of(net)
-        if definition.name in self.nets and not overwrite and definition.name not in self.replaceable:
+        if (
+            definition.name in self.nets
+            and not overwrite
+            and definition.name not in self.replaceable
+        ):
             raise BrewError(
                 f"The workspace already has a net called {definition.name!r}. "
                 "To replace it, pass overwrite=True to CreateNet."
             )
-        names = None if keep is None else [*map(blob_name, [keep] if isinstance(keep, Blob) else keep)]
+        names = None if keep is None else blob_names(keep)
         executor = Executor(definition, origins_of(net), self.streams, keep=names, planned=planned)
         self.nets[definition.name] = executor
         self.replaceable.discard(definition.name)
         return executor
 
+    def adopt(self, net: NetDef) -> None:
+        """Make way for a net that was loaded, when one of its name has been created here.
+
+        If that is the same net it can be run on, or created again. If not, this one is renamed.
+        """
+        created = self.nets.get(net.name)
+        if created is not None and created.is_of(net):
+            self.replaceable.add(net.name)
+        elif created is not None:
+            net.name = FreshNames(self.nets).claim(net.name)
+
     def created_net(self, net: Net | NetDef | str) -> Executor:
-        """The net of that name. A `Net` or `NetDef` that was never created is created now."""
         name = net if isinstance(net, str) else definition_of(as_net(net)).name
         if name not in self.nets:
-            if isinstance(net, str):
-                raise BrewError(
-                    f"The workspace has no net called {name!r}: call workspace.CreateNet first."
-                    + did_you_mean(name, self.nets)
-                )
-            self.create_net(net)
-            self.replaceable.add(name)
+            raise BrewError(
+                f"The workspace has no net called {name!r}: call workspace.CreateNet first."
+                + did_you_mean(name, self.nets)
+            )
         return self.nets[name]
 
     def run_once(self, net: AnyNet, device: torch.device | None = None) -> None:
         net = as_net(net)
         # New streams, so that a net with a `random_seed` gives the same values every time.
-        Executor(definition_of(net), origins_of(net), {}, planned=False, device=device).run(self.blobs)
+        Executor(definition_of(net), origins_of(net), {}, planned=False, device=device).run(
+            self.blobs
+        )

@@ -12,7 +12,9 @@ DISCARDED_BITS = np.uint64(64 - splitmix.DRAW_BITS)
 
 
 @kernel
-def dropout(x: Array, y: Array, mask: Array, key: np.uint64, threshold: np.uint64, scale: np.float32) -> None:
+def dropout(
+    x: Array, y: Array, mask: Array, key: np.uint64, threshold: np.uint64, scale: np.float32
+) -> None:
     for i in prange(x.size):
         word = key + np.uint64(i) * INCREMENT
         word = (word ^ (word >> SHIFT_1)) * MULTIPLIER_1

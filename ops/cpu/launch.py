@@ -63,7 +63,7 @@ def inline(function: Function) -> Function:
     return numba.njit(forceinline=True, **_OPTIONS)(function)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """A kernel whose `prange` loops run on as many threads as torch uses."""
     # numba's cache is keyed by name and not by options, so the twin needs a name of its own.
     twin = types.FunctionType(function.__code__, function.__globals__)
@@ -79,4 +79,4 @@ def kernel(function: Function) -> Function:
         with _thread.guard:
             return parallel(*arguments)
 
-    return launch  # type: ignore[return-value]
+    return launch

@@ -42,7 +42,9 @@ def _times_power(values: Array, scale: Array, beta: float, out: Array) -> None:
 
 
 @kernel
-def lrn(x: Array, y: Array, scale: Array, size: int, alpha: float, beta: float, bias: float) -> None:
+def lrn(
+    x: Array, y: Array, scale: Array, size: int, alpha: float, beta: float, bias: float
+) -> None:
     """`alpha` is already divided by `size`. `scale` is empty when it is not wanted."""
     rows, channels = x.shape
     for task in prange(-(-rows // ROWS_PER_TASK)):
@@ -56,7 +58,9 @@ def lrn(x: Array, y: Array, scale: Array, size: int, alpha: float, beta: float, 
 
 
 @kernel
-def lrn_gradient(x: Array, dy: Array, dx: Array, size: int, alpha: float, beta: float, bias: float) -> None:
+def lrn_gradient(
+    x: Array, dy: Array, dx: Array, size: int, alpha: float, beta: float, bias: float
+) -> None:
     """Works the scale out again, which costs less than reading it or `y` from memory."""
     rows, channels = x.shape
     factor = np.float32(2) * alpha * beta

@@ -36,7 +36,9 @@ def _tanh(x: np.float32) -> np.float32:
 
 
 @kernel
-def step(gates: Array, h: Array, c: Array, squashed: Array, lengths: Array, t: int, drop_states: bool) -> None:
+def step(
+    gates: Array, h: Array, c: Array, squashed: Array, lengths: Array, t: int, drop_states: bool
+) -> None:
     """Activate `gates[t]` in place, and fill in `h[t + 1]`, `c[t + 1]` and `squashed[t]`."""
     batch, units = h.shape[1:]
     for n in prange(batch):
@@ -61,7 +63,17 @@ def step(gates: Array, h: Array, c: Array, squashed: Array, lengths: Array, t: i
 
 
 @kernel
-def step_gradient(gates: Array, c: Array, squashed: Array, dgates: Array, dh: Array, dc: Array, lengths: Array, t: int, drop_states: bool) -> None:
+def step_gradient(
+    gates: Array,
+    c: Array,
+    squashed: Array,
+    dgates: Array,
+    dh: Array,
+    dc: Array,
+    lengths: Array,
+    t: int,
+    drop_states: bool,
+) -> None:
     """Fill in `dgates[t]`, and add what flows back into `dh[t]` and `dc[t]`."""
     batch, units = c.shape[1:]
     for n in prange(batch):

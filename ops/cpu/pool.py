@@ -34,7 +34,9 @@ def _is_maximum(value: float, maximum: float) -> bool:
 
 
 @kernel
-def max_pool(x: Array, y: Array, mask: Array, index: Array, rows: Axis, columns: Axis, first_only: bool) -> None:
+def max_pool(
+    x: Array, y: Array, mask: Array, index: Array, rows: Axis, columns: Axis, first_only: bool
+) -> None:
     """`mask` and `index` are shaped like `y`, or empty when they are not wanted."""
     _, height, width, channels = x.shape
     batch, out_height, out_width, _ = y.shape
@@ -59,7 +61,16 @@ def max_pool(x: Array, y: Array, mask: Array, index: Array, rows: Axis, columns:
 
 
 @inline
-def _mark_maxima(image: Array, best: Array, bits: Array, rows: Axis, columns: Axis, oh: int, ow: int, first_only: bool) -> None:
+def _mark_maxima(
+    image: Array,
+    best: Array,
+    bits: Array,
+    rows: Axis,
+    columns: Axis,
+    oh: int,
+    ow: int,
+    first_only: bool,
+) -> None:
     word = bits.dtype.type
     for c in range(len(bits)):
         bits[c] = 0
@@ -76,7 +87,9 @@ def _mark_maxima(image: Array, best: Array, bits: Array, rows: Axis, columns: Ax
 
 
 @inline
-def _locate_maxima(image: Array, best: Array, found: Array, rows: Axis, columns: Axis, oh: int, ow: int) -> None:
+def _locate_maxima(
+    image: Array, best: Array, found: Array, rows: Axis, columns: Axis, oh: int, ow: int
+) -> None:
     for c in range(len(found)):
         found[c] = -1
     # Backwards, so that the first maximum is the last one stored.
@@ -125,7 +138,7 @@ def mask_gather(window: Window) -> Callable[[Array, Array, Array], None]:
 
 
 @inline
-def _through(grads: Array, bits: Array, bit: int, c: int) -> float:
+def _through(grads: Array, bits: Array, bit: int, c: int) -> np.float32:
     grad = grads[c]
     return grad if bits[c] & bits.dtype.type(bit) else ZERO
 
@@ -179,9 +192,17 @@ def _gather_stride_2(dy: Array, mask: Array, dx: Array, rows: Array, columns: Ar
         for w in range(width):
             left, right = columns[w, 0, 0], columns[w, 1, 0]
             g0, m0, b0 = dy[n, upper, left], mask[n, upper, left], rows[h, 0, 1] * columns[w, 0, 1]
-            g1, m1, b1 = dy[n, upper, right], mask[n, upper, right], rows[h, 0, 1] * columns[w, 1, 1]
+            g1, m1, b1 = (
+                dy[n, upper, right],
+                mask[n, upper, right],
+                rows[h, 0, 1] * columns[w, 1, 1],
+            )
             g2, m2, b2 = dy[n, lower, left], mask[n, lower, left], rows[h, 1, 1] * columns[w, 0, 1]
-            g3, m3, b3 = dy[n, lower, right], mask[n, lower, right], rows[h, 1, 1] * columns[w, 1, 1]
+            g3, m3, b3 = (
+                dy[n, lower, right],
+                mask[n, lower, right],
+                rows[h, 1, 1] * columns[w, 1, 1],
+            )
             out = dx[n, h, w]
             for c in range(channels):
                 above = _through(g0, m0, b0, c) + _through(g1, m1, b1, c)
@@ -230,7 +251,9 @@ def average_pool(x: Array, y: Array, divisors: Array, rows: Axis, columns: Axis)
 
 
 @kernel
-def average_pool_gradient(dy: Array, dx: Array, divisors: Array, rows: Array, columns: Array) -> None:
+def average_pool_gradient(
+    dy: Array, dx: Array, divisors: Array, rows: Array, columns: Array
+) -> None:
     batch, height, width, channels = dx.shape
     for task in prange(batch * height):
         n, h = divmod(np.int64(task), height)

@@ -16,7 +16,15 @@ def weighted_sum(x: Array, x_weight: float, y: Array, y_weight: float) -> None:
 
 
 @kernel
-def momentum_sgd(grad: Array, moment: Array, param: Array, rate: float, momentum: float, nesterov: bool, keep_step: bool) -> None:
+def momentum_sgd(
+    grad: Array,
+    moment: Array,
+    param: Array,
+    rate: float,
+    momentum: float,
+    nesterov: bool,
+    keep_step: bool,
+) -> None:
     """With `keep_step`, the step that was taken replaces `grad`."""
     lr, decay = np.float32(rate), np.float32(momentum)
     for i in prange(param.size):
@@ -30,7 +38,16 @@ def momentum_sgd(grad: Array, moment: Array, param: Array, rate: float, momentum
 
 
 @kernel
-def adam(param: Array, first: Array, second: Array, grad: Array, rate: float, beta1: float, beta2: float, epsilon: float) -> None:
+def adam(
+    param: Array,
+    first: Array,
+    second: Array,
+    grad: Array,
+    rate: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+) -> None:
     """`rate` includes the bias correction."""
     lr, b1, b2, eps = np.float32(rate), np.float32(beta1), np.float32(beta2), np.float32(epsilon)
     for i in prange(param.size):
@@ -42,8 +59,21 @@ def adam(param: Array, first: Array, second: Array, grad: Array, rate: float, be
 
 
 @kernel
-def adagrad(param: Array, squares: Array, grad: Array, rate: float, decay: float, epsilon: float, weight_decay: float) -> None:
-    lr, keep, eps, pull = np.float32(rate), np.float32(decay), np.float32(epsilon), np.float32(weight_decay)
+def adagrad(
+    param: Array,
+    squares: Array,
+    grad: Array,
+    rate: float,
+    decay: float,
+    epsilon: float,
+    weight_decay: float,
+) -> None:
+    lr, keep, eps, pull = (
+        np.float32(rate),
+        np.float32(decay),
+        np.float32(epsilon),
+        np.float32(weight_decay),
+    )
     for i in prange(param.size):
         g = grad[i] + pull * param[i]
         total = keep * squares[i] + g * g
@@ -52,8 +82,22 @@ def adagrad(param: Array, squares: Array, grad: Array, rate: float, decay: float
 
 
 @kernel
-def rms_prop(grad: Array, squares: Array, moment: Array, step: Array, rate: float, decay: float, momentum: float, epsilon: float) -> None:
-    lr, keep, carry, eps = np.float32(rate), np.float32(decay), np.float32(momentum), np.float32(epsilon)
+def rms_prop(
+    grad: Array,
+    squares: Array,
+    moment: Array,
+    step: Array,
+    rate: float,
+    decay: float,
+    momentum: float,
+    epsilon: float,
+) -> None:
+    lr, keep, carry, eps = (
+        np.float32(rate),
+        np.float32(decay),
+        np.float32(momentum),
+        np.float32(epsilon),
+    )
     for i in prange(grad.size):
         g = grad[i]
         mean = squares[i] + (ONE - keep) * (g * g - squares[i])

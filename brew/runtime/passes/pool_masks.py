@@ -17,11 +17,17 @@ def keep_pool_masks(program: Program) -> None:
             _use_mask(producers.get(index), node, x, dy, matches=(index, 1))
 
 
-def _use_mask(forward: Node | None, node: Node, x: Value, dy: Value, matches: tuple[Value, int]) -> None:
+def _use_mask(
+    forward: Node | None, node: Node, x: Value, dy: Value, matches: tuple[Value, int]
+) -> None:
     if forward is None or not isinstance(forward.operator, MaxPool) or x.spec is None:
         return
     pool, (value, output) = forward.operator, matches
-    if forward.inputs != [x] or forward.outputs.index(value) != output or pool.first_only != bool(output):
+    if (
+        forward.inputs != [x]
+        or forward.outputs.index(value) != output
+        or pool.first_only != bool(output)
+    ):
         return
     if not (tunable_on_cpu(forward) and tunable_on_cpu(node)):
         return
@@ -29,7 +35,10 @@ def _use_mask(forward: Node | None, node: Node, x: Value, dy: Value, matches: tu
         OperatorDef(input=[dy.name, ""], output=node.definition.output, arg=node.definition.arg)
     )
     mask_spec = pool.mask_spec(x.spec)
-    if mask_spec is None or (gradient.order, gradient.window_over(x.spec)) != (pool.order, pool.window_over(x.spec)):
+    if mask_spec is None or (gradient.order, gradient.window_over(x.spec)) != (
+        pool.order,
+        pool.window_over(x.spec),
+    ):
         return
     if len(forward.outputs) == pool.output_count:
         forward.outputs.append(Value("", mask_spec))

@@ -1,0 +1,90 @@
+"""What makes a function a helper: default keywords from the model and from `arg_scope`."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, ParamSpec, TypeVar
+
+from brew.graph.scope import scoped
+from brew.model.helper import ModelHelper
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Helper = Callable[..., Any]
+ArgScope = Mapping[str, Mapping[str, Any]]
+
+_helpers: dict[str, Helper] = {}
+_arg_scope: ContextVar[ArgScope] = ContextVar("arg_scope", default=MappingProxyType({}))
+
+
+def helper(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Register a function. A call's keywords beat `arg_scope`'s, which beat the model's."""
+    name, parameters = function.__name__, inspect.signature(function).parameters.values()
+    positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    named = {each.name for each in parameters}
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Result:
+        model = args[0] if args else kwargs.get("model")
+        if not isinstance(model, ModelHelper):
+            raise TypeError(f"brew.{name} takes a ModelHelper first, not {type(model).__name__}.")
+        defaults = {
+            key: value for key, value in model.arg_scope.items() if takes_any or key in named
+        }
+        defaults |= _arg_scope.get().get(name, {})
+        for key in positional[: len(args)]:
+            defaults.pop(key, None)
+        return function(*args, **(defaults | kwargs))
+
+    _helpers[name] = call
+    return call
+
+
+def Register(helper_function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Make your own function `f(model, ...)` the helper `brew.f`. It works as a decorator too."""
+    name = helper_function.__name__
+    if hasattr(sys.modules["brew"], name):
+        raise AttributeError(f"There is already a brew.{name}. Give your helper another name.")
+    return helper(helper_function)
+
+
+def has_helper(helper: Helper | str) -> bool:
+    """Whether a helper, or one of that name, is registered."""
+    return (helper if isinstance(helper, str) else helper.__name__) in _helpers
+
+
+def registered_helpers() -> Mapping[str, Helper]:
+    return _helpers
+
+
+def get_current_scope() -> ArgScope:
+    """The keywords that `arg_scope` now sets, by helper name."""
+    return _arg_scope.get()
+
+
+@contextmanager
+def arg_scope(
+    single_helper_or_list: Helper | Iterable[Helper] | ArgScope, **kwargs: Any
+) -> Iterator[ArgScope]:
+    """Set default keywords for some helpers: `with brew.arg_scope([brew.conv], pad=1):`.
+
+    Scopes nest. What one yields can be passed to a later `arg_scope` to enter it again.
+    """
+    if isinstance(single_helper_or_list, Mapping):
+        if kwargs:
+            raise ValueError("A saved scope is entered as it is. Put new keywords in a nested one.")
+        scope = dict(single_helper_or_list)
+    else:
+        scope = dict(_arg_scope.get())
+        several = isinstance(single_helper_or_list, Iterable)
+        for each in single_helper_or_list if several else [single_helper_or_list]:  # type: ignore[union-attr]
+            if not callable(each) or not has_helper(each):
+                raise ValueError(f"{each!r} is not a helper such as brew.conv. See brew.Register.")
+            scope[each.__name__] = {**scope.get(each.__name__, {}), **kwargs}
+    with scoped(_arg_scope, scope):
+        yield scope

@@ -1,0 +1,45 @@
+"""Helpers for the bookkeeping of training."""
+
+from typing import Any
+
+from brew.graph.blob import Blob, BlobOrBlobs, BlobReference
+from brew.graph.scope import DeviceOption
+from brew.helpers.registry import helper
+from brew.model.helper import ModelHelper
+from brew.model.optimize import decayed_weights, on_device_of
+from brew.model.optimizer_base import named_constant
+from brew.model.optimizers import add_decay
+from brew.ops.arguments import IGNORED
+from brew.proto.caffe2_pb2 import PROTO_CPU, TensorProto
+
+
+@helper
+def iter(model: ModelHelper, blob_out: Blob, **kwargs: Any) -> BlobReference:
+    """An int64 counter that starts at 0 and goes up by one on every run of the net."""
+    kwargs.pop("device_option", None)
+    on_cpu = DeviceOption(PROTO_CPU)
+    model.param_init_net.ConstantFill(
+        [], blob_out, shape=[1], value=0, dtype=TensorProto.INT64, device_option=on_cpu, **kwargs
+    )
+    return model.net.Iter(blob_out, blob_out, **kwargs)
+
+
+@helper
+def accuracy(model: ModelHelper, blob_in: BlobOrBlobs, blob_out: Blob, **kwargs: Any) -> None:
+    """From `[scores, labels]`, the share of rows whose label is among the `top_k` (1) scores."""
+    model.net.Accuracy(blob_in, blob_out, **{k: v for k, v in kwargs.items() if k not in IGNORED})
+
+
+@helper
+def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
+    """Add `weight_decay` times each of `model.weights` to its gradient.
+
+    Call it after `model.AddGradientOperators` and before the optimizer.
+    """
+    if weight_decay <= 0:
+        return
+    rate = named_constant(model.param_init_net, "wd", weight_decay)
+    one = named_constant(model.param_init_net, "ONE", 1)
+    for info in decayed_weights(model):
+        with on_device_of(model, info):
+            add_decay(model.net, info, one, rate)

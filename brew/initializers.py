@@ -1,0 +1,10 @@
+"""How parameters get their first values."""
+
+from brew.model.initializers import (
+    ExternalInitializer,
+    Initializer,
+    PseudoFP16Initializer,
+    update_initializer,
+)
+
+__all__ = ["ExternalInitializer", "Initializer", "PseudoFP16Initializer", "update_initializer"]

@@ -1,0 +1,3 @@
+"""Models on disk: checkpoints and exported nets."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""`ModelHelper`, its parameter table, initializers and optimizers."""
+
+__all__: list[str] = []

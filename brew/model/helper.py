@@ -1,0 +1,206 @@
+"""`ModelHelper`: two nets and a table of parameters."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from brew.errors import BlobError, BrewError, did_you_mean
+from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, blob_name
+from brew.graph.net import GradientMap, Net
+from brew.graph.scope import CurrentNameScope, as_prefix
+from brew.model.initializers import Initializer
+from brew.model.parameters import ParameterInfo, ParameterTable, ParameterTags
+from brew.model.sharing import parameter_name
+from brew.ops.base import is_registered, registered_operators
+from brew.proto.caffe2_pb2 import NetDef
+
+Tags = str | Iterable[str] | None
+
+
+class _TableView:
+    """A list attribute that reads from and writes to the parameter table."""
+
+    def __init__(self, tag: str | None) -> None:
+        self._tag = tag
+
+    def __get__(self, model: "ModelHelper | None", owner: type) -> list[BlobReference]:
+        return self if model is None else model._table.view(self._tag)  # type: ignore[return-value]
+
+    def __set__(self, model: "ModelHelper", blobs: Iterable[Blob]) -> None:
+        model._table.view(self._tag)._assign(blobs)
+
+
+class ModelHelper:
+    """A model under construction, to be passed to helpers such as `brew.conv`.
+
+    Args:
+        name: The name of `net`.
+        init_params: False makes helpers add no fills, for a model that uses another's parameters.
+        allow_not_known_ops: Accepted for Caffe2's sake: `model.<Operator>(...)` always works.
+        skip_sparse_optim: Keep parameters with sparse gradients from the optimizer.
+        param_model: A model whose `param_init_net` and parameters this one shares.
+        arg_scope: Default keywords for every helper, such as `{"order": "NHWC"}`.
+
+    Attributes:
+        net: The net that computes.
+        param_init_net: The net that fills the parameters, to be run once.
+        params: The parameters that are trained.
+        weights: The parameters tagged as weights, to which weight decay applies.
+        biases: The parameters tagged as biases.
+        computed_params: The parameters that are saved but never trained.
+        param_to_grad: Each trained parameter's gradient, after `AddGradientOperators`.
+    """
+
+    params = _TableView(None)
+    weights = _TableView(ParameterTags.WEIGHT)
+    biases = _TableView(ParameterTags.BIAS)
+    computed_params = _computed_params = _TableView(ParameterTags.COMPUTED_PARAM)
+
+    def __init__(
+        self,
+        name: str | None = None,
+        init_params: bool = True,
+        allow_not_known_ops: bool = True,
+        skip_sparse_optim: bool = False,
+        param_model: "ModelHelper | None" = None,
+        arg_scope: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name = name or "model"
+        self.net = Net(self.name)
+        self.param_init_net: Net = (
+            param_model.param_init_net if param_model else Net(f"{self.name}_init")
+        )
+        self._table: ParameterTable = param_model._table if param_model else ParameterTable()
+        self.param_to_grad: GradientMap = param_model.param_to_grad if param_model else {}
+        self.grad_map: GradientMap = {}
+        self.gradient_ops_added = False
+        self.init_params = init_params
+        self.allow_not_known_ops = allow_not_known_ops
+        self.skip_sparse_optim = skip_sparse_optim
+        defaults = {"order": "NCHW", "use_cudnn": True, "cudnn_exhaustive_search": False}
+        self._arg_scope: dict[str, Any] = defaults | dict(arg_scope or {})
+
+    @property
+    def arg_scope(self) -> dict[str, Any]:
+        """The default keywords of every helper."""
+        return self._arg_scope
+
+    def get_name(self) -> str:
+        """The model's name."""
+        return self.name
+
+    def Proto(self) -> NetDef:
+        """The `NetDef` of `net`."""
+        return self.net.Proto()
+
+    def InitProto(self) -> NetDef:
+        """The `NetDef` of `param_init_net`."""
+        return self.param_init_net.Proto()
+
+    def create_param(
+        self, param_name: Blob, shape: Sequence[int], initializer: Initializer, tags: Tags = None
+    ) -> BlobReference:
+        """Add a parameter and its fill. A name that the model already has is shared.
+
+        A name given as a string follows name scopes and `ParameterSharing`.
+        """
+        name = parameter_name(param_name) if isinstance(param_name, str) else blob_name(param_name)
+        known = self._table.get(name)
+        if known is None or known.shape is None:
+            if not hasattr(initializer, "create_param") or isinstance(initializer, type):
+                raise TypeError(
+                    f"Expected an object like Initializer('XavierFill'), not {initializer!r}."
+                )
+            known_tags = known.tags if known else ()
+            known = initializer.create_param(BlobReference(name), self.param_init_net, shape)
+            self._table.insert(known, [*known_tags, *_tag_list(tags)])
+        elif list(known.shape) != list(shape):
+            raise BlobError(
+                f"Parameter {name!r} already exists with shape {tuple(known.shape)}, so it cannot "
+                f"be shared as {tuple(shape)}. Give this layer a name of its own."
+            )
+        return known.blob
+
+    def AddParameter(self, param: Blob, tags: Tags = None) -> None:
+        """Make an existing blob a parameter."""
+        self._table.retag(param, add=_tag_list(tags))
+
+    def get_param_info(self, param: Blob) -> ParameterInfo | None:
+        """A parameter's shape, tags and gradient, or None for another blob."""
+        return self._table.get(param)
+
+    def GetParams(
+        self, namescope: str | None = None, top_scope: bool = False
+    ) -> list[BlobReference]:
+        """The trained parameters in a name scope: by default, the current one."""
+        return _within(namescope, self.params)
+
+    def GetComputedParams(self, namescope: str | None = None) -> list[BlobReference]:
+        """The computed parameters in a name scope: by default, the current one."""
+        return _within(namescope, self.computed_params)
+
+    def GetAllParams(self, namescope: str | None = None) -> list[BlobReference]:
+        """The trained parameters, then the computed ones."""
+        return self.GetParams(namescope) + self.GetComputedParams(namescope)
+
+    def AddGradientOperators(
+        self, ys: BlobOrBlobs | Mapping[Any, Blob | None], skip: int = 0
+    ) -> GradientMap:
+        """`net.AddGradientOperators`, which also fills in `param_to_grad`."""
+        if self.gradient_ops_added:
+            raise BrewError(
+                "The model already has its gradient operators. Pass all the losses to one call."
+            )
+        set_gradients(self, self.net.AddGradientOperators(ys, skip))
+        return self.grad_map
+
+    def get_param_to_grad(self, params: Iterable[BlobReference]) -> GradientMap:
+        """The gradients of those of `params` that have one."""
+        if not self.gradient_ops_added:
+            raise BrewError(
+                "The model has no gradients yet: call model.AddGradientOperators([loss]) first."
+            )
+        return {param: self.grad_map[param] for param in params if param in self.grad_map}
+
+    def GetOptimizationParamInfo(self, params: Iterable[Blob] | None = None) -> list[ParameterInfo]:
+        """The rows of the trained parameters that have a gradient: all, or those in `params`."""
+        grads = self.get_param_to_grad(self.params) | self.param_to_grad
+        trained, rows = set(self.params), []
+        for param in self.params if params is None else params:
+            info = self._table.get(param)
+            if info is None:
+                hint = did_you_mean(blob_name(param), map(str, trained))
+                raise BlobError(f"The model has no parameter {blob_name(param)!r}.{hint}")
+            if info.blob in trained and info.blob in grads:
+                info.grad = grads[info.blob]
+                if isinstance(info.grad, BlobReference) or not self.skip_sparse_optim:
+                    rows.append(info)
+        return rows
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if not is_registered(op_type):
+            hint = "" if op_type.startswith("_") else did_you_mean(op_type, dir(self))
+            raise AttributeError(f"There is no operator or model attribute {op_type!r}.{hint}")
+        return getattr(self.net, op_type)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *registered_operators()]
+
+
+def table_of(model: ModelHelper) -> ParameterTable:
+    return model._table
+
+
+def set_gradients(model: ModelHelper, gradients: GradientMap) -> None:
+    model.grad_map, model.gradient_ops_added = gradients, True
+    model.param_to_grad = model.get_param_to_grad(model.params)
+    for info in model._table:
+        info.grad = model.param_to_grad.get(info.blob)
+
+
+def _tag_list(tags: Tags) -> list[str]:
+    return [tags] if isinstance(tags, str) else list(tags or ())
+
+
+def _within(namescope: str | None, params: Iterable[BlobReference]) -> list[BlobReference]:
+    prefix = CurrentNameScope() if namescope is None else as_prefix(namescope)
+    return [param for param in params if param.GetNameScope().startswith(prefix)]

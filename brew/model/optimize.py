@@ -1,0 +1,176 @@
+"""Applying an optimizer to a whole model."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+from brew.errors import BrewError, warn
+from brew.graph.blob import Blob, BlobReference, GradientSlice
+from brew.graph.net import writer
+from brew.graph.scope import DeviceScope, NameScope
+from brew.model.helper import ModelHelper
+from brew.model.optimizer_base import Optimizer
+from brew.model.optimizers import (
+    AdagradOptimizer,
+    AdamOptimizer,
+    RmsPropOptimizer,
+    SgdOptimizer,
+    WeightDecayBuilder,
+)
+from brew.model.parameters import ParameterInfo, ParameterTags
+
+SomeOptimizer = TypeVar("SomeOptimizer", bound=Optimizer)
+
+
+def build_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> SgdOptimizer:
+    """Append an update of every trained parameter by gradient descent.
+
+    Args:
+        model: A model that has its gradient operators.
+        base_learning_rate: The rate, before `policy` is applied.
+        max_gradient_norm: When the norm of all gradients together is larger, the learning rate
+            is scaled down in proportion.
+        allow_lr_injection: Also multiply the rate by the blob `lr_injection`, which can be fed.
+        **kwargs: `momentum` and `nesterov`; `policy` and its arguments, such as
+            `policy="step", stepsize=1000, gamma=0.1`.
+    """
+    return optimize(
+        model,
+        SgdOptimizer(base_learning_rate, **kwargs),
+        None,
+        max_gradient_norm,
+        allow_lr_injection,
+    )
+
+
+def build_adam(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdamOptimizer:
+    """Like `build_sgd`, with Adam: `beta1`, `beta2` and `epsilon`."""
+    return optimize(
+        model,
+        AdamOptimizer(base_learning_rate, **kwargs),
+        None,
+        max_gradient_norm,
+        allow_lr_injection,
+    )
+
+
+def build_adagrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdagradOptimizer:
+    """Like `build_sgd`, with Adagrad: `epsilon` and `decay`. `parameters` picks some to update."""
+    return optimize(
+        model,
+        AdagradOptimizer(base_learning_rate, **kwargs),
+        parameters,
+        max_gradient_norm,
+        allow_lr_injection,
+    )
+
+
+def build_rms_prop(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> RmsPropOptimizer:
+    """Like `build_sgd`, with RMSProp: `decay`, `momentum` and `epsilon`."""
+    return optimize(
+        model,
+        RmsPropOptimizer(base_learning_rate, **kwargs),
+        None,
+        max_gradient_norm,
+        allow_lr_injection,
+    )
+
+
+def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
+    """Add `weight_decay` times each weight to its gradient. Call it before the optimizer."""
+    builder = WeightDecayBuilder(weight_decay)
+    for info in decayed_weights(model):
+        with on_device_of(model, info):
+            builder(model.net, model.param_init_net, info)
+
+
+def decayed_weights(model: ModelHelper) -> list[ParameterInfo]:
+    weights = [
+        info for info in model.GetOptimizationParamInfo() if ParameterTags.WEIGHT in info.tags
+    ]
+    if any(writer(model.net, info.blob) is not None for info in weights):
+        warn("Weight decay has no effect here: add it before the optimizer, not after.")
+    return weights
+
+
+def optimize(
+    model: ModelHelper,
+    optimizer: SomeOptimizer,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+) -> SomeOptimizer:
+    rows = model.GetOptimizationParamInfo(parameters)
+    if not rows:
+        warn("The optimizer has nothing to update: no trained parameter has a gradient.")
+        return optimizer
+    multiplier = (
+        None if max_gradient_norm is None else _clipping_ratio(model, rows, max_gradient_norm)
+    )
+    if allow_lr_injection:
+        injection = model.param_init_net.ConstantFill([], "lr_injection", shape=[1], value=1.0)
+        multiplier = (
+            injection
+            if multiplier is None
+            else model.net.Mul([multiplier, injection], "lr_multiplier", broadcast=1)
+        )
+    for info in rows:
+        chosen = info.optimizer or optimizer
+        if multiplier is not None:
+            chosen.add_lr_multiplier(multiplier)
+        with on_device_of(model, info):
+            chosen(model.net, model.param_init_net, info)
+    return optimizer
+
+
+def _values(info: ParameterInfo) -> BlobReference:
+    assert info.grad is not None
+    return info.grad.values if isinstance(info.grad, GradientSlice) else info.grad
+
+
+def on_device_of(model: ModelHelper, info: ParameterInfo) -> AbstractContextManager[None]:
+    """The scope of the device that computes a parameter's gradient, if it names one."""
+    source = writer(model.net, _values(info))
+    if source is None or not source.HasField("device_option"):
+        return nullcontext()
+    return DeviceScope(source.device_option)
+
+
+def _clipping_ratio(
+    model: ModelHelper, rows: Sequence[ParameterInfo], limit: float
+) -> BlobReference:
+    if not limit > 0:
+        raise BrewError(f"max_gradient_norm is {limit}, but expected a positive number or None.")
+    net, squares = model.net, []
+    with NameScope("norm_clipped_grad_update"), on_device_of(model, rows[0]):
+        for index, info in enumerate(rows):
+            with on_device_of(model, info):
+                squares.append(net.SumSqrElements(_values(info), f"grad_{index}_squared_sum"))
+        norm = net.Pow(net.Sum(squares, "grad_squared_full_sum"), "global_norm", exponent=0.5)
+        clip = model.param_init_net.ConstantFill([], "clip_norm", shape=[], value=float(limit))
+        return net.Div([clip, net.Max([norm, clip], "max_norm")], "norm_ratio")

@@ -1,0 +1,157 @@
+"""A model's one table of parameters, and the lists that are views of it."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
+
+from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_name
+
+
+class ParameterTags:
+    """What a parameter is. One with neither of the last two tags is trained."""
+
+    WEIGHT = "WEIGHT"
+    BIAS = "BIAS"
+    # The net keeps it up to date by itself, as it does batch-norm statistics.
+    COMPUTED_PARAM = "COMPUTED_PARAM"
+    # It was taken out of `model.params`.
+    FROZEN = "FROZEN"
+
+
+class ParameterInfo:
+    """A row of the table. Setting `optimizer` gives this parameter an optimizer of its own."""
+
+    def __init__(
+        self,
+        param_id: int | None,
+        param: BlobReference,
+        key: Any = None,
+        shape: Sequence[int] | None = None,
+        length: int | None = None,
+        grad: BlobReference | GradientSlice | None = None,
+        blob_copy: dict[int, BlobReference] | None = None,
+    ) -> None:
+        self.param_id, self.key, self.length = param_id, key, length
+        self.blob, self.name = param, str(param)
+        self.shape = shape
+        self.size = None if shape is None else math.prod(shape)
+        self.grad = grad
+        # The same parameter in other element types, by `core.DataType`.
+        self.blob_copy = blob_copy
+        self.optimizer: Any = None
+        self._tags: set[str] = set()
+
+    @property
+    def parameter(self) -> BlobReference:
+        return self.blob
+
+    @property
+    def tags(self) -> frozenset[str]:
+        return frozenset(self._tags)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_UNTRAINED = frozenset({ParameterTags.COMPUTED_PARAM, ParameterTags.FROZEN})
+
+
+class ParameterTable:
+    def __init__(self) -> None:
+        self._rows: dict[str, ParameterInfo] = {}
+        self._views: dict[str | None, ParameterList] = {}
+
+    def __iter__(self) -> Iterator[ParameterInfo]:
+        return iter(self._rows.values())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_rows": self._rows, "_views": {}}
+
+    def get(self, blob: Blob) -> ParameterInfo | None:
+        return self._rows.get(blob_name(blob))
+
+    def insert(self, info: ParameterInfo, tags: Iterable[str]) -> None:
+        self._rows[info.name] = info
+        self.retag(info.blob, add=tags)
+
+    def retag(self, blob: Blob, add: Iterable[str] = (), remove: Iterable[str] = ()) -> None:
+        """Change a parameter's tags. A blob that is no parameter yet becomes one."""
+        info = self.get(blob)
+        if info is None:
+            reference = blob if isinstance(blob, BlobReference) else BlobReference(blob)
+            info = self._rows[str(reference)] = ParameterInfo(None, reference)
+        info._tags = info._tags.union(add).difference(remove)
+        for view in self._views.values():
+            view._follow(info)
+
+    def view(self, tag: str | None) -> "ParameterList":
+        """The parameters with a tag; for None, those that are trained."""
+        if tag not in self._views:
+            self._views[tag] = ParameterList(self, tag)
+        return self._views[tag]
+
+
+def _writing_through(edit: Callable[..., Any]) -> Any:
+    def method(self: "ParameterList", *args: Any, **kwargs: Any) -> Any:
+        edited = list(self)
+        result = edit(edited, *args, **kwargs)
+        self._assign(edited)
+        return result
+
+    return method
+
+
+class ParameterList(list[BlobReference]):
+    """A real list, because scripts add, slice and type-check it. Edits change the table."""
+
+    def __init__(self, table: ParameterTable, tag: str | None) -> None:
+        super().__init__()
+        self._table, self._tag = table, tag
+        self._names: set[str] = set()
+        for info in table:
+            self._follow(info)
+
+    def _follow(self, info: ParameterInfo) -> None:
+        belongs = self._tag in info.tags if self._tag else _UNTRAINED.isdisjoint(info.tags)
+        if belongs and info.name not in self._names:
+            self._names.add(info.name)
+            super().append(info.blob)
+        elif not belongs and info.name in self._names:
+            self._names.remove(info.name)
+            super().remove(info.blob)
+
+    def _assign(self, blobs: Iterable[Blob]) -> None:
+        wanted = list(blobs)
+        rank = {blob_name(blob): at for at, blob in enumerate(wanted)}
+        for name in self._names - rank.keys():
+            if self._tag:
+                self._table.retag(name, remove=[self._tag])
+            else:
+                self._table.retag(name, add=[ParameterTags.FROZEN])
+        self.extend(wanted)
+        super().sort(key=lambda blob: rank[str(blob)])
+
+    def append(self, blob: Blob) -> None:
+        if self._tag:
+            self._table.retag(blob, add=[self._tag])
+        else:
+            self._table.retag(blob, remove=[ParameterTags.FROZEN])
+
+    def extend(self, blobs: Iterable[Blob]) -> None:
+        for blob in list(blobs):
+            self.append(blob)
+
+    def __iadd__(self, blobs: Iterable[Blob]) -> Self:  # type: ignore[override,misc]
+        self.extend(blobs)
+        return self
+
+    insert = _writing_through(list.insert)
+    remove = _writing_through(list.remove)
+    pop = _writing_through(list.pop)
+    clear = _writing_through(list.clear)
+    __setitem__ = _writing_through(list.__setitem__)
+    __delitem__ = _writing_through(list.__delitem__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain list, with no tie to the table."""
+        return list, (list(self),)

@@ -1,0 +1,3 @@
+"""Recurrent networks, built on the helpers."""
+
+__all__: list[str] = []
