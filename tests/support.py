@@ -1,0 +1,89 @@
+"""What several test files need: recorded cases, and short ways to run a net."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from brew import core, workspace
+from brew.proto import caffe2_pb2
+
+REFERENCE = Path(__file__).parent / "reference"
+
+
+class Case:
+    def __init__(self, path):
+        self.name = path.stem
+        with np.load(path, allow_pickle=False) as file:
+            self.arrays = dict(file)
+        self.meta = json.loads(self.arrays["meta"].tobytes())
+
+    def __repr__(self):
+        return self.name
+
+    def net(self, key="net"):
+        return caffe2_pb2.NetDef.FromString(self.arrays[key].tobytes())
+
+    def group(self, prefix):
+        return {
+            key.partition("/")[2]: value
+            for key, value in self.arrays.items()
+            if key.startswith(prefix + "/")
+        }
+
+    def check(self, got, want, name):
+        assert_matches(got, want, name, self.meta["rtol"], self.meta["atol"])
+
+
+def cases(*patterns):
+    found = [
+        Case(path) for pattern in patterns for path in sorted(REFERENCE.glob(pattern + ".npz"))
+    ]
+    assert found
+    return found
+
+
+def assert_matches(got, want, name="", rtol=1e-4, atol=1e-5):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype), name
+    if want.dtype.kind == "f":
+        np.testing.assert_allclose(got, want, rtol=rtol, atol=atol, err_msg=name)
+    else:
+        np.testing.assert_array_equal(got, want, err_msg=name)
+
+
+def randn(*shape, seed=None):
+    generator = np.random.default_rng(sum(shape) if seed is None else seed)
+    return generator.standard_normal(shape, np.float32)
+
+
+def feed(blobs):
+    for name, value in blobs.items():
+        workspace.FeedBlob(name, value)
+
+
+def run(net, blobs=None, **options):
+    feed(blobs or {})
+    workspace.CreateNet(net, overwrite=True, **options)
+    workspace.RunNet(net)
+
+
+def fetch_gradient(grad, like):
+    """A gradient as a dense array."""
+    if not isinstance(grad, core.GradientSlice):
+        return workspace.FetchBlob(grad)
+    dense = np.zeros_like(like)
+    np.add.at(dense, *workspace.FetchBlobs(grad))
+    return dense
+
+
+def numeric_gradient(net, blobs, loss, name, step=1e-6):
+    """Central differences of the sum of `loss`, for float64 blobs."""
+    grad = np.zeros_like(blobs[name])
+    for index in np.ndindex(grad.shape):
+        for sign in (1, -1):
+            moved = blobs[name].copy()
+            moved[index] += sign * step
+            feed(blobs | {name: moved})
+            workspace.RunNetOnce(net)
+            grad[index] += sign * workspace.FetchBlob(loss).sum() / (2 * step)
+    return grad
