@@ -23,7 +23,7 @@ from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import OperatorDef
 
 # Anything else in the backward net means that someone has edited the derivative.
-_BACKWARD_OPERATORS = {"LSTMUnitGradient", "FCGradient", "Sum"}
+_BACKWARD_OPERATORS = {"LSTMUnitGradient", "FCGradient", "Sum", "Copy"}
 
 
 @dataclass(frozen=True)
