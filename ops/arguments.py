@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from brew.errors import OperatorError, did_you_mean
-from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.caffe2_pb2 import NetDef, TensorProto
 
 REQUIRED: Any = object()
 
@@ -94,10 +94,10 @@ def _read_str(value: Any) -> str:
     raise TypeError("a string")
 
 
-def _read_net(value: Any) -> NetDef:
-    if isinstance(value, NetDef):
+def _read_message(kind: type, value: Any) -> Any:
+    if isinstance(value, kind):
         return value
-    raise TypeError("a net")
+    raise TypeError(f"a {kind.__name__}")
 
 
 def _read_choice(choices: tuple[str, ...], value: Any) -> str:
@@ -120,6 +120,7 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
     bool: lambda value: bool(_read_int(value)),
     float: _read_float,
     str: _read_str,
-    NetDef: _read_net,
+    NetDef: functools.partial(_read_message, NetDef),
+    TensorProto: functools.partial(_read_message, TensorProto),
     Any: lambda value: value,
 }

@@ -136,7 +136,9 @@ class Backward:
         slots = self._operator.signature.inputs.of_each(len(self.inputs))
         if sources is None:
             sources = [
-                i for i, slot in enumerate(slots) if slot.kind not in ("int", "sizes", "any")
+                i
+                for i, slot in enumerate(slots)
+                if slot.kind not in ("int", "sizes", "any", "shape")
             ]
         targets = [i for i in range(len(self.outputs)) if self.has_output_grad(i)]
         if sources:

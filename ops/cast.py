@@ -56,7 +56,7 @@ class EnsureCPUOutput(Copy):
     fixed_device = CPU
 
 
-@register("X:any like:any -> Y")
+@register("X:any like:shape -> Y")
 class CopyOnDeviceLike(_Identity):
     """`X`. Operators fetch their inputs from any device, so `like` has no effect."""
 

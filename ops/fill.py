@@ -11,7 +11,8 @@ from brew.errors import OperatorError
 from brew.ops.base import ConstantOperator, register
 from brew.ops.cast import torch_dtype
 from brew.ops.spec import Shape, Spec, optional_spec
-from brew.proto.tensors import Array, string_array
+from brew.proto.caffe2_pb2 import TensorProto
+from brew.proto.tensors import Array, string_array, tensor_proto_to_array
 
 
 class _Fill(ConstantOperator):
@@ -51,7 +52,7 @@ class _Fill(ConstantOperator):
         raise NotImplementedError
 
 
-@register("like:any? -> Y")
+@register("like:shape? -> Y")
 class ConstantFill(_Fill):
     """A tensor of `value`. Without `dtype` it is int64 for an integer value, else float32."""
 
@@ -99,7 +100,7 @@ class _RandomFill(_Fill):
         return torch.as_tensor(values, device=self.device)
 
 
-@register("like:any? min:scalar? max:scalar? -> Y")
+@register("like:shape? min:scalar? max:scalar? -> Y")
 class UniformFill(_RandomFill):
     """Uniform values between `min` and `max`, which are arguments or else inputs."""
 
@@ -118,7 +119,7 @@ class UniformFill(_RandomFill):
         )
 
 
-@register("like:any? -> Y")
+@register("like:shape? -> Y")
 class UniformIntFill(_RandomFill):
     """Uniform int32 values from `min` to `max`, both included."""
 
@@ -135,7 +136,7 @@ class UniformIntFill(_RandomFill):
         return self.on_device(values)
 
 
-@register("like:any? -> Y")
+@register("like:shape? -> Y")
 class GaussianFill(_RandomFill):
     """Normal values."""
 
@@ -146,7 +147,7 @@ class GaussianFill(_RandomFill):
         return self.normal(shape, self.mean, self.std)
 
 
-@register("like:any? -> Y")
+@register("like:shape? -> Y")
 class XavierFill(_RandomFill):
     """Uniform values within `sqrt(3 / fan_in)`, where `fan_in = size / shape[0]`."""
 
@@ -155,7 +156,7 @@ class XavierFill(_RandomFill):
         return self.uniform(shape, -limit, limit)
 
 
-@register("like:any? -> Y")
+@register("like:shape? -> Y")
 class MSRAFill(_RandomFill):
     """Normal values with `std = sqrt(2 / fan_out)`, where `fan_out = size / shape[1]`."""
 
@@ -188,11 +189,15 @@ GIVEN_FILLS = {
 }
 
 
-@register("like:any? -> Y", *GIVEN_FILLS)
+@register("like:shape? -> Y", *GIVEN_FILLS)
 class GivenTensorFill(_GivenFill):
-    """The tensor whose elements are `values`."""
+    """The tensor whose elements are `values`.
+
+    Arguments hold no more than float32. Doubles that need more come in `exact`, a `TensorProto`.
+    """
 
     dtype: Any = None
+    exact: TensorProto | None = None
 
     def setup(self) -> None:
         super().setup()
@@ -203,10 +208,11 @@ class GivenTensorFill(_GivenFill):
             raise OperatorError("its values must be numbers.")
 
     def fill(self, shape: Shape) -> Tensor:
-        return torch.from_numpy(np.array(self.values)).to(self.device, self._dtype).reshape(shape)
+        values = np.array(self.values) if self.exact is None else tensor_proto_to_array(self.exact)
+        return torch.from_numpy(values).to(self.device, self._dtype).reshape(shape)
 
 
-@register("like:any? -> Y")
+@register("like:shape? -> Y")
 class GivenTensorStringFill(_GivenFill):
     """The tensor of strings whose elements are `values`."""
 

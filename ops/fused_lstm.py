@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base import Kernel, Site
 from brew.ops.cpu import lstm as cpu
-from brew.ops.layout import flat_array
+from brew.ops.cpu.gemm import matmul
+from brew.ops.cpu.launch import kernel as cpu_kernel
 from brew.ops.linear import FC
 from brew.ops.lstm import LSTMUnit
 from brew.ops.recurrence import Gradients, Recurrence
@@ -133,42 +133,42 @@ class _Layer:
     """A layer's buffers, which hold its activations from the forward run to the backward."""
 
     def __init__(self, pattern: _Pattern, steps: int, batch: int) -> None:
-        self.pattern = pattern
-        self.gates = torch.empty(steps, batch, 4 * pattern.units)
-        self.h, self.c = torch.empty(2, steps + 1, batch, pattern.units)
-        self.squashed = np.empty((steps, batch, pattern.units), np.float32)
-        self.lengths = np.full(batch, steps, np.int64)
-        self.forget_bias = torch.zeros(4, pattern.units)
-        self.forget_bias[1] = pattern.unit.forget_bias
-        self.each_step = list(zip(self.gates, self.h[:-1], strict=True))
+        self.pattern, units = pattern, pattern.units
+        self.gates = torch.empty(steps, batch, 4 * units)
+        self.h, self.c, self.squashed = torch.empty(3, steps + 1, batch, units)
+        self.lengths = torch.full([batch], steps)
+        self.forget_bias = torch.zeros(4 * units)
+        self.forget_bias[units : 2 * units] = pattern.unit.forget_bias
+        self.threaded = batch * units * units > 1 << 16
+        share = cpu.share_of_units(units, torch.get_num_threads() if self.threaded else 1)
+        self.sizes = steps, batch, units, share
+        self.packed = torch.empty(-(-units // share) * share, 4 * units)
+
+    def launch(self, kernel: cpu_kernel, weight: Tensor, *tensors: Tensor) -> None:
+        weight = weight.contiguous()
+        addresses = [each.data_ptr() for each in (weight, self.packed, *tensors, self.lengths)]
+        (kernel if self.threaded else kernel.serial)(
+            *self.sizes, *addresses, int(self.pattern.unit.drop_states)
+        )
 
     def forward(self, inputs: Sequence[Tensor], below: Tensor) -> None:
         pattern = self.pattern
-        bias = inputs[pattern.recurrent.bias] + self.forget_bias.view(-1)
+        bias = inputs[pattern.recurrent.bias] + self.forget_bias
         if pattern.from_below is None:
             torch.add(below, bias, out=self.gates)
         else:
             weight, own_bias = inputs[pattern.from_below.weight], inputs[pattern.from_below.bias]
-            torch.addmm(
-                bias + own_bias, below.flatten(0, 1), weight.T, out=self.gates.flatten(0, 1)
-            )
+            matmul(below.flatten(0, 1), weight.T, self.gates.flatten(0, 1), bias + own_bias)
         if pattern.lengths is not None:
-            self.lengths[:] = flat_array(inputs[pattern.lengths])
-        transposed = inputs[pattern.recurrent.weight].T
-        arrays = self.gates.numpy(), self.h.numpy(), self.c.numpy(), self.squashed, self.lengths
-        for t, (gates, h) in enumerate(self.each_step):
-            gates.addmm_(h, transposed)
-            cpu.step(*arrays, t, pattern.unit.drop_states)
+            self.lengths.copy_(inputs[pattern.lengths].flatten())
+        self.launch(
+            cpu.forward, inputs[pattern.recurrent.weight], self.gates, self.h, self.c, self.squashed
+        )
 
     def backward(self, weight: Tensor, dh: Tensor, dc: Tensor) -> Tensor:
         """The gradient of the gates."""
         dgates = torch.empty_like(self.gates)
-        forward = self.gates.numpy(), self.c.numpy(), self.squashed
-        arrays = *forward, dgates.numpy(), dh.numpy(), dc.numpy(), self.lengths
-        dh_steps, dgates_steps = dh.unbind(), dgates.unbind()
-        for t in reversed(range(len(dgates))):
-            cpu.step_gradient(*arrays, t, self.pattern.unit.drop_states)
-            dh_steps[t].addmm_(dgates_steps[t], weight)
+        self.launch(cpu.backward, weight, self.gates, self.c, self.squashed, dgates, dh, dc)
         return dgates
 
 
@@ -177,6 +177,7 @@ class _FusedLstm:
 
     def __init__(self, operator: Recurrence, patterns: list[_Pattern], site: Site) -> None:
         self.layers = [_Layer(pattern, *site.inputs[0].shape[:2]) for pattern in patterns]
+        self.specs = list(site.inputs)
         histories = {layer.pattern.hidden: layer.h for layer in self.layers}
         histories |= {layer.pattern.cell: layer.c for layer in self.layers}
         self.initial = [(histories[i][:1], s.initial_input) for i, s in enumerate(operator.states)]
@@ -198,10 +199,17 @@ class _FusedLstm:
     def backward(
         self, operator: Recurrence, inputs: Sequence[Tensor], state_grads: list[Tensor]
     ) -> Gradients:
+        # The kernels go by address, and the gradient operator may be in another net.
+        same_inputs = [Spec.of(blob) for blob in inputs] == self.specs and inputs[0].is_cpu
+        if not same_inputs:
+            raise OperatorError(
+                "its inputs differ in shape, type or device from the forward run's."
+            )
         grads: dict[int, Tensor] = {}
 
         def accumulate(affine: _Affine, rows: Tensor, dbias: Tensor, source: Tensor) -> None:
-            for at, grad in ((affine.weight, rows.T @ source.flatten(0, 1)), (affine.bias, dbias)):
+            dweight = matmul(rows.T, source.flatten(0, 1), torch.empty(inputs[affine.weight].shape))
+            for at, grad in ((affine.weight, dweight), (affine.bias, dbias)):
                 grads[at] = grads[at] + grad if at in grads else grad
 
         for depth, layer in reversed(list(enumerate(self.layers))):
@@ -215,7 +223,7 @@ class _FusedLstm:
                 below = self.layers[depth - 1]
                 accumulate(pattern.from_below, rows, dbias, below.h[1:])
                 dh_below = state_grads[below.pattern.hidden][1:].flatten(0, 1)
-                dh_below.addmm_(rows, inputs[pattern.from_below.weight])
+                matmul(rows, inputs[pattern.from_below.weight], dh_below, dh_below)
         return Gradients(dgates, grads)
 
 

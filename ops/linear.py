@@ -6,6 +6,7 @@ from torch import Tensor
 
 from brew.ops.backward import Backward
 from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
+from brew.ops.cpu.gemm import matmul
 from brew.ops.spec import Spec, as_matrix, matrix_shape
 
 
@@ -46,7 +47,7 @@ class FC(_FullyConnected):
         y_matrix = y.view(x_shape[0], w_shape[0])
 
         def kernel(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
-            torch.addmm(b.flatten(), x.reshape(x_shape), w.reshape(w_shape).T, out=y_matrix)
+            matmul(x.reshape(x_shape), w.reshape(w_shape).T, y_matrix, b.contiguous().view(-1))
             return y
 
         return kernel
@@ -73,11 +74,11 @@ class FCGradient(_FullyConnected, GradientOperator):
         def kernel(x: Tensor, w: Tensor, dy: Tensor) -> list[Tensor | None]:
             rows = dy.reshape(x_shape[0], w_shape[0])
             if dw is not None:
-                torch.mm(rows.T, x.reshape(x_shape), out=dw.view(w_shape))
+                matmul(rows.T, x.reshape(x_shape), dw.view(w_shape))
             if db is not None:
                 torch.sum(rows, 0, out=db)
             if dx is not None:
-                torch.mm(rows, w.reshape(w_shape), out=dx.view(x_shape))
+                matmul(rows, w.reshape(w_shape), dx.view(x_shape))
             return grads
 
         return kernel

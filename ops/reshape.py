@@ -67,7 +67,7 @@ def sizes_tensor(sizes: Shape, dtype: torch.dtype = torch.int64) -> Tensor:
     return torch.tensor(sizes, dtype=dtype)
 
 
-@register("X:any -> shape", "Shape")
+@register("X:shape -> shape", "Shape")
 class ShapeOf(ConstantOperator):
     """The shape of `X` as an int64 vector: all of it, or the sizes of `axes`."""
 
@@ -85,7 +85,7 @@ class ShapeOf(ConstantOperator):
         return sizes_tensor(self.sizes(Spec.of(x)))
 
 
-@register("X:tensor like:any -> Y")
+@register("X:tensor like:shape -> Y")
 class ResizeLike(_Reshaping):
     """`X` in the shape of `like`."""
 

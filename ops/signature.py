@@ -2,7 +2,8 @@
 
 A slot is a name, then `:kind` unless it takes floating-point tensors, then `?` if it may be
 left out or `*` if it repeats. The other kinds are `scalar` (one float), `int`, `sizes`
-(integers that stay on the host), `number` (floats or integers), `tensor` and `any`.
+(integers that stay on the host), `number` (floats or integers), `tensor`, `any`, and `shape`
+(anything, left where it is because only its shape matters).
 """
 
 import re
@@ -13,7 +14,7 @@ import torch
 from brew.errors import OperatorError
 from brew.ops.spec import Spec
 
-_SLOT = re.compile(r"(\w+)(?::(float|scalar|int|sizes|number|tensor|any))?([?*]?)")
+_SLOT = re.compile(r"(\w+)(?::(float|scalar|int|sizes|number|tensor|any|shape))?([?*]?)")
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Slot:
         return Slot(match[1], match[2] or "float", match[3] == "?", match[3] == "*")
 
     def check(self, spec: Spec) -> None:
-        if self.kind == "any":
+        if self.kind in ("any", "shape"):
             return
         if spec.opaque:
             spec.fail("a numeric tensor")

@@ -9,7 +9,7 @@ from brew.errors import BlobError
 from brew.ops.fill import GIVEN_FILLS
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
-from brew.proto.tensors import data_type_of
+from brew.proto.tensors import array_to_tensor_proto, data_type_of
 from brew.runtime.blobs import from_blob
 
 _FILL_TYPES = {dtype: op_type for op_type, dtype in GIVEN_FILLS.items()}
@@ -25,7 +25,12 @@ def add_fill(net: NetDef, name: str, blob: Any) -> None:
     else:
         wider = "GivenTensorFill" if blob.is_floating_point() else "GivenTensorIntFill"
         op_type = _FILL_TYPES.get(blob.dtype, wider)
-    set_arguments(net.op.add(type=op_type, output=[name]), shape=array.shape, values=array)
+    # Caffe2 reads `values`, which hold float32, and passes over `exact`.
+    exact = array_to_tensor_proto(array) if array.dtype == np.float64 else None
+    with np.errstate(over="ignore"):
+        set_arguments(
+            net.op.add(type=op_type, output=[name]), shape=array.shape, values=array, exact=exact
+        )
     # No fill makes the narrow types.
     if array.dtype == np.float16:
         net.op.add(type="FloatToHalf", input=[name], output=[name])

@@ -35,7 +35,7 @@ def run_plain(operator: Operator, inputs: Sequence[Any], specs: Sequence[Spec]) 
     arguments = []
     for slot, at in operator.input_slots:
         blob = None if at is None else inputs[at]
-        if isinstance(blob, Tensor) and slot.kind != "sizes":
+        if isinstance(blob, Tensor) and slot.kind not in ("sizes", "shape"):
             widen = (
                 blob.dtype is not precision
                 and blob.is_floating_point()

@@ -5,23 +5,33 @@ import functools
 import os
 import threading
 import types
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 import torch
+from llvmlite import binding
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 prange: Callable[[int], range] = numba.prange
+# `prange` counts in unsigned integers, which numba turns into floats beside signed ones.
+signed: Callable[[int], int] = np.int64  # type: ignore[assignment]
 
 # numpy's error model drops the zero check that would keep a division from vectorising.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
 # Only explicit `prange` loops: numba's other parallel rewrites just slow compilation.
 _EXPLICIT_LOOPS = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
 )
 
+# The files whose instructions and constants are compiled into other files' kernels.
+_SHARED = ("launch.py", "vector.py", "tile.py", "gemm.py")
+
+_linkers: dict[str, Callable[[], Any]] = {}
 _thread = threading.local()
 _start_lock = threading.Lock()
 _forked = False
@@ -58,25 +68,83 @@ def _follow_torch_threads() -> None:
         _thread.count = threads
 
 
-def inline(function: Function) -> Function:
-    """A piece of a kernel, which LLVM inlines and vectorises in its caller."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
+@functools.cache
+def _fingerprint() -> int:
+    return zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
 
 
-def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """A kernel whose `prange` loops run on as many threads as torch uses."""
-    # numba's cache is keyed by name and not by options, so the twin needs a name of its own.
+def _renamed(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
+    # numba's cache knows a function by its name and its own file, and neither by its options
+    # nor by the files that it draws on. So those go into the name.
     twin = types.FunctionType(function.__code__, function.__globals__)
-    twin.__qualname__ = f"{function.__qualname__}_serial"
-    serial = numba.njit(**_OPTIONS)(twin)
-    parallel = numba.njit(parallel=dict(_EXPLICIT_LOOPS), **_OPTIONS)(function)
+    twin.__qualname__ = f"{function.__qualname__}_{variant}_{_fingerprint():x}"
+    return twin
 
-    @functools.wraps(function)
-    def launch(*arguments: Any) -> Any:
+
+def inline(function: Function) -> Function:
+    """A small piece of a kernel in the same file, which LLVM inlines and vectorises there."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
+        function
+    )
+
+
+def routine(function: Function) -> Function:
+    """A function of integers that is compiled once, and that kernels in any file call by name.
+
+    numba would otherwise optimise a copy of it for every caller, which takes seconds each.
+    """
+    name = f"{function.__module__}.{function.__name__}"
+    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+
+    @functools.cache
+    def link() -> Any:
+        _link_callees(function)
+        compiled = numba.cfunc(signature, cache=True, **_OPTIONS)(_renamed(function, "routine"))
+        binding.add_symbol(name, compiled.address)
+        return compiled
+
+    _linkers[name] = link
+    return numba.types.ExternalFunction(name, signature)
+
+
+def _link_callees(function: Callable[..., Any]) -> None:
+    for name in function.__code__.co_names:
+        callee: Any = function.__globals__.get(name)
+        if isinstance(callee, numba.types.ExternalFunction):
+            _linkers[callee.symbol]()
+        elif numba.extending.is_jitted(callee):
+            _link_callees(callee.py_func)
+
+
+class kernel:
+    """A kernel whose `prange` loops run on as many threads as torch uses.
+
+    `serial` is the same on one thread, for work that is too small to share.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+
+    def _compiled(self, variant: str, **options: Any) -> Callable[..., None]:
+        with _start_lock:
+            _link_callees(self._function)
+        twin = _renamed(self._function, variant)
+        return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(
+            twin
+        )
+
+    @functools.cached_property
+    def serial(self) -> Callable[..., None]:
+        return self._compiled("serial")
+
+    @functools.cached_property
+    def _parallel(self) -> Callable[..., None]:
+        return self._compiled("parallel", parallel=dict(_EXPLICIT_LOOPS))
+
+    def __call__(self, *arguments: Any) -> None:
         if _forked:
-            return serial(*arguments)
+            self.serial(*arguments)
+            return
         _follow_torch_threads()
         with _thread.guard:
-            return parallel(*arguments)
-
-    return launch
+            self._parallel(*arguments)

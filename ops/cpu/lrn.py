@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from brew.ops.cpu.launch import inline, kernel, prange
+from brew.ops.cpu.launch import inline, kernel, prange, signed
 from brew.proto.tensors import Array
 
 ROWS_PER_TASK = 32
@@ -50,7 +50,7 @@ def lrn(
     for task in prange(-(-rows // ROWS_PER_TASK)):
         squares = np.zeros(channels + size - 1, np.float32)
         spare = np.empty(channels, np.float32)
-        first = np.int64(task) * ROWS_PER_TASK
+        first = signed(task) * ROWS_PER_TASK
         for row in range(first, min(first + ROWS_PER_TASK, rows)):
             scales = scale[row] if scale.size else spare
             _scales(x[row], squares, size, alpha, bias, scales)
@@ -69,7 +69,7 @@ def lrn_gradient(
         ratios = np.zeros(channels + size - 1, np.float32)
         work = np.empty(channels, np.float32)
         inner = ratios[size // 2 :]
-        first = np.int64(task) * ROWS_PER_TASK
+        first = signed(task) * ROWS_PER_TASK
         for row in range(first, min(first + ROWS_PER_TASK, rows)):
             values, out = x[row], dx[row]
             _scales(values, squares, size, alpha, bias, work)

@@ -1,104 +1,272 @@
-"""The pointwise part of an LSTM step, on arrays `[time, batch, units]` of whole sequences."""
+"""One LSTM layer over a whole sequence, on contiguous tensors `[time, batch, ...]` by address.
 
-import numpy as np
+Each thread owns a range of the units, so its part of the weights stays in its own cache.
+"""
 
-from brew.ops.cpu.launch import inline, kernel, prange
-from brew.proto.tensors import Array
+from brew.ops.cpu.gemm import DEPTH, panel_product
+from brew.ops.cpu.launch import inline, kernel, prange, routine, signed
+from brew.ops.cpu.tile import COLUMNS, pack
+from brew.ops.cpu.vector import (
+    LANES,
+    F,
+    Vector,
+    at_least,
+    at_most,
+    integers,
+    load,
+    spread,
+    store,
+    two_to_low_bits,
+)
 
-f32 = np.float32
-ZERO, ONE, TWO = f32(0), f32(1), f32(2)
 # Adding this rounds to a whole number, which then sits in the low bits of the mantissa.
-ROUNDER = f32(1.5 * 2**23)
-LOG2_E, LN2_HIGH, LN2_LOW = f32(1.442695041), f32(0.693359375), f32(-2.12194440e-4)
+ROUNDER = 1.5 * 2**23
+LOG2_E, LN2_HIGH, LN2_LOW = 1.442695041, 0.693359375, -2.12194440e-4
+
+
+def share_of_units(units: int, threads: int) -> int:
+    return -(-units // (threads * LANES)) * LANES
 
 
 @inline
-def _exp(x: np.float32) -> np.float32:
-    """`2**n * exp(r)` with a Taylor series for the small `r`. Unlike libm's, it vectorises."""
-    x = f32(80) if x > f32(80) else x
-    x = f32(-80) if x < f32(-80) else x
-    shifted = f32(x * LOG2_E + ROUNDER)
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """`2**n` and `exp(r) - 1`, where `x = n * log(2) + r`, by a Taylor series for the small `r`."""
+    x = at_least(at_most(x, 80), -80)
+    shifted = x * LOG2_E + ROUNDER
     n = shifted - ROUNDER
     r = x - n * LN2_HIGH - n * LN2_LOW
-    tail = f32(1 / 6) + r * (f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720)))
-    power = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
-    return (ONE + r * (ONE + r * (f32(0.5) + r * tail))) * power
+    tail = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720)))
+    return two_to_low_bits(shifted), r + r * r * (0.5 + r * tail)
 
 
 @inline
-def _sigmoid(x: np.float32) -> np.float32:
-    return ONE / (ONE + _exp(-x))
+def _sigmoid(x: Vector) -> Vector:
+    power, rest = _exp_parts(0 - x)
+    return 1 / (power * rest + (power + 1))
 
 
 @inline
-def _tanh(x: np.float32) -> np.float32:
-    return TWO * _sigmoid(TWO * x) - ONE
+def _tanh(x: Vector) -> Vector:
+    power, rest = _exp_parts(2 * x)
+    # Kept apart from the 1, so that small values keep their precision.
+    exp_minus_one = power * rest + (power - 1)
+    return exp_minus_one / (exp_minus_one + 2)
+
+
+@routine
+def _add_product(
+    rows: int,
+    count: int,
+    depth: int,
+    a: int,
+    c: int,
+    c_row: int,
+    weight: int,
+    step: int,
+    column: int,
+    packed: int,
+    is_packed: int,
+) -> None:
+    """`c += a @ weight`, over `count` columns. The first time, they are packed for the rest."""
+    for j in range(0, count, COLUMNS):
+        columns, panel, out = min(COLUMNS, count - j), packed + j * depth * F, c + j * F
+        width = -(-columns // LANES) * LANES
+        if not is_packed:
+            pack(weight + j * column * F, depth, columns, step, column, panel, width)
+        for k in range(0, depth, DEPTH):
+            panel_product(
+                rows,
+                columns,
+                min(DEPTH, depth - k),
+                a + k * F,
+                depth,
+                1,
+                panel + k * width * F,
+                width,
+                out,
+                c_row,
+                out,
+                c_row,
+            )
+
+
+@routine
+def _activate(
+    count: int,
+    gates: int,
+    gate: int,
+    h: int,
+    c: int,
+    squashed: int,
+    step: int,
+    running: int,
+    drop_states: int,
+) -> None:
+    """One sequence's step. `gate` and `step` are the bytes to the next gate and the next state."""
+    for u in range(0, count, LANES):
+        n, at = count - u, u * F
+        if running:
+            i, f = _sigmoid(load(gates + at, n)), _sigmoid(load(gates + gate + at, n))
+            o, g = _sigmoid(load(gates + 2 * gate + at, n)), _tanh(load(gates + 3 * gate + at, n))
+            store(gates + at, n, i)
+            store(gates + gate + at, n, f)
+            store(gates + 2 * gate + at, n, o)
+            store(gates + 3 * gate + at, n, g)
+            cell = f * load(c + at, n) + i * g
+            tanh_c = _tanh(cell)
+            store(squashed + at, n, tanh_c)
+            hidden = o * tanh_c
+        elif drop_states:
+            hidden = cell = spread(0)
+        else:
+            hidden, cell = load(h + at, n), load(c + at, n)
+        store(h + step + at, n, hidden)
+        store(c + step + at, n, cell)
 
 
 @kernel
-def step(
-    gates: Array, h: Array, c: Array, squashed: Array, lengths: Array, t: int, drop_states: bool
+def forward(
+    steps: int,
+    batch: int,
+    units: int,
+    share: int,
+    weight: int,
+    packed: int,
+    gates: int,
+    h: int,
+    c: int,
+    squashed: int,
+    lengths: int,
+    drop_states: int,
 ) -> None:
-    """Activate `gates[t]` in place, and fill in `h[t + 1]`, `c[t + 1]` and `squashed[t]`."""
-    batch, units = h.shape[1:]
-    for n in prange(batch):
-        h_prev, c_prev, h_next, c_next = h[t, n], c[t, n], h[t + 1, n], c[t + 1, n]
-        if t >= lengths[n]:
-            for u in range(units):
-                h_next[u] = ZERO if drop_states else h_prev[u]
-                c_next[u] = ZERO if drop_states else c_prev[u]
+    """From the inputs' part of `gates` and the first states, fill in the rest.
+
+    `gates` is left activated, and `squashed` is the tanh of each new cell state.
+    """
+    gate, step = units * F, batch * units * F
+    for t in range(steps):
+        for task in prange(-(-units // share)):
+            first = signed(task) * share
+            count, now = min(share, units - first), gates + 4 * t * step + first * F
+            for g in range(4):
+                own, panels = (
+                    weight + (g * units + first) * gate,
+                    packed + (4 * first + g * share) * gate,
+                )
+                _add_product(
+                    batch,
+                    count,
+                    units,
+                    h + t * step,
+                    now + g * gate,
+                    4 * units,
+                    own,
+                    1,
+                    units,
+                    panels,
+                    t,
+                )
+            for n in range(batch):
+                at, running = t * step + n * gate + first * F, signed(t < integers(lengths)[n])
+                _activate(
+                    count,
+                    now + 4 * n * gate,
+                    gate,
+                    h + at,
+                    c + at,
+                    squashed + at,
+                    step,
+                    running,
+                    drop_states,
+                )
+
+
+@routine
+def _differentiate(
+    count: int,
+    gates: int,
+    dgates: int,
+    gate: int,
+    c: int,
+    squashed: int,
+    dh: int,
+    dc: int,
+    step: int,
+    running: int,
+    drop_states: int,
+) -> None:
+    for u in range(0, count, LANES):
+        n, at = count - u, u * F
+        dh_next, dc_next = load(dh + step + at, n), load(dc + step + at, n)
+        if running:
+            i, f = load(gates + at, n), load(gates + gate + at, n)
+            o, g = load(gates + 2 * gate + at, n), load(gates + 3 * gate + at, n)
+            tanh_c = load(squashed + at, n)
+            total = dc_next + dh_next * o * (1 - tanh_c * tanh_c)
+            store(dgates + at, n, total * g * i * (1 - i))
+            store(dgates + gate + at, n, total * load(c + at, n) * f * (1 - f))
+            store(dgates + 2 * gate + at, n, dh_next * tanh_c * o * (1 - o))
+            store(dgates + 3 * gate + at, n, total * i * (1 - g * g))
+            store(dc + at, n, load(dc + at, n) + total * f)
             continue
-        row, tanh_c = gates[t, n], squashed[t, n]
-        f, o, g = row[units:], row[2 * units :], row[3 * units :]
-        for u in range(3 * units):
-            row[u] = _sigmoid(row[u])
-        for u in range(units):
-            g[u] = _tanh(g[u])
-        for u in range(units):
-            c_next[u] = f[u] * c_prev[u] + row[u] * g[u]
-        for u in range(units):
-            tanh_c[u] = _tanh(c_next[u])
-        for u in range(units):
-            h_next[u] = o[u] * tanh_c[u]
+        for which in range(4):
+            store(dgates + which * gate + at, n, 0)
+        if not drop_states:
+            store(dh + at, n, load(dh + at, n) + dh_next)
+            store(dc + at, n, load(dc + at, n) + dc_next)
 
 
 @kernel
-def step_gradient(
-    gates: Array,
-    c: Array,
-    squashed: Array,
-    dgates: Array,
-    dh: Array,
-    dc: Array,
-    lengths: Array,
-    t: int,
-    drop_states: bool,
+def backward(
+    steps: int,
+    batch: int,
+    units: int,
+    share: int,
+    weight: int,
+    packed: int,
+    gates: int,
+    c: int,
+    squashed: int,
+    dgates: int,
+    dh: int,
+    dc: int,
+    lengths: int,
+    drop_states: int,
 ) -> None:
-    """Fill in `dgates[t]`, and add what flows back into `dh[t]` and `dc[t]`."""
-    batch, units = c.shape[1:]
-    for n in prange(batch):
-        dh_prev, dc_prev, dh_next, total = dh[t, n], dc[t, n], dh[t + 1, n], dc[t + 1, n]
-        i, di = gates[t, n], dgates[t, n]
-        if t >= lengths[n]:
-            for u in range(4 * units):
-                di[u] = ZERO
-            for u in range(0 if drop_states else units):
-                dh_prev[u] += dh_next[u]
-                dc_prev[u] += total[u]
-            continue
-        f, o, g = i[units:], i[2 * units :], i[3 * units :]
-        df, do, dg = di[units:], di[2 * units :], di[3 * units :]
-        c_prev, tanh_c = c[t, n], squashed[t, n]
-        # One array written per loop, or LLVM gives up proving that they do not overlap.
-        for u in range(units):
-            total[u] += dh_next[u] * o[u] * (ONE - tanh_c[u] * tanh_c[u])
-        for u in range(units):
-            di[u] = total[u] * g[u] * i[u] * (ONE - i[u])
-        for u in range(units):
-            df[u] = total[u] * c_prev[u] * f[u] * (ONE - f[u])
-        for u in range(units):
-            do[u] = dh_next[u] * tanh_c[u] * o[u] * (ONE - o[u])
-        for u in range(units):
-            dg[u] = total[u] * i[u] * (ONE - g[u] * g[u])
-        for u in range(units):
-            dc_prev[u] += total[u] * f[u]
+    """Fill in `dgates`, and add what flows back through time into `dh` and `dc`."""
+    gate, step = units * F, batch * units * F
+    # A step's product needs the gates of all threads, so it opens the next round.
+    for t in range(steps - 1, -2, -1):
+        for task in prange(-(-units // share)):
+            first = signed(task) * share
+            count, later = min(share, units - first), (t + 1) * step
+            if t + 1 < steps:
+                _add_product(
+                    batch,
+                    count,
+                    4 * units,
+                    dgates + 4 * later,
+                    dh + later + first * F,
+                    units,
+                    weight + first * F,
+                    units,
+                    1,
+                    packed + 4 * first * gate,
+                    steps - 2 - t,
+                )
+            for n in range(batch if t >= 0 else 0):
+                row, running = t * step + n * gate, signed(t < integers(lengths)[n])
+                at, wide = row + first * F, 4 * row + first * F
+                _differentiate(
+                    count,
+                    gates + wide,
+                    dgates + wide,
+                    gate,
+                    c + at,
+                    squashed + at,
+                    dh + at,
+                    dc + at,
+                    step,
+                    running,
+                    drop_states,
+                )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from brew.ops.cpu.launch import inline, kernel, prange
+from brew.ops.cpu.launch import inline, kernel, prange, signed
 from brew.ops.window import Window
 from brew.proto.tensors import Array
 
@@ -41,7 +41,7 @@ def max_pool(
     _, height, width, channels = x.shape
     batch, out_height, out_width, _ = y.shape
     for task in prange(batch * out_height):
-        n, oh = divmod(np.int64(task), out_height)
+        n, oh = divmod(signed(task), out_height)
         for ow in range(out_width):
             best = y[n, oh, ow]
             for c in range(channels):
@@ -148,7 +148,7 @@ def _gather_single(dy: Array, mask: Array, dx: Array, rows: Array, columns: Arra
     """No cell is under more than one window, so there is nothing to sum."""
     batch, height, width, channels = dx.shape
     for task in prange(batch * height):
-        n, h = divmod(np.int64(task), height)
+        n, h = divmod(signed(task), height)
         oh = rows[h, 0, 0]
         for w in range(width):
             ow, bit = columns[w, 0, 0], rows[h, 0, 1] * columns[w, 0, 1]
@@ -166,7 +166,7 @@ def _gather_stride_1(dy: Array, mask: Array, dx: Array, rows: Array, columns: Ax
     mask_rows = mask.reshape(grad_rows.shape)
     dx_rows = dx.reshape(batch * height, width * channels)
     for task in prange(batch * height):
-        n, h = divmod(np.int64(task), height)
+        n, h = divmod(signed(task), height)
         row = dx_rows[task]
         for c in range(len(row)):
             row[c] = ZERO
@@ -187,7 +187,7 @@ def _gather_stride_2(dy: Array, mask: Array, dx: Array, rows: Array, columns: Ar
     """At most two windows per axis, as for stride 2 and kernel 3 or 4: all four in one pass."""
     batch, height, width, channels = dx.shape
     for task in prange(batch * height):
-        n, h = divmod(np.int64(task), height)
+        n, h = divmod(signed(task), height)
         upper, lower = rows[h, 0, 0], rows[h, 1, 0]
         for w in range(width):
             left, right = columns[w, 0, 0], columns[w, 1, 0]
@@ -213,7 +213,7 @@ def _gather_stride_2(dy: Array, mask: Array, dx: Array, rows: Array, columns: Ar
 def _gather_any(dy: Array, mask: Array, dx: Array, rows: Array, columns: Array) -> None:
     batch, height, width, channels = dx.shape
     for task in prange(batch * height):
-        n, h = divmod(np.int64(task), height)
+        n, h = divmod(signed(task), height)
         for w in range(width):
             out = dx[n, h, w]
             for c in range(channels):
@@ -234,7 +234,7 @@ def average_pool(x: Array, y: Array, divisors: Array, rows: Axis, columns: Axis)
     _, height, width, channels = x.shape
     batch, out_height, out_width, _ = y.shape
     for task in prange(batch * out_height):
-        n, oh = divmod(np.int64(task), out_height)
+        n, oh = divmod(signed(task), out_height)
         for ow in range(out_width):
             out, divisor = y[n, oh, ow], divisors[oh, ow]
             for c in range(channels):
@@ -256,7 +256,7 @@ def average_pool_gradient(
 ) -> None:
     batch, height, width, channels = dx.shape
     for task in prange(batch * height):
-        n, h = divmod(np.int64(task), height)
+        n, h = divmod(signed(task), height)
         for w in range(width):
             out = dx[n, h, w]
             for c in range(channels):

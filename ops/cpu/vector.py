@@ -1,0 +1,196 @@
+"""A register of float32 values, as a numba type with arithmetic.
+
+LLVM's own vectoriser gives up on loops that touch many arrays, and is slow on short ones. Code
+written with these vectors needs no help from it. Memory is reached by address.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+Vector = Any
+
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+LANES = 16 if "+avx512f" in _FEATURES else 8
+# Bytes per element, to turn counts into addresses.
+F = 4
+
+INDEX, INT32, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
+ZEROS = FLOATS([0.0] * LANES)
+
+
+class Emitter:
+    """Vector instructions, for code that writes LLVM's language directly."""
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+
+    def pointer(self, address: Any) -> Any:
+        return self.builder.inttoptr(address, FLOAT.as_pointer())
+
+    def at(self, pointer: Any, *terms: tuple[Any, Any]) -> Any:
+        """`pointer` moved on by each count times its stride."""
+        for term in terms:
+            factors = [INDEX(n) if isinstance(n, int) else n for n in term]
+            pointer = self.builder.gep(pointer, [self.builder.mul(*factors)])
+        return pointer
+
+    def spread(self, scalar: Any) -> Any:
+        empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+        first = self.builder.insert_element(empty, scalar, INT32(0))
+        return self.builder.shuffle_vector(first, empty, INTS(None))
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, arguments)
+
+    def load(self, pointer: Any, mask: Any = None) -> Any:
+        pointer = self.builder.bitcast(pointer, FLOATS.as_pointer())
+        if mask is None:
+            return self.builder.load(pointer, align=F)
+        return self.call(f"llvm.masked.load.v{LANES}f32.p0", FLOATS, pointer, INT32(F), mask, ZEROS)
+
+    def store(self, value: Any, pointer: Any, mask: Any = None) -> None:
+        pointer = self.builder.bitcast(pointer, FLOATS.as_pointer())
+        if mask is None:
+            self.builder.store(value, pointer, align=F)
+        else:
+            self.call(
+                f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, INT32(F), mask
+            )
+
+    def for_lanes(self, count: Any, emit: Callable[[Any], object]) -> None:
+        """Emit code with a mask of the first `count` lanes, and without one for all of them.
+
+        Masked stores are slow on some processors.
+        """
+        with self.builder.if_else(self.builder.icmp_signed(">=", count, INDEX(LANES))) as branches:
+            with branches[0]:
+                emit(None)
+            with branches[1]:
+                limit = self.spread(self.builder.trunc(count, INT32))
+                emit(self.builder.icmp_signed("<", INTS(list(range(LANES))), limit))
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_VECTOR = _VectorType("Vector")
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
+
+
+def instruction(
+    result: Any, *parameters: Any
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function of an `Emitter` and LLVM values callable from numba code.
+
+    A number passed for a vector is spread over its lanes.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            raise TypeError(f"{emit.__name__} can only be called from a kernel.")
+
+        class Template(AbstractTemplate):  # type: ignore[misc]
+            key = call
+
+            def generic(self, arguments: Any, keywords: Any) -> Any:
+                return result(*arguments)
+
+        infer_global(call, types.Function(Template))
+        lower_builtin(call, *[types.Any] * len(parameters))(_lowering(emit, parameters))
+        return call
+
+    return decorate
+
+
+def _lowering(emit: Callable[..., Any], parameters: tuple[Any, ...]) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        emitter, values = Emitter(builder), []
+        for value, given, wanted in zip(arguments, signature.args, parameters, strict=True):
+            if wanted == _VECTOR and given != _VECTOR:
+                values.append(emitter.spread(context.cast(builder, value, given, types.float32)))
+            else:
+                values.append(context.cast(builder, value, given, wanted))
+        result = emit(emitter, *values)
+        return context.get_dummy_value() if result is None else result
+
+    return lower
+
+
+def _define_arithmetic(name: str, *functions: Callable[..., Any]) -> None:
+    lower = _lowering(
+        lambda emit, a, b: getattr(emit.builder, name)(a, b, flags=["contract"]), (_VECTOR, _VECTOR)
+    )
+    for function in functions:
+        type_callable(function)(lambda context: lambda a, b: _VECTOR if _VECTOR in (a, b) else None)
+        for pair in ((_VECTOR, _VECTOR), (_VECTOR, types.Number), (types.Number, _VECTOR)):
+            lower_builtin(function, *pair)(lower)
+
+
+_define_arithmetic("fadd", operator.add, operator.iadd)
+_define_arithmetic("fsub", operator.sub, operator.isub)
+_define_arithmetic("fmul", operator.mul, operator.imul)
+_define_arithmetic("fdiv", operator.truediv, operator.itruediv)
+
+
+@instruction(_VECTOR, _VECTOR)
+def spread(emit: Emitter, number: Any) -> Any:
+    return number
+
+
+@instruction(_VECTOR, types.int64, types.int64)
+def load(emit: Emitter, address: Any, count: Any) -> Any:
+    """The first `count` floats at an address, as many as fit; the other lanes are zero."""
+    result = cgutils.alloca_once(emit.builder, FLOATS)
+    emit.for_lanes(
+        count, lambda mask: emit.builder.store(emit.load(emit.pointer(address), mask), result)
+    )
+    return emit.builder.load(result)
+
+
+@instruction(types.void, types.int64, types.int64, _VECTOR)
+def store(emit: Emitter, address: Any, count: Any, value: Any) -> None:
+    emit.for_lanes(count, lambda mask: emit.store(value, emit.pointer(address), mask))
+
+
+@instruction(_VECTOR, _VECTOR, _VECTOR)
+def at_least(emit: Emitter, x: Any, limit: Any) -> Any:
+    """A NaN in `x` stays."""
+    return emit.builder.select(emit.builder.fcmp_ordered("<", x, limit), limit, x)
+
+
+@instruction(_VECTOR, _VECTOR, _VECTOR)
+def at_most(emit: Emitter, x: Any, limit: Any) -> Any:
+    return emit.builder.select(emit.builder.fcmp_ordered(">", x, limit), limit, x)
+
+
+@instruction(_VECTOR, _VECTOR)
+def two_to_low_bits(emit: Emitter, x: Any) -> Any:
+    """2 to the power of the small integer in the low bits of each lane."""
+    builder = emit.builder
+    exponent = builder.add(builder.bitcast(x, INTS), INTS([127] * LANES))
+    return builder.bitcast(builder.shl(exponent, INTS([23] * LANES)), FLOATS)
+
+
+@instruction(types.CPointer(types.float32), types.int64)
+def floats(emit: Emitter, address: Any) -> Any:
+    """An address as a pointer to index, with none of an array's bookkeeping."""
+    return emit.pointer(address)
+
+
+@instruction(types.CPointer(types.int64), types.int64)
+def integers(emit: Emitter, address: Any) -> Any:
+    return emit.builder.inttoptr(address, INDEX.as_pointer())
