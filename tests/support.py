@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+import brew
 from brew import core, workspace
 from brew.proto import caffe2_pb2
 
@@ -87,3 +88,22 @@ def numeric_gradient(net, blobs, loss, name, step=1e-6):
             workspace.RunNetOnce(net)
             grad[index] += sign * workspace.FetchBlob(loss).sum() / (2 * step)
     return grad
+
+
+def assert_plan_matches_interpreter(net, blobs, runs=1, keep=None):
+    """Starting both from the workspace as it is, compare every array that they leave."""
+    start = {name: workspace.FetchBlob(name) for name in workspace.Blobs()} | blobs
+    results = []
+    for options in ({"interpret": True}, {"keep": keep}):
+        brew.seed(0)
+        feed(start)
+        workspace.CreateNet(net, overwrite=True, **options)
+        for _ in range(runs):
+            feed(blobs)
+            workspace.RunNet(net)
+        names = workspace.Blobs() if keep is None else [*keep, *start]
+        results.append({name: workspace.FetchBlob(name) for name in names})
+    for name, want in results[0].items():
+        if isinstance(want, np.ndarray):
+            largest = np.abs(want).max(initial=0) if want.dtype.kind == "f" else 0
+            assert_matches(results[1][name], want, name, atol=1e-6 + 1e-5 * largest)

@@ -1,0 +1,142 @@
+"""Gradient generation, against finite differences in float64."""
+
+import numpy as np
+import pytest
+from support import assert_matches, fetch_gradient, numeric_gradient, randn, run
+
+import brew
+from brew import core, ops, workspace
+from brew.proto import caffe2_pb2
+
+
+def doubles(**shapes):
+    return {
+        name: randn(*shape, seed=i).astype(np.float64)
+        for i, (name, shape) in enumerate(shapes.items())
+    }
+
+
+def check(net, losses, blobs, interpret):
+    total = net.Sum([net.SumSqrElements(loss) for loss in losses], "total")
+    forward = core.Net(net.Proto())
+    grads = net.AddGradientOperators([total])
+    run(net, blobs, interpret=interpret)
+    varied = [name for name, value in blobs.items() if value.dtype.kind == "f"]
+    got = {name: fetch_gradient(grads[name], blobs[name]) for name in varied}
+    for name in varied:
+        assert_matches(got[name], numeric_gradient(forward, blobs, total, name), name, 1e-5, 1e-5)
+
+
+def test_chain_of_in_place_operators(interpret):
+    net = core.Net("chain")
+    y = net.FC(["x", "w", "b"], "y")
+    net.Tanh(y, y)
+    net.Mul([y, y], y)
+    net.Sigmoid(y, y)
+    net.FC([y, "w2", "b"], y)
+    net.Exp(y, y)
+    check(net, [y], doubles(x=(2, 4), w=(3, 4), b=(3,), w2=(3, 3)), interpret)
+
+
+def test_input_overwritten_in_place(interpret):
+    net = core.Net("overwritten")
+    net.Tanh(net.Sqr("x", "x"), "x")
+    check(net, ["x"], doubles(x=(5,)), interpret)
+
+
+@pytest.mark.parametrize("op_type", ["Sqr", "Sqrt"])
+def test_shared_gradient_is_not_corrupted(op_type, interpret):
+    net = core.Net("shared")
+    y = net.Sum([getattr(net, op_type)("x", "f"), "x"], "y")
+    check(net, [y], {"x": np.array([0.5, 2.0, 3.0])}, interpret)
+
+
+def test_split_with_an_unused_output(interpret):
+    net = core.Net("split")
+    _, used = net.Split("x", ["a", "b"], axis=1)
+    check(net, [used], doubles(x=(2, 4)), interpret)
+
+
+def test_sparse_and_dense_gradients_of_one_blob(interpret):
+    net = core.Net("mixed")
+    losses = [net.Gather(["table", "rows"], "picked"), net.Tanh("table", "all")]
+    check(net, losses, doubles(table=(4, 2)) | {"rows": np.array([3, 0, 3])}, interpret)
+
+
+def test_relu_then_dropout_in_place(interpret):
+    model = brew.ModelHelper()
+    y = brew.fc(model, "x", "y", 6, 50)
+    brew.relu(model, y, y)
+    brew.dropout(model, y, y, ratio=0.25, is_test=False)
+    model.AddGradientOperators([model.net.SumElements(y, "loss")])
+    workspace.RunNetOnce(model.param_init_net)
+    run(model.net, {"x": (x := randn(8, 6))}, interpret=interpret)
+    passed = (workspace.FetchBlob(y) > 0) / np.float32(0.75)
+    assert 0.2 < passed.astype(bool).mean() < 0.55
+    assert_matches(workspace.FetchBlob("y_w_grad"), passed.T @ x)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "arguments"),
+    [
+        ("LRN", {"size": 3, "alpha": 0.5, "beta": 0.75}),
+        ("Dropout", {"ratio": 0.5, "is_test": 0}),
+        ("MaxPoolWithIndex", {"kernel": 2}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:CUDA was asked for")
+def test_second_output_device_and_engine_change_nothing(op_type, arguments, interpret):
+    cuda = {"engine": "CUDNN", "device_option": core.DeviceOption(caffe2_pb2.PROTO_CUDA)}
+    results = []
+    for outputs, placement in [(["y", "side"], {}), (["y"], {}), (["y"], cuda)]:
+        brew.seed(1)
+        net = core.Net("variant")
+        getattr(net, op_type)("x", outputs, **arguments, **placement)
+        net.AddGradientOperators({"y": "y_grad"})
+        shape = (2, 4, 2, 2) if op_type == "MaxPoolWithIndex" else (2, 4, 3, 3)
+        run(net, {"x": randn(2, 4, 3, 3), "y_grad": randn(*shape, seed=1)}, interpret=interpret)
+        results.append(workspace.FetchBlob("x_grad"))
+    assert results[0].any()
+    for result in results[1:]:
+        assert_matches(result, results[0])
+
+
+def test_operator_of_a_user_needs_no_written_gradient(interpret):
+    @ops.register("X -> Y")
+    class ScaledSwish(ops.Operator):
+        beta: float = 1.0
+
+        def run(self, x):
+            return x * (self.beta * x).sigmoid()
+
+    net = core.Net("own")
+    check(net, [net.ScaledSwish("x", "y", beta=2.0)], doubles(x=(5,)), interpret)
+
+
+def test_any_step_net_is_differentiated(interpret):
+    step, net = core.Net("step"), core.Net("outer")
+    mixed = step.FC(["h_prev", "w", "b"], "mixed", axis=2)
+    step.Tanh(step.Add([mixed, "x_t"], mixed), mixed)
+    step.Mul([mixed, step.Sigmoid("h_prev", "gate")], "h")
+    outputs = brew.recurrent.recurrent_net(
+        net, step, [("x_t", "x")], [("h_prev", "h0")], {"h_prev": "h"}
+    )
+    check(net, outputs, doubles(x=(3, 2, 2), h0=(1, 2, 2), w=(2, 2), b=(2,)), interpret)
+
+
+def test_several_losses_are_summed(interpret):
+    net = core.Net("losses")
+    y = net.Scale("x", "y", scale=3.0)
+    net.AddGradientOperators([net.SumElements(y, "first"), net.SumSqrElements(y, "second")])
+    run(net, {"x": (x := randn(4))}, interpret=interpret)
+    assert_matches(workspace.FetchBlob("x_grad"), 3 + 18 * x)
+
+
+def test_depth_meets_no_recursion_limit():
+    net = core.Net("deep")
+    y = "x"
+    for index in range(3000):
+        y = net.Negative(y, f"y{index}")
+    net.AddGradientOperators([y])
+    run(net, {"x": randn(2)})
+    assert workspace.FetchBlob("x_grad").tolist() == [1, 1]

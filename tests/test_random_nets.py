@@ -1,0 +1,70 @@
+"""Seeded random nets, on which the plan must leave what the plain interpreter leaves."""
+
+import numpy as np
+import pytest
+from support import assert_plan_matches_interpreter, feed, randn
+
+import brew
+from brew import optimizer, workspace
+
+CHANNELS, SIDE = 6, 7
+
+
+def add_layer(model, random, pick, out):
+    x, order = pick(), model.arg_scope["order"]
+    layer = f"layer{len(model.net.Proto().op)}"
+    match random.integers(11):
+        case 0:
+            y = brew.conv(
+                model, x, layer, CHANNELS, CHANNELS, 3, pad=1, group=int(random.choice([1, 2]))
+            )
+            return model.net.Copy(y, out) if random.random() < 0.3 else y
+        case 1:
+            return brew.relu(model, x, out)
+        case 2:
+            return brew.tanh(model, x, out)
+        case 3:
+            return brew.dropout(model, x, out, ratio=0.2, is_test=False)
+        case 4:
+            return brew.lrn(model, x, out, size=3, alpha=0.1, beta=0.75)
+        case 5:
+            return brew.average_pool(model, x, out, kernel=3, pad=1)
+        case 6:
+            return brew.max_pool_with_index(model, x, out, kernel=3, pad=1)
+        case 7:
+            return brew.sum(model, [x, pick()], out)
+        case 8:
+            return brew.spatial_bn(model, x, layer, CHANNELS, is_test=False, epsilon=0.1)
+        case 9:
+            return brew.transpose(
+                model, x, out, axes=[0, 1, 3, 2] if order == "NCHW" else [0, 2, 1, 3]
+            )
+        case _:
+            return model.net.Mul([x, model.net.Sigmoid(pick())], out)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_plan_matches_interpreter(seed):
+    random = np.random.default_rng(seed)
+    order = ["NCHW", "NHWC"][seed % 2]
+    model = brew.ModelHelper(arg_scope={"order": order})
+    live = [str(brew.conv(model, "data", "first", 2, CHANNELS, 3, pad=1))]
+
+    def pick():
+        return live[-1] if random.random() < 0.6 else str(random.choice(live))
+
+    for index in range(random.integers(3, 10)):
+        out = pick() if random.random() < 0.5 else f"blob{index}"
+        live.append(str(add_layer(model, random, pick, out)))
+    logits = brew.fc(model, live[-1], "logits", CHANNELS * SIDE * SIDE, 4)
+    model.AddGradientOperators([model.net.SoftmaxWithLoss([logits, "label"], ["prob", "loss"])[1]])
+    optimizer.add_weight_decay(model, 0.01)
+    optimizer.build_sgd(model, 0.001, momentum=0.9 * (seed % 3 > 0))
+    workspace.RunNetOnce(model.param_init_net)
+    feed({name: workspace.FetchBlob(name) + np.float32(0.1) for name in model.biases})
+    shape = (3, 2, SIDE, SIDE) if order == "NCHW" else (3, SIDE, SIDE, 2)
+    blobs = {"data": randn(*shape, seed=seed), "label": np.arange(3, dtype=np.int32)}
+    if seed % 5 == 0:
+        blobs["first_w"] = workspace.FetchBlob("first_w")
+    keep = None if seed % 4 < 2 else ["loss", pick()]
+    assert_plan_matches_interpreter(model.net, blobs, runs=3, keep=keep)

@@ -1,0 +1,165 @@
+"""What feeding, running and fetching promise."""
+
+import numpy as np
+import pytest
+import torch
+from support import assert_matches, cases, randn, run
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import brew
+from brew import core, workspace
+from brew.ops.provenance import Origins
+from brew.proto import caffe2_pb2
+from brew.runtime.devices import warn_no_cuda
+from brew.runtime.executor import Executor
+
+
+def two_layers():
+    model = brew.ModelHelper()
+    brew.fc(model, brew.relu(model, brew.fc(model, "x", "h", 4, 5), "h"), "y", 5, 2)
+    workspace.RunNetOnce(model.param_init_net)
+    return model.net
+
+
+def test_arrays_are_copied_in_and_out():
+    net, x = two_layers(), randn(3, 4)
+    run(net, {"x": x})
+    first = workspace.FetchBlob("y")
+    snapshot = first.copy()
+    x += 1
+    workspace.RunNet(net)
+    assert_matches(workspace.FetchBlob("y"), snapshot, rtol=0, atol=0)
+    workspace.FeedBlob("x", x)
+    workspace.RunNet(net)
+    assert_matches(first, snapshot, rtol=0, atol=0)
+    assert not np.array_equal(workspace.FetchBlob("y"), snapshot)
+
+
+def test_a_copy_outlives_the_next_run_of_its_source():
+    net, saver = two_layers(), core.Net("saver")
+    saver.Copy("y", "saved")
+    run(net, {"x": randn(3, 4)})
+    run(saver)
+    first = workspace.FetchBlob("y")
+    workspace.FeedBlob("x", randn(3, 4, seed=1))
+    workspace.RunNet(net)
+    assert_matches(workspace.FetchBlob("saved"), first)
+
+
+def test_dropped_blob_is_never_stale():
+    net = two_layers()
+    run(net, {"x": randn(3, 4)})
+    run(net, keep=["y"])
+    assert workspace.FetchBlob("y").shape == (3, 2)
+    with pytest.raises(brew.BlobError, match=r"'h' was not kept.*keep="):
+        workspace.FetchBlob("h")
+
+
+def test_input_shapes_may_change():
+    net = two_layers()
+    workspace.CreateNet(net)
+    x = randn(9, 4)
+    for rows in [9, 1, 2, 0, 3, 4, 5, 9]:
+        workspace.FeedBlob("x", x[:rows])
+        workspace.RunNet(net)
+        w, v = workspace.FetchBlobs(["h_w", "y_w"])
+        assert_matches(workspace.FetchBlob("y"), np.maximum(x[:rows] @ w.T, 0) @ v.T)
+
+
+def test_shape_that_depends_on_data():
+    net = core.Net("reshape")
+    net.Relu(net.Reshape(["x", "shape"], ["y", "old"])[0], "z")
+    workspace.CreateNet(net)
+    workspace.FeedBlob("x", randn(12))
+    for shape in [(3, 4), (2, 6), (3, 4)]:
+        workspace.FeedBlob("shape", np.array(shape))
+        workspace.RunNet(net)
+        assert workspace.FetchBlob("z").shape == shape
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        b"bytes",
+        np.array([b"a", b"bc"], object),
+        np.float16(2),
+        np.arange(6)[::-2],
+        np.ones(2, ">f4"),
+    ],
+)
+def test_what_is_fed_comes_back(value):
+    workspace.FeedBlob("x", value)
+    np.testing.assert_array_equal(workspace.FetchBlob("x"), value)
+
+
+def test_random_seed_of_a_net_repeats_its_fills():
+    net = core.Net("seeded")
+    net.Proto().device_option.random_seed = 7
+    net.GaussianFill([], "a", shape=[5])
+    net.GaussianFill([], "b", shape=[5])
+    draws = [workspace.RunNetOnce(net) and workspace.FetchBlobs(["a", "b"]) for _ in range(2)]
+    np.testing.assert_array_equal(*draws)
+    assert not np.array_equal(*draws[0])
+
+
+@pytest.mark.parametrize(
+    ("fill", "arguments", "mean", "std"),
+    [
+        ("XavierFill", {}, 0, (1 / 450) ** 0.5),
+        ("MSRAFill", {}, 0, (2 / 1800) ** 0.5),
+        ("GaussianFill", {"mean": 1.0, "std": 2.0}, 1, 2),
+        ("UniformFill", {"min": 1.0, "max": 4.0}, 2.5, 0.75**0.5),
+    ],
+)
+def test_random_fills(fill, arguments, mean, std):
+    workspace.RunOperatorOnce(
+        core.CreateOperator(fill, [], "w", shape=[200, 50, 3, 3], **arguments)
+    )
+    w = workspace.FetchBlob("w")
+    assert (w.mean(), w.std()) == pytest.approx((mean, std), abs=0.02 * std)
+
+
+def test_cuda_net_without_cuda_warns_and_runs(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    warn_no_cuda.cache_clear()
+    with (
+        pytest.warns(brew.BrewWarning, match="runs on the CPU") as warnings,
+        core.DeviceScope(core.DeviceOption(caffe2_pb2.PROTO_CUDA)),
+    ):
+        run(two_layers(), {"x": randn(3, 4)})
+    assert [warning.filename for warning in warnings] == [__file__]
+    assert workspace.FetchBlob("y").shape == (3, 2)
+
+
+class OneDevice(TorchDispatchMode):
+    """Refuses what CUDA refuses, and torch's `meta` device lets through: mixed operands."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        tensors = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, torch.Tensor)]
+        devices = {tensor.device for tensor in tensors if tensor.ndim}
+        assert len(devices) < 2 or function is torch.ops.aten.copy_.default, function
+        return function(*args, **(kwargs or {}))
+
+
+# How many rounds a sparse update takes depends on its indices, and `meta` tensors have no values.
+VALUE_DEPENDENT = {"ScatterWeightedSum", "SparseAdagrad"}
+ON_DEVICE = [
+    case for case in cases("ops/*", "graphs/*") if VALUE_DEPENDENT.isdisjoint(case.meta["ops"])
+]
+
+
+@pytest.mark.parametrize("case", ON_DEVICE, ids=repr)
+def test_plain_kernels_stay_on_their_device(case):
+    net, seeds = (
+        core.Net(case.net()),
+        {f"{name}_grad": grad for name, grad in case.group("gout").items()},
+    )
+    if seeds:
+        net.AddGradientOperators({name: f"{name}_grad" for name in case.group("gout")})
+    blobs = {name: torch.from_numpy(array) for name, array in (case.group("in") | seeds).items()}
+    with OneDevice():
+        Executor(net.Proto(), Origins(), {}, device=torch.device("meta")).run(blobs)
+    for name, want in case.group("out").items():
+        assert blobs[name].shape == want.shape
+        assert blobs[name].is_meta or want.dtype.kind == "i"
