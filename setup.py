@@ -22,6 +22,6 @@ setup(
     ],
     package_dir={"brew": "brew", "brew.ops": "ops", "brew.proto": "proto"},
     package_data={"brew": ["py.typed"], "brew.proto": ["*.proto", "*.pyi"]},
-    install_requires=["torch>=2.11", "numpy>=1.26", "numba>=0.60", "protobuf>=4.21"],
+    install_requires=["torch>=2.11", "numpy>=1.26", "numba>=0.60", "llvmlite", "protobuf>=4.21"],
     extras_require={"examples": EXAMPLES, "all": EXAMPLES, "dev": EXAMPLES + DEVELOPMENT},
 )

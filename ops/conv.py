@@ -112,8 +112,12 @@ class _Gradient(_Convolution, GradientOperator):
     ) -> list[Tensor | None]:
         """Takes `x` and `dy` channels-first and padded as torch needs them."""
         wanted = [self.wants(2 - self.no_bias), self.wants(0), not self.no_bias and self.wants(1)]
+        w = self.channels_first(w)
+        if x.is_cpu and max(self._kernel) == 1 < max(self._stride):
+            # In channels-last memory, oneDNN's AVX2 kernel for these gives a wrong `dw`, or hangs.
+            dy, x, w = (each.clone(memory_format=torch.contiguous_format) for each in (dy, x, w))
         dx, dw, db = torch.ops.aten.convolution_backward(
-            dy, x, self.channels_first(w), [dy.shape[1]], *arguments, wanted
+            dy, x, w, [dy.shape[1]], *arguments, wanted
         )
         if wanted[0]:
             dx = self.in_order(crop.crop(dx) if crop else dx)

@@ -7,7 +7,7 @@ from support import assert_plan_matches_interpreter, feed, randn
 import brew
 from brew import optimizer, workspace
 
-CHANNELS, SIDE = 6, 7
+CHANNELS, SIDE, RUNS = 6, 7, 3
 
 
 def add_layer(model, random, pick, out):
@@ -43,9 +43,8 @@ def add_layer(model, random, pick, out):
             return model.net.Mul([x, model.net.Sigmoid(pick())], out)
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_plan_matches_interpreter(seed):
-    random = np.random.default_rng(seed)
+def random_case(seed, random):
+    workspace.ResetWorkspace()
     order = ["NCHW", "NHWC"][seed % 2]
     model = brew.ModelHelper(arg_scope={"order": order})
     live = [str(brew.conv(model, "data", "first", 2, CHANNELS, 3, pad=1))]
@@ -67,4 +66,44 @@ def test_plan_matches_interpreter(seed):
     if seed % 5 == 0:
         blobs["first_w"] = workspace.FetchBlob("first_w")
     keep = None if seed % 4 < 2 else ["loss", pick()]
-    assert_plan_matches_interpreter(model.net, blobs, runs=3, keep=keep)
+    return model.net, blobs, keep
+
+
+def distances_to_kinks(op, averaged):
+    """How far the operator's input is from where its gradient jumps."""
+    x = workspace.FetchBlob(op.input[0])
+    if op.type == "Relu":
+        return np.abs(x[x != 0])
+    if any(argument.s == b"NHWC" for argument in op.arg):
+        x = x.transpose(0, 3, 1, 2)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3)).reshape(-1, 9)
+    gaps = np.sort(windows.max(1, keepdims=True) - windows)[:, 1:]
+    # An exact tie must survive the plan, unless it is one of sums taken in different orders.
+    return gaps if averaged else gaps[gaps != 0]
+
+
+def rounding_can_flip_a_gradient(net, blobs):
+    start = {name: workspace.FetchBlob(name) for name in workspace.Blobs()}
+    brew.seed(0)
+    nearest = np.inf
+    for _ in range(RUNS):
+        feed(blobs)
+        averaged = False
+        for op in net.Proto().op:
+            averaged |= op.type == "AveragePool"
+            if op.type in ("Relu", "MaxPool", "MaxPoolWithIndex"):
+                nearest = distances_to_kinks(op, averaged).min(initial=nearest)
+            workspace.RunOperatorOnce(op)
+    workspace.ResetWorkspace()
+    feed(start)
+    return nearest < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_plan_matches_interpreter(seed):
+    random = np.random.default_rng(seed)
+    net, blobs, keep = random_case(seed, random)
+    while rounding_can_flip_a_gradient(net, blobs):
+        net, blobs, keep = random_case(seed, random)
+    assert_plan_matches_interpreter(net, blobs, runs=RUNS, keep=keep)

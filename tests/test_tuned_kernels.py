@@ -69,6 +69,18 @@ def test_max_pool_with_index_matches_torch(dilation, interpret):
     assert_matches(workspace.FetchBlob("x_grad"), x.grad.numpy())
 
 
+@pytest.mark.parametrize("batch", [2, 4, 8])
+@pytest.mark.parametrize("side", [4, 8, 12])
+def test_strided_pointwise_convolution_of_few_channels(batch, side, interpret):
+    x, w = randn(batch, side, side, 4), randn(8, 1, 1, 4)
+    dy = randn(batch, side // 2, side // 2, 8)
+    net = core.Net("shortcut")
+    net.ConvGradient(["x", "w", "dy"], "dw", kernel=1, stride=2, order="NHWC", no_bias=1)
+    run(net, {"x": x, "w": w, "dy": dy}, interpret=interpret)
+    want = np.einsum("nhwo,nhwi->oi", dy, x[:, ::2, ::2])
+    assert_matches(workspace.FetchBlob("dw"), want.reshape(w.shape), atol=1e-4)
+
+
 def test_window_tables_cover_each_cell_once_per_window():
     window = Window((7, 7), (3, 3), (2, 2), (1, 1), (1, 1), (1, 1))
     rows, _ = pool.covering_windows(window)
