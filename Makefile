@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # The package as it installs, with ops/ and proto/ inside brew/, for tools that read source.
 TREE := build/tree
 
-.PHONY: train test lint bench proto tree clean
+.PHONY: train test lint bench differential proto tree clean
 
 train: $(VENV)/.train
 	$(BIN)/python examples/char_rnn.py $(ARGS)
@@ -17,11 +17,14 @@ lint: $(VENV)/.dev tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd $(TREE) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy \
-		brew ../../examples ../../benchmarks
+		brew caffe2 ../../examples ../../benchmarks
 	cd $(TREE) && $(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 bench: $(VENV)/.train
 	$(BIN)/python benchmarks/training_step.py $(ARGS)
+
+differential: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m differential $(ARGS)
 
 # This protoc's output imports under protobuf 4.21 and later; a current one's does not.
 proto: tree
@@ -33,6 +36,7 @@ proto: tree
 
 tree:
 	@rm -rf $(TREE) && mkdir -p $(TREE) && cp -Rp brew $(TREE)/ && cp -Rp ops proto $(TREE)/brew/
+	@mv $(TREE)/brew/compat $(TREE)/caffe2
 
 $(VENV)/.train: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -4,7 +4,10 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+IMAGES = ["pillow>=10"]
+DRAWING = ["pydot>=2", "matplotlib>=3.7"]
 EXAMPLES = ["tqdm>=4.60", "mlxtend>=0.22", "scikit-learn>=1.2"]
+ALL = IMAGES + DRAWING + EXAMPLES
 DEVELOPMENT = ["pytest", "ruff", "mypy", "import-linter", "types-protobuf", "types-tqdm"]
 
 setup(
@@ -15,13 +18,28 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=[
-        *find_packages(include=["brew", "brew.*"]),
+        *find_packages(include=["brew", "brew.*"], exclude=["brew.compat*"]),
+        "caffe2",
+        *(f"caffe2.{name}" for name in find_packages("brew/compat")),
         "brew.proto",
         "brew.ops",
         *(f"brew.ops.{name}" for name in find_packages("ops")),
     ],
-    package_dir={"brew": "brew", "brew.ops": "ops", "brew.proto": "proto"},
+    package_dir={"brew": "brew", "brew.ops": "ops", "brew.proto": "proto", "caffe2": "brew/compat"},
     package_data={"brew": ["py.typed"], "brew.proto": ["*.proto", "*.pyi"]},
-    install_requires=["torch>=2.11", "numpy>=1.26", "numba>=0.60", "llvmlite", "protobuf>=4.21"],
-    extras_require={"examples": EXAMPLES, "all": EXAMPLES, "dev": EXAMPLES + DEVELOPMENT},
+    install_requires=[
+        "torch>=2.11",
+        "numpy>=1.26",
+        "numba>=0.60",
+        "llvmlite",
+        "protobuf>=4.21",
+        "lmdb>=1.4",
+    ],
+    extras_require={
+        "images": IMAGES,
+        "drawing": DRAWING,
+        "examples": EXAMPLES,
+        "all": ALL,
+        "dev": ALL + DEVELOPMENT,
+    },
 )

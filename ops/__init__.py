@@ -10,31 +10,15 @@ class Swish(ops.Operator):
 ```
 """
 
-# Importing a family registers its operators.
-from brew.ops import (  # noqa: F401
-    activation,
-    arithmetic,
-    automatic,
-    cast,
-    concat,
-    conv,
-    dropout,
-    fill,
-    indexing,
-    linear,
-    loss,
-    lstm,
-    norm,
-    pointwise,
-    pool,
-    recurrent,
-    reduce,
-    reshape,
-    schedule,
-    sparse_update,
-    update,
-)
+import importlib
+import pkgutil
+
 from brew.ops.base import Operator, register, registered_operators
 from brew.ops.spec import Spec
 
 __all__ = ["Operator", "Spec", "register", "registered_operators"]
+
+# Importing a family registers its operators.
+for _module in pkgutil.iter_modules(__path__):
+    if not _module.ispkg:
+        importlib.import_module(f"{__name__}.{_module.name}")

@@ -78,6 +78,11 @@ class Operator:
     mixes_precision: ClassVar[bool] = False
     # Where the operator runs whatever its device option says.
     fixed_device: ClassVar[torch.device | None] = None
+    # It acts on the world (a file, a queue, the screen), or its outputs' shapes come from there.
+    # It always runs, in its turn; one plan ends before it, and the next begins after it.
+    stands_alone: ClassVar[bool] = False
+    # It runs Python or opens files, so `brew.load` refuses it in a net that is not trusted.
+    needs_trust: ClassVar[bool] = False
     # Accepted for the sake of existing nets, and without effect.
     ignored_arguments: ClassVar[tuple[str, ...]] = ()
 
@@ -105,7 +110,10 @@ class Operator:
         """Check the arguments against each other."""
 
     def infer(self, *inputs: Any, **_: Any) -> Any:
-        """The shape rule: check the inputs' `Spec`s and return those of the outputs."""
+        """The shape rule: check the inputs' `Spec`s and return those of the outputs.
+
+        It raises `ShapeUnknown`, after its checks, if only `run` can tell.
+        """
         return inputs[0].like()
 
     def run(self, *inputs: Any, **_: Any) -> Any:
@@ -198,6 +206,24 @@ class ConstantOperator(Operator):
 
     def gradient(self, backward: "Backward") -> None:
         pass
+
+
+class WorkspaceOperator(Operator):
+    """Base of operators that reach the workspace by name, beyond their inputs and outputs."""
+
+    stands_alone = True
+
+    def run_in(self, blobs: Blobs) -> None:
+        """Takes the place of `infer` and `run`. No two blobs that it leaves may share memory."""
+        raise NotImplementedError
+
+    def reads(self) -> Sequence[str]:
+        """The blobs that it may need from before it."""
+        return self.definition.input
+
+    def writes(self) -> Sequence[str]:
+        """The blobs that it is known to write, if it writes any."""
+        return self.definition.output
 
 
 def as_list(results: Any) -> list[Any]:

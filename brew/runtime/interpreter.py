@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.base import Blobs, Operator, as_list
-from brew.ops.spec import Spec
+from brew.ops.base import Blobs, Operator, WorkspaceOperator, as_list
+from brew.ops.spec import ShapeUnknown, Spec
 from brew.runtime.blobs import read_blob
 from brew.runtime.program import Program
 
@@ -19,16 +19,23 @@ from brew.runtime.program import Program
 def interpret(program: Program, blobs: Blobs) -> None:
     for node in program.nodes:
         with node.blamed():
+            if isinstance(node.operator, WorkspaceOperator):
+                node.operator.run_in(blobs)
+                continue
             inputs = [read_blob(blobs, value.name) for value in node.inputs]
             outputs = check_and_run(node.operator, inputs)
         blobs.update(zip((value.name for value in node.outputs), outputs, strict=True))
 
 
 def check_and_run(operator: Operator, inputs: Sequence[Any]) -> list[Any]:
-    return run_plain(operator, inputs, operator.output_specs([Spec.of(blob) for blob in inputs]))
+    try:
+        specs = operator.output_specs([Spec.of(blob) for blob in inputs])
+    except ShapeUnknown:
+        specs = None
+    return run_plain(operator, inputs, specs)
 
 
-def run_plain(operator: Operator, inputs: Sequence[Any], specs: Sequence[Spec]) -> list[Any]:
+def run_plain(operator: Operator, inputs: Sequence[Any], specs: Sequence[Spec] | None) -> list[Any]:
     """Bring the inputs to the operator's device and precision, run it, and store as `specs` say."""
     doubles = any(isinstance(blob, Tensor) and blob.dtype is torch.float64 for blob in inputs)
     precision = torch.float64 if doubles else torch.float32
@@ -44,7 +51,9 @@ def run_plain(operator: Operator, inputs: Sequence[Any], specs: Sequence[Spec]) 
             if widen or blob.device != operator.device:
                 blob = blob.to(operator.device, precision if widen else blob.dtype)
         arguments.append(blob)
-    outputs = as_list(operator.run(*arguments))[: len(specs)]
+    outputs = as_list(operator.run(*arguments))[: operator.output_count]
+    if specs is None:
+        specs = [Spec.of(blob) for blob in outputs]
     if len(outputs) != len(specs) or len(specs) != operator.output_count:
         raise OperatorError(
             f"it has {operator.output_count} outputs, but its shape rule gives {len(specs)} "

@@ -36,9 +36,8 @@ class Plan:
     ) -> None:
         self._assumed: dict[str, Shape] = {}
         self._infer_shapes(program, blobs)
-        # State that outlives the run is whatever the net both reads and rewrites.
         temporary = [name for name in program.results if name not in program.inputs]
-        dropped = [] if keep is None else [name for name in temporary if name not in keep]
+        dropped = [] if keep is None else [name for name in program.results if name not in keep]
         for name in dropped:
             del program.results[name]
         self._dropped = dict.fromkeys(

@@ -1,13 +1,22 @@
 """A net, ready to run: its operators parsed and placed, and each value given one definition."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import torch
 
 from brew.errors import OperatorError, Origin, did_you_mean
-from brew.ops.base import CPU, Host, Operator, instantiate, is_registered, registered_operators
+from brew.ops.base import (
+    CPU,
+    Host,
+    Operator,
+    WorkspaceOperator,
+    instantiate,
+    is_registered,
+    registered_operators,
+)
 from brew.ops.provenance import Origins, blamed_on, located
 from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -49,6 +58,21 @@ class Program:
     # The values that are left in the workspace, by name.
     results: dict[str, Value] = field(default_factory=dict)
 
+    def append(self, operator: Operator, origin: Origin | None, net_name: str) -> None:
+        definition = operator.definition
+        reads, writes = (
+            (operator.reads(), operator.writes())
+            if isinstance(operator, WorkspaceOperator)
+            else (definition.input, definition.output)
+        )
+        for name in reads:
+            if name not in self.results and name not in self.inputs:
+                self.inputs[name] = Value(name)
+        inputs = [self.results.get(name) or self.inputs[name] for name in reads]
+        outputs = [Value(name, device=operator.device) for name in writes]
+        self.results |= {value.name: value for value in outputs}
+        self.nodes.append(Node(operator, inputs, outputs, definition, origin, net_name))
+
 
 def build_program(
     net: NetDef, origins: Origins, host: Host, place: Callable[[OperatorDef], torch.device]
@@ -60,13 +84,15 @@ def build_program(
         with blamed_on(definition, origin, net.name):
             operator = instantiate(definition)
             operator.host, operator.device = host, operator.fixed_device or place(definition)
-        for name in definition.input:
-            if name not in program.results and name not in program.inputs:
-                program.inputs[name] = Value(name)
-        inputs = [program.results.get(name) or program.inputs[name] for name in definition.input]
-        outputs = [Value(name, device=operator.device) for name in definition.output]
-        program.results |= {value.name: value for value in outputs}
-        program.nodes.append(Node(operator, inputs, outputs, definition, origin, net.name))
+        program.append(operator, origin, net.name)
+    return program
+
+
+def copy_of(nodes: Iterable[Node]) -> Program:
+    """A program of these nodes, with values and operators of its own for a plan to work on."""
+    program = Program()
+    for node in nodes:
+        program.append(copy.copy(node.operator), node.origin, node.net_name)
     return program
 
 

@@ -1,0 +1,1 @@
+"""Caffe2's module names, over brewnet. This folder installs as `caffe2`."""

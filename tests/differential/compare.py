@@ -1,0 +1,45 @@
+"""Holding brewnet to what Caffe2 made of one call."""
+
+import numpy as np
+from support import feed, fetch_gradient, run
+
+from brew import core, workspace
+
+
+def compare(case):
+    """Both executors: forward, with our gradient operators, and with Caffe2's."""
+    for interpret in (True, False):
+        _run(case, case.net(), interpret)
+        _check_outputs(case)
+        if case.group("gout"):
+            net = core.Net(case.net())
+            ours = net.AddGradientOperators({name: f"{name}_grad" for name in case.group("gout")})
+            _run(case, net, interpret)
+            _check_gradients(case, ours)
+            _run(case, case.net("differentiated"), interpret)
+            theirs = {
+                name: grad if isinstance(grad, str) else core.GradientSlice(**grad)
+                for name, grad in case.meta["grad_blobs"].items()
+            }
+            _check_gradients(case, theirs)
+
+
+def _run(case, net, interpret):
+    workspace.ResetWorkspace()
+    feed({f"{name}_grad": grad for name, grad in case.group("gout").items()})
+    run(net, case.group("in"), interpret=interpret)
+
+
+def _check_outputs(case):
+    for name, want in case.group("out").items():
+        got = workspace.FetchBlob(name)
+        got = got.astype(bytes) if got.dtype == object else got
+        if name in case.meta["shape_only"]:
+            got, want = np.zeros_like(got), np.zeros_like(want)
+        case.check(got, want, name)
+
+
+def _check_gradients(case, grads):
+    for name, want in case.group("gin").items():
+        assert name in grads, f"{name} has no gradient"
+        case.check(fetch_gradient(grads[name], want), want, f"gradient of {name}")
