@@ -4,7 +4,16 @@ from brew.model.initializers import (
     ExternalInitializer,
     Initializer,
     PseudoFP16Initializer,
+    ReversePseudoFP16Initializer,
+    pFP16Initializer,
     update_initializer,
 )
 
-__all__ = ["ExternalInitializer", "Initializer", "PseudoFP16Initializer", "update_initializer"]
+__all__ = [
+    "ExternalInitializer",
+    "Initializer",
+    "PseudoFP16Initializer",
+    "ReversePseudoFP16Initializer",
+    "pFP16Initializer",
+    "update_initializer",
+]

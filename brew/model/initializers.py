@@ -59,6 +59,21 @@ class PseudoFP16Initializer(Initializer):
         return ParameterInfo(None, param, shape=shape, blob_copy={TensorProto.FLOAT: master})
 
 
+# Its name in early releases of Caffe2.
+pFP16Initializer = PseudoFP16Initializer
+
+
+class ReversePseudoFP16Initializer(Initializer):
+    """Fills a float32 parameter, and makes a float16 copy of it called `<name>_fp16`."""
+
+    def create_param(
+        self, param_name: BlobReference, init_net: Net, shape: Sequence[int]
+    ) -> ParameterInfo:
+        param = self._fill(param_name, init_net, shape)
+        half = init_net.FloatToHalf(param, param_name + "_fp16")
+        return ParameterInfo(None, param, shape=shape, blob_copy={TensorProto.FLOAT16: half})
+
+
 def update_initializer(
     initializer_class: type[Initializer] | None,
     operator_name_and_kwargs: Fill | None,

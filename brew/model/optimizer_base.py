@@ -65,7 +65,7 @@ class Optimizer:
         **kwargs: Any,
     ) -> tuple[BlobReference, BlobReference]:
         """The learning rate and the iteration. Their operators are added the first time."""
-        iteration = _iteration(net, param_init_net, iter_val)
+        iteration = iteration_counter(net, param_init_net, iter_val)
         lr = ScopedBlobReference(learning_rate_blob or self.make_unique_blob_name("lr"), net)
         if not net.BlobIsDefined(lr):
             net.LearningRate(
@@ -115,7 +115,8 @@ def _current_device() -> caffe2_pb2.DeviceOption:
     return CurrentDeviceScope() or DeviceOption(PROTO_CPU)
 
 
-def _iteration(net: Net, param_init_net: Net, first: int) -> BlobReference:
+def iteration_counter(net: Net, param_init_net: Net, first: int = 0) -> BlobReference:
+    """The count of steps that all optimizers share. Its operators are added the first time."""
     iteration = ScopedBlobReference("optimizer_iteration", net)
     mutex = ScopedBlobReference("iteration_mutex", net)
     with DeviceScope(DeviceOption(PROTO_CPU)):

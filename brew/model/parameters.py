@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
+from brew.errors import BlobError
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_name
+from brew.graph.net import Net, definition_of, writer
 
 
 class ParameterTags:
@@ -16,6 +18,13 @@ class ParameterTags:
     COMPUTED_PARAM = "COMPUTED_PARAM"
     # It was taken out of `model.params`.
     FROZEN = "FROZEN"
+
+
+class ParameterType:
+    """What `ParameterInfo.grad_type` returns."""
+
+    DENSE = "dense"
+    SPARSE = "sparse"
 
 
 class ParameterInfo:
@@ -39,6 +48,8 @@ class ParameterInfo:
         # The same parameter in other element types, by `core.DataType`.
         self.blob_copy = blob_copy
         self.optimizer: Any = None
+        # As in Caffe2, optimizers do not apply it: a regularizer has to be called.
+        self.regularizer: Any = None
         self._tags: set[str] = set()
 
     @property
@@ -48,6 +59,23 @@ class ParameterInfo:
     @property
     def tags(self) -> frozenset[str]:
         return frozenset(self._tags)
+
+    def grad_type(self) -> str:
+        """Whether the gradient is dense or sparse, as a `ParameterType`."""
+        return ParameterType.SPARSE if isinstance(self.grad, GradientSlice) else ParameterType.DENSE
+
+    def cloned_init_net(self) -> tuple[Net, BlobReference]:
+        """A new net with just the operators that fill the parameter, and its blob there."""
+        source = self.blob.Net()
+        if source is None or writer(source, self.blob) is None:
+            raise BlobError(f"No net fills the parameter {self.name!r}.")
+        needed, operators = {self.name}, []
+        for operator in reversed(definition_of(source).op):
+            if needed.intersection(operator.output):
+                needed = needed.difference(operator.output).union(operator.input)
+                operators.append(operator)
+        net = Net(f"{self.name}_init").extend_ops(reversed(operators))
+        return net, BlobReference(self.name, net)
 
     def __str__(self) -> str:
         return self.name

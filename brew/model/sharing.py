@@ -18,6 +18,8 @@ def ParameterSharing(shared_scopes: Mapping[str, str]) -> Iterator[None]:
     `ParameterSharing({"right": "left"})` has `right/fc_w` be `left/fc_w`. Names are relative to
     the current scope, which is itself written `""`.
     """
+    if not isinstance(shared_scopes, Mapping):
+        raise TypeError(f"Expected scopes such as {{'right': 'left'}}, not {shared_scopes!r}.")
     here = CurrentNameScope()
     added = {here + as_prefix(own): here + as_prefix(other) for own, other in shared_scopes.items()}
     with scoped(_redirects, {**_redirects.get(), **added}):
@@ -27,6 +29,17 @@ def ParameterSharing(shared_scopes: Mapping[str, str]) -> Iterator[None]:
 def parameter_name(name: str) -> str:
     """The full name of the parameter called `name` in the current name scope."""
     return _resolve(CurrentNameScope(), ()) + name
+
+
+class ParameterSharingContext:
+    """For layers that name their parameters without `ModelHelper.create_param`."""
+
+    def get_parameter_name(self, name: str) -> str:
+        """The full name of a parameter, under the current name scope and `ParameterSharing`."""
+        return parameter_name(name)
+
+
+parameter_sharing_context = ParameterSharingContext()
 
 
 def _resolve(scope: str, visited: tuple[str, ...]) -> str:
