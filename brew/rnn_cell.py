@@ -1,6 +1,62 @@
 """Recurrent layers."""
 
-from brew.rnn.cell import MultiRNNCell, RNNCell
-from brew.rnn.lstm import LSTM, LSTMCell
+from typing import NoReturn as _NoReturn
 
-__all__ = ["LSTM", "LSTMCell", "MultiRNNCell", "RNNCell"]
+from brew.rnn.basic import BasicRNN, BasicRNNCell
+from brew.rnn.cell import RNNCell
+from brew.rnn.lstm import (
+    LSTM,
+    MILSTM,
+    GetLSTMParamNames,
+    InitFromLSTMParams,
+    LayerNormLSTM,
+    LayerNormLSTMCell,
+    LayerNormMILSTM,
+    LayerNormMILSTMCell,
+    LSTMCell,
+    LSTMInitializer,
+    MILSTMCell,
+)
+from brew.rnn.wrappers import DropoutCell, MultiRNNCell, MultiRNNCellInitializer, UnrolledCell
+
+__all__ = [
+    "LSTM",
+    "MILSTM",
+    "BasicRNN",
+    "BasicRNNCell",
+    "DropoutCell",
+    "GetLSTMParamNames",
+    "InitFromLSTMParams",
+    "LSTMCell",
+    "LSTMInitializer",
+    "LayerNormLSTM",
+    "LayerNormLSTMCell",
+    "LayerNormMILSTM",
+    "LayerNormMILSTMCell",
+    "MILSTMCell",
+    "MultiRNNCell",
+    "MultiRNNCellInitializer",
+    "RNNCell",
+    "UnrolledCell",
+]
+
+_LEFT_OUT = {
+    "cudnn_LSTM": "Use rnn_cell.LSTM, which runs on every device.",
+    "layered_LSTM": "Give rnn_cell.LSTM a list as dim_out.",
+    **dict.fromkeys(
+        [
+            "AttentionCell",
+            "AttentionType",
+            "LSTMWithAttention",
+            "LSTMWithAttentionCell",
+            "MILSTMWithAttentionCell",
+        ],
+        "Write the attention step in a subclass of rnn_cell.RNNCell.",
+    ),
+}
+
+
+def __getattr__(name: str) -> _NoReturn:
+    if name in _LEFT_OUT:
+        raise AttributeError(f"brewnet leaves out Caffe2's rnn_cell.{name}. {_LEFT_OUT[name]}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,7 +7,7 @@ import pytest
 from support import cases, feed, fetch_gradient, run
 
 import brew
-from brew import core, rnn_cell, workspace
+from brew import core, gru_cell, rnn_cell, workspace
 
 CASES = cases("ops/*", "graphs/*")
 DIFFERENTIATED = [case for case in CASES if case.group("gout")]
@@ -53,14 +53,21 @@ def test_generated_gradients(case, mode):
         check_gradients(case, grads)
 
 
-@pytest.mark.parametrize("case", cases("graphs/lstm_*"), ids=repr)
-def test_lstm_builder(case, interpret):
+def test_the_gradient_operators_that_caffe2_generated_exist():
+    generated = {op["type"] for case in CASES for op in case.meta["grad_ops"]}
+    assert generated
+    assert not generated.difference(brew.ops.registered_operators())
+
+
+@pytest.mark.parametrize("case", cases("graphs/lstm_*", "graphs/gru_*"), ids=repr)
+def test_recurrent_builder(case, interpret):
     call = json.loads(case.meta["note"])
-    returns, _ = call.pop("returns"), call.pop("builder")
+    returns, builder = call.pop("returns"), call.pop("builder")
     model = brew.ModelHelper()
-    outputs = rnn_cell.LSTM(model, "x", "seq_lengths", **call)
+    build = {"rnn_cell.LSTM": rnn_cell.LSTM, "gru_cell.GRU": gru_cell.GRU}[builder]
+    outputs = build(model, "x", "seq_lengths", **call)
     assert list(map(str, outputs)) == returns
-    assert set(map(str, model.params)) == {n for n in case.group("in") if n.startswith("lstm/")}
+    assert set(map(str, model.params)) == {n for n in case.group("in") if "/" in n}
     seeds = {name: f"{name}_grad" for name in case.group("gout")}
     grads = model.AddGradientOperators(seeds) if seeds else {}
     run(model.net, inputs_and_seeds(case), interpret=interpret)

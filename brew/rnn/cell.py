@@ -1,12 +1,13 @@
-"""What a recurrent cell is, and stacks of cells."""
+"""What a recurrent cell is."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference, ScopedBlobReference
 from brew.graph.scope import NameScope
-from brew.helpers.common import constant_parameter
+from brew.helpers.common import constant_parameter, size
+from brew.helpers.linear import fc
 from brew.model.helper import ModelHelper, table_of
 from brew.model.parameters import ParameterTags
 from brew.rnn.network import recurrent_net
@@ -44,16 +45,8 @@ class RNNCell:
         Returns the output sequence and, for each state, its values after every step and after
         the last. Without `initial_states`, they are parameters that start at zero.
         """
-        if initial_states is None:
-            if self.initializer is None:
-                raise BrewError("The cell has no initializer, so it needs initial_states.")
-            with NameScope(self.name or ""):
-                initial_states = self.initializer.create_states(model)
+        initial_states = self._first_states(model, initial_states)
         names = self.get_state_names()
-        if isinstance(initial_states, Blob) or len(initial_states) != len(names):
-            raise BrewError(
-                f"initial_states is {initial_states!r}, but expected one blob for each of {names}."
-            )
         sequence = self.prepare_input(model, inputs)
         step = ModelHelper(self.name, model.init_params, param_model=model)
         input_t, timestep = step.net.AddScopedExternalInputs("input_t", "timestep")
@@ -81,6 +74,21 @@ class RNNCell:
             forward_only=self.forward_only,
         )
         return self._prepare_output_sequence(model, outputs), outputs
+
+    def _first_states(
+        self, model: ModelHelper, initial_states: Sequence[Blob] | None
+    ) -> Sequence[Blob]:
+        if initial_states is None:
+            if self.initializer is None:
+                raise BrewError("The cell has no initializer, so it needs initial_states.")
+            with NameScope(self.name or ""):
+                initial_states = self.initializer.create_states(model)
+        names = self.get_state_names()
+        if isinstance(initial_states, Blob) or len(initial_states) != len(names):
+            raise BrewError(
+                f"initial_states is {initial_states!r}, but expected one blob for each of {names}."
+            )
+        return initial_states
 
     def apply(
         self,
@@ -162,113 +170,61 @@ class LearnedStates:
         ]
 
 
-class MultiRNNCell(RNNCell):
-    """A stack of cells, each under the name `layer_<k>` and fed by the one below.
+class LayerCell(RNNCell):
+    """A layer whose input enters through `i2h_w` and `i2h_b`, for all steps at once."""
 
-    The layers numbered in `residual_output_layers` add their input to their output.
-    """
+    gate_count: ClassVar[int] = 1
+    state_names: ClassVar[Sequence[str]] = ("hidden",)
 
     def __init__(
         self,
-        cells: Sequence[RNNCell],
-        residual_output_layers: Iterable[int] | None = None,
+        input_size: int,
+        hidden_size: int,
+        forget_bias: float = 0.0,
+        memory_optimization: bool = False,
+        drop_states: bool = False,
+        initializer: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        if not cells:
-            raise BrewError("MultiRNNCell needs at least one cell.")
-        self.cells = list(cells)
-        self.residual_output_layers = list(residual_output_layers or ())
-        if self.initializer is None and all(cell.initializer for cell in self.cells):
-            self.initializer = _StackedStates(self.cells)
+        self.input_size, self.hidden_size = size("dim_in", input_size), size("dim_out", hidden_size)
+        super().__init__(
+            initializer=initializer or LearnedStates(self.hidden_size, self.state_names), **kwargs
+        )
+        self.gates_size = self.gate_count * self.hidden_size
+        self.forget_bias, self.drop_states = float(forget_bias), drop_states
+        self.memory_optimization = memory_optimization
 
-    def prepare_input(self, model: ModelHelper, input_blob: Blob) -> Blob:
-        input_blob = ScopedBlobReference(input_blob)
-        with NameScope(self.name or ""):
-            return self.cells[0].prepare_input(model, input_blob)
-
-    def apply_override(
-        self,
-        model: ModelHelper,
-        input_t: BlobReference,
-        seq_lengths: BlobReference | None,
-        states: States,
-        timestep: BlobReference,
-        extra_inputs: Any = None,
-    ) -> States:
-        new_states: list[BlobReference] = []
-        below = input_t
-        for depth, (cell, own) in enumerate(
-            zip(self.cells, self._by_layer(states, 1), strict=True)
-        ):
-            with NameScope(f"layer_{depth}"):
-                prepared = cell.prepare_input(model, below) if depth else below
-                updated = cell._apply(
-                    model, prepared, seq_lengths, own, timestep, None if depth else extra_inputs
-                )
-                new_states += updated
-                if depth < len(self.cells) - 1:
-                    output = cell._prepare_output(model, updated)
-                    residual = depth and depth in self.residual_output_layers
-                    below = (
-                        model.net.Sum([output, below], f"residual_output_{depth}")
-                        if residual
-                        else output
-                    )
-        return new_states
-
-    def _by_layer(self, blobs: States, per_state: int) -> list[States]:
-        layers, start = [], 0
-        for cell in self.cells:
-            count = per_state * len(cell.get_state_names())
-            layers.append(blobs[start : start + count])
-            start += count
-        return layers
+    def prepare_input(self, model: ModelHelper, input_blob: Blob) -> BlobReference:
+        return fc(model, input_blob, self.scope("i2h"), self.input_size, self.gates_size, axis=2)
 
     def get_state_names_override(self) -> list[str]:
-        return [
-            f"layer_{depth}/{name}"
-            for depth, cell in enumerate(self.cells)
-            for name in cell.get_state_names()
-        ]
-
-    def get_output_state_index(self) -> int:
-        below = sum(len(cell.get_state_names()) for cell in self.cells[:-1])
-        return below + self.cells[-1].get_output_state_index()
+        return [f"{name}_t" for name in self.state_names]
 
     def get_output_dim(self) -> int:
-        return self.cells[-1].get_output_dim()
+        return self.hidden_size
 
-    def _contributing(self) -> range:
-        """The top layer, and those below whose outputs residual connections carry up to it."""
-        lowest = len(self.cells) - 1
-        while lowest and lowest in self.residual_output_layers:
-            lowest -= 1
-        return range(lowest, len(self.cells))
+    def get_input_params(self) -> dict[str, str]:
+        """The names of the parameters that act on the input."""
+        return {"weights": self.scope("i2h_w"), "biases": self.scope("i2h_b")}
 
-    def _joined(self, model: ModelHelper, outputs: States, name: str) -> BlobReference:
-        return outputs[0] if len(outputs) == 1 else model.net.Sum(outputs, self.scope(name))
+    def get_recurrent_params(self) -> dict[str, str]:
+        """The names of the parameters that act on the hidden state."""
+        return {"weights": self.scope("gates_t_w"), "biases": self.scope("gates_t_b")}
 
-    def _prepare_output(self, model: ModelHelper, states: States) -> BlobReference:
-        layers = self._by_layer(states, 1)
-        outputs = [self.cells[k]._prepare_output(model, layers[k]) for k in self._contributing()]
-        return self._joined(model, outputs, "residual_output")
-
-    def _prepare_output_sequence(self, model: ModelHelper, state_outputs: States) -> BlobReference:
-        layers = self._by_layer(state_outputs, 2)
-        outputs = [
-            self.cells[k]._prepare_output_sequence(model, layers[k]) for k in self._contributing()
-        ]
-        return self._joined(model, outputs, "residual_output_sequence")
-
-
-class _StackedStates:
-    def __init__(self, cells: Sequence[RNNCell]) -> None:
-        self._cells = cells
-
-    def create_states(self, model: ModelHelper) -> list[BlobReference]:
-        states = []
-        for depth, cell in enumerate(self._cells):
-            with NameScope(f"layer_{depth}"), NameScope(cell.name or ""):
-                states += cell.initializer.create_states(model)
-        return states
+    def _unit(
+        self,
+        model: ModelHelper,
+        op_type: str,
+        inputs: States,
+        seq_lengths: BlobReference | None,
+        timestep: BlobReference,
+        outputs: Sequence[str],
+    ) -> Any:
+        """Add the `LSTMUnit` or `GRUUnit` that ends a step."""
+        return getattr(model.net, op_type)(
+            [*inputs, *([] if seq_lengths is None else [seq_lengths]), timestep],
+            outputs,
+            forget_bias=self.forget_bias,
+            drop_states=self.drop_states,
+            sequence_lengths=seq_lengths is not None,
+        )

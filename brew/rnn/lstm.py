@@ -1,42 +1,32 @@
-"""The LSTM."""
+"""The LSTM and its variants."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
-from brew.graph.blob import Blob, BlobReference
+import numpy as np
+
+from brew.errors import BrewError
+from brew.graph.blob import Blob, BlobReference, blob_name
 from brew.helpers import arrays
-from brew.helpers.common import size
+from brew.helpers.common import constant_parameter
 from brew.helpers.linear import fc
 from brew.model.helper import ModelHelper
-from brew.rnn.cell import LearnedStates, MultiRNNCell, RNNCell, States
+from brew.model.parameters import ParameterTags
+from brew.ops.spec import Spec
+from brew.rnn.builder import builder
+from brew.rnn.cell import LayerCell, LearnedStates, States
+from brew.runtime.current import current_workspace
 
 
-class LSTMCell(RNNCell):
+class LSTMCell(LayerCell):
     """An LSTM layer with the parameters `i2h_w`, `i2h_b`, `gates_t_w` and `gates_t_b`.
 
     Their rows are the gates in the order input, forget, output, candidate.
     """
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        forget_bias: float = 0.0,
-        memory_optimization: bool = False,
-        drop_states: bool = False,
-        initializer: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        self.input_size, self.hidden_size = size("dim_in", input_size), size("dim_out", hidden_size)
-        super().__init__(
-            initializer=initializer or LearnedStates(self.hidden_size, ["hidden", "cell"]), **kwargs
-        )
-        self.gates_size = 4 * self.hidden_size
-        self.forget_bias, self.drop_states = float(forget_bias), drop_states
-        self.memory_optimization = memory_optimization
-
-    def prepare_input(self, model: ModelHelper, input_blob: Blob) -> BlobReference:
-        return fc(model, input_blob, self.scope("i2h"), self.input_size, self.gates_size, axis=2)
+    gate_count = 4
+    state_names = ("hidden", "cell")
+    _output_names: ClassVar[Sequence[str]] = ("hidden_state", "cell_state")
 
     def apply_override(
         self,
@@ -53,96 +43,111 @@ class LSTMCell(RNNCell):
             blobs, widths = zip(*extra_inputs, strict=True)
             source = arrays.concat(model, [hidden, *blobs], "gates_concatenated_input_t", axis=2)
             width += sum(widths)
+        inputs = [hidden, cell, self._gates(model, input_t, source, width)]
+        return self._unit(model, "LSTMUnit", inputs, seq_lengths, timestep, self._output_names)
+
+    def _gates(
+        self, model: ModelHelper, input_t: BlobReference, source: BlobReference, width: int
+    ) -> BlobReference:
         gates = fc(model, source, "gates_t", width, self.gates_size, axis=2)
-        arrays.sum(model, [gates, input_t], gates)
-        return model.net.LSTMUnit(
-            [hidden, cell, gates, *([] if seq_lengths is None else [seq_lengths]), timestep],
-            ["hidden_state", "cell_state"],
-            forget_bias=self.forget_bias,
-            drop_states=self.drop_states,
-            sequence_lengths=seq_lengths is not None,
+        return arrays.sum(model, [gates, input_t], gates)
+
+
+class MILSTMCell(LSTMCell):
+    """An LSTM layer with multiplicative integration of its input `x` and its state's product `p`.
+
+    Its gates are `(alpha * x + beta1) * p + beta2 * x + b`.
+    """
+
+    _output_names = ("hidden_t_intermediate", "cell_t")
+
+    def _gates(
+        self, model: ModelHelper, input_t: BlobReference, source: BlobReference, width: int
+    ) -> BlobReference:
+        net, product = model.net, fc(model, source, "prev_t", width, self.gates_size, axis=2)
+        alpha, beta1, beta2, b = (
+            constant_parameter(model, name, self.gates_size, value, None)
+            for name, value in {"alpha": 1, "beta1": 1, "beta2": 1, "b": 0}.items()
         )
-
-    def get_state_names_override(self) -> list[str]:
-        return ["hidden_t", "cell_t"]
-
-    def get_output_dim(self) -> int:
-        return self.hidden_size
-
-    def get_input_params(self) -> dict[str, str]:
-        """The names of the parameters that act on the input."""
-        return {"weights": self.scope("i2h_w"), "biases": self.scope("i2h_b")}
+        factor = net.ElementwiseLinear(
+            [input_t, alpha, beta1], "alpha_by_input_t_plus_beta_h", axis=2
+        )
+        terms = [
+            net.Mul([factor, product], factor + "_by_prev_t"),
+            net.ElementwiseLinear([input_t, beta2, b], "beta_i_by_input_t_plus_b", axis=2),
+        ]
+        return arrays.sum(model, terms, "gates_t")
 
     def get_recurrent_params(self) -> dict[str, str]:
-        """The names of the parameters that act on the hidden state."""
-        return {"weights": self.scope("gates_t_w"), "biases": self.scope("gates_t_b")}
+        return {"weights": self.scope("prev_t_w"), "biases": self.scope("prev_t_b")}
 
 
-def LSTM(
-    model: ModelHelper,
-    input_blob: Blob,
-    seq_lengths: Blob | None,
-    initial_states: Sequence[Blob] | None,
-    dim_in: int,
-    dim_out: int | Sequence[int],
-    scope: str | None = None,
-    outputs_with_grads: Iterable[int] = (0,),
-    return_params: bool = False,
-    memory_optimization: bool = False,
-    forget_bias: float = 0.0,
-    forward_only: bool = False,
-    drop_states: bool = False,
-    return_last_layer_only: bool = True,
-    static_rnn_unroll_size: int | None = None,
-) -> tuple[Any, ...]:
-    """Add an LSTM over a sequence.
+class LayerNormLSTMCell(LSTMCell):
+    """An LSTM layer whose four gates are normalised together, then scaled and shifted."""
+
+    _output_names = ("hidden_t", "cell_t")
+
+    def _gates(
+        self, model: ModelHelper, input_t: BlobReference, source: BlobReference, width: int
+    ) -> BlobReference:
+        gates, name = super()._gates(model, input_t, source, width), "gates_t_norm"
+        scale = constant_parameter(model, f"{name}_scale", self.gates_size, 1, ParameterTags.WEIGHT)
+        bias = constant_parameter(model, f"{name}_bias", self.gates_size, 0, ParameterTags.BIAS)
+        outputs = [name, f"{name}_mean", f"{name}_std"]
+        return model.net.LayerNorm(
+            [gates, scale, bias], outputs, axis=-1, epsilon=1e-4, elementwise_affine=True
+        )[0]
+
+
+class LayerNormMILSTMCell(LayerNormLSTMCell, MILSTMCell):
+    """`MILSTMCell` with its gates normalised as in `LayerNormLSTMCell`."""
+
+    _output_names = ("hidden_t_intermediate", "cell_t")
+
+
+class LSTMInitializer(LearnedStates):
+    """Makes an LSTM's first hidden and cell states parameters, which start at zero."""
+
+    def __init__(self, hidden_size: int) -> None:
+        super().__init__(hidden_size, LSTMCell.state_names)
+
+
+LSTM = builder("LSTM", LSTMCell, "Add an LSTM over a sequence.")
+MILSTM = builder("MILSTM", MILSTMCell, "Add an LSTM with multiplicative integration.")
+LayerNormLSTM = builder("LayerNormLSTM", LayerNormLSTMCell, "Add an LSTM with normalised gates.")
+LayerNormMILSTM = builder(
+    "LayerNormMILSTM", LayerNormMILSTMCell, "Add a `MILSTM` with normalised gates."
+)
+
+
+def GetLSTMParamNames() -> dict[str, list[str]]:
+    """The names under which `InitFromLSTMParams` takes each gate's weights and biases."""
+    gates = ["input_gate", "forget_gate", "output_gate", "cell"]
+    return {"weights": [f"{gate}_w" for gate in gates], "biases": [f"{gate}_b" for gate in gates]}
+
+
+def InitFromLSTMParams(
+    lstm_pblobs: Mapping[str, Mapping[str, Blob]], param_values: Mapping[str, Mapping[str, Any]]
+) -> None:
+    """Overwrite an LSTM's parameters in the workspace, from one array per gate.
 
     Args:
-        model: The model to add to.
-        input_blob: The inputs, of shape `(time, batch, dim_in)`.
-        seq_lengths: Each sequence's length, as int32; or None if all are full length.
-        initial_states: Each layer's hidden and cell state, of shape `(1, batch, units)`; or
-            None to learn them.
-        dim_in: The number of input features.
-        dim_out: The number of units, or a list with that of each layer.
-        scope: A prefix for the parameters and outputs.
-        outputs_with_grads: Recorded for Caffe2's sake. Every output that a loss uses counts.
-        return_params: Also return the names of a single layer's parameters.
-        memory_optimization: Accepted for Caffe2's sake.
-        forget_bias: Added to the forget gate.
-        forward_only: Leave the backward step net out until gradients are asked for.
-        drop_states: Zero the states past a sequence's end, instead of carrying them on.
-        return_last_layer_only: False returns the four outputs of every layer.
-        static_rnn_unroll_size: Accepted for Caffe2's sake. Unrolling changes no result.
-
-    Returns:
-        The hidden states of all steps, the last hidden state, all cell states and the last.
+        lstm_pblobs: The names that `LSTM(..., return_params=True)` returns last.
+        param_values: For "input" and "recurrent", the arrays that `GetLSTMParamNames` names.
     """
-    widths = list(dim_out) if isinstance(dim_out, Sequence) else [dim_out]
-    stacked = len(widths) != 1
-    if return_params and stacked:
-        raise ValueError(
-            "return_params describes one layer. Use model.GetParams(scope) for several."
-        )
-    cells = [
-        LSTMCell(
-            below,
-            units,
-            forget_bias,
-            drop_states=drop_states,
-            name=None if stacked else scope,
-            forward_only=forward_only,
-        )
-        for below, units in zip([dim_in, *widths], widths, strict=False)
-    ]
-    cell = MultiRNNCell(cells, name=scope, forward_only=forward_only) if stacked else cells[0]
-    first = 4 * (len(cells) - 1) if return_last_layer_only else 0
-    _, outputs = cell.apply_over_sequence(
-        model, input_blob, seq_lengths, initial_states, [first + i for i in outputs_with_grads]
-    )
-    if not return_params:
-        return tuple(outputs[first:])
-    return *outputs, {
-        "input": cells[0].get_input_params(),
-        "recurrent": cells[0].get_recurrent_params(),
-    }
+    workspace, updates = current_workspace(), []
+    for side, arrays_by_name in param_values.items():
+        for kind, names in GetLSTMParamNames().items():
+            if missing := [name for name in names if name not in arrays_by_name]:
+                raise BrewError(f"param_values[{side!r}] lacks {missing}.")
+            target = blob_name(lstm_pblobs[side][kind])
+            old = workspace.read(target)
+            joined = np.concatenate([np.ravel(arrays_by_name[name]) for name in names])
+            if joined.size != old.numel():
+                raise BrewError(
+                    f"The {side} {kind} have {joined.size} elements in all, "
+                    f"but {target!r} is {Spec.of(old)}."
+                )
+            updates.append((target, old.new_tensor(joined).reshape(old.shape)))
+    for target, value in updates:
+        workspace.feed(target, value, value.device)
