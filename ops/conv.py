@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from brew.errors import warn
 from brew.ops.backward import Backward
 from brew.ops.base import GradientOperator, Kernel, Site, register
 from brew.ops.layout import channels_last
 from brew.ops.spec import Shape, Spec
-from brew.ops.window import Window, WindowOperator
+from brew.ops.window import Window, WindowOperator, with_ranks
 
 
 class _Convolution(WindowOperator):
@@ -124,7 +125,7 @@ class _Gradient(_Convolution, GradientOperator):
         return self.arrange(self.in_order(dw).contiguous() if wanted[1] else None, db, dx)
 
 
-@register("X W b? -> Y")
+@register("X W b? -> Y", *with_ranks("Conv"))
 class Conv(_Forward):
     """Cross-correlation. `W` is `(out, in / group, *kernel)`, or `(out, *kernel, in / group)`."""
 
@@ -133,7 +134,7 @@ class Conv(_Forward):
         return self.in_order(torch.convolution(x, self.channels_first(w), b, *arguments))
 
 
-@register("X W dY -> dW db? dX?")
+@register("X W dY -> dW db? dX?", *with_ranks("ConvGradient"))
 class ConvGradient(_Gradient):
     def run(self, x: Tensor, w: Tensor, dy: Tensor) -> list[Tensor | None]:
         x, arguments, window = self.padded_input(x)
@@ -150,6 +151,9 @@ class _Transposed(_Convolution):
 
     def setup(self) -> None:
         super().setup()
+        if max(self._dilation) > 1:
+            warn("ConvTranspose has no dilation. It is ignored, as in Caffe2.")
+            self._dilation = (1,) * self.rank
         self._adj = self.per_axis("adj", "hw", minimum=0)
         fits = all(adj <= stride for adj, stride in zip(self._adj, self._stride, strict=True))
         self.check_argument("adj", fits, "no more than the stride")
@@ -160,8 +164,8 @@ class _Transposed(_Convolution):
         after = tuple(
             pad - adj for pad, adj in zip(self._pads[self.rank :], self._adj, strict=True)
         )
-        axes = zip(size, self._stride, self._kernel, self._dilation, before, after, strict=True)
-        output = tuple((n - 1) * s + (k - 1) * d + 1 - b - a for n, s, k, d, b, a in axes)
+        axes = zip(size, self._stride, self._kernel, before, after, strict=True)
+        output = tuple((n - 1) * s + k - b - a for n, s, k, b, a in axes)
         return Window(output, self._kernel, self._stride, self._dilation, before, after)
 
     def output_spec(self, x: Spec, w: Spec) -> Spec:

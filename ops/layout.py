@@ -63,6 +63,11 @@ class ImageOperator(Operator):
             x.fail("a batch axis and a channel axis")
         return self.split_shape(x.shape)[1]
 
+    def check_per_channel(self, x: Spec, *vectors: Spec | None) -> None:
+        channels = self.expect_channels(x)
+        for vector in filter(None, vectors):
+            vector.expect_shape([channels], f"for {x.label}, which is {x} in order {self.order}")
+
     def per_channel(self, values: Tensor, x: Tensor) -> Tensor:
         """One value per channel, shaped to broadcast against `x`."""
         return values.reshape(self.join_shape(1, -1, [1] * (x.ndim - 2)))

@@ -14,11 +14,15 @@ class _FullyConnected(Operator):
     axis: int = 1
     axis_w: int = 1
 
+    def weight_sizes(self, w: Spec) -> tuple[int, int]:
+        """The numbers of outputs and of features."""
+        return w.as_matrix(self.axis_w)
+
     def output_spec(self, x: Spec, w: Spec) -> Spec:
         if x.ndim == 1 and self.axis == 1:
             x.fail("a batch axis and a feature axis", "If it is one example, feed example[None].")
         _, features = x.as_matrix(self.axis)
-        outputs, expected = w.as_matrix(self.axis_w)
+        outputs, expected = self.weight_sizes(w)
         if features != expected:
             x.fail(
                 f"{expected} features from axis {self.axis} on, for {w.label} of shape {w.shape}",
@@ -27,14 +31,23 @@ class _FullyConnected(Operator):
         return x.like([*x.shape[: self.axis], outputs])
 
 
-@register("X W b -> Y")
-class FC(_FullyConnected):
-    """`Y = X @ W.T + b`, with `X` flattened from `axis` on and `W` from `axis_w` on."""
-
+class _Forward(_FullyConnected):
     def infer(self, x: Spec, w: Spec, b: Spec) -> Spec:
         y = self.output_spec(x, w)
         b.expect_size(y.shape[-1], f"for {w.label} of shape {w.shape}")
         return y
+
+
+class _Gradient(_FullyConnected, GradientOperator):
+    def infer(self, x: Spec, w: Spec, dy: Spec) -> list[Spec]:
+        y = self.output_spec(x, w)
+        dy.expect_like(y)
+        return [w.like(), w.like(y.shape[-1:]), x.like()]
+
+
+@register("X W b -> Y")
+class FC(_Forward):
+    """`Y = X @ W.T + b`, with `X` flattened from `axis` on and `W` from `axis_w` on."""
 
     def run(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
         y = torch.addmm(b.flatten(), as_matrix(x, self.axis), as_matrix(w, self.axis_w).T)
@@ -54,12 +67,7 @@ class FC(_FullyConnected):
 
 
 @register("X W dY -> dW db dX?")
-class FCGradient(_FullyConnected, GradientOperator):
-    def infer(self, x: Spec, w: Spec, dy: Spec) -> list[Spec]:
-        y = self.output_spec(x, w)
-        dy.expect_like(y)
-        return [w.like(), w.like(y.shape[-1:]), x.like()]
-
+class FCGradient(_Gradient):
     def run(self, x: Tensor, w: Tensor, dy: Tensor) -> list[Tensor | None]:
         rows = as_matrix(dy, dy.ndim - 1)
         dw = (rows.T @ as_matrix(x, self.axis)).reshape(w.shape)
@@ -84,6 +92,29 @@ class FCGradient(_FullyConnected, GradientOperator):
         return kernel
 
 
+class _Transposed(_FullyConnected):
+    def weight_sizes(self, w: Spec) -> tuple[int, int]:
+        return super().weight_sizes(w)[::-1]
+
+
+@register("X W b -> Y")
+class FCTransposed(_Transposed, _Forward):
+    """`FC` with the weights stored the other way round: `Y = X @ W + b`."""
+
+    def run(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        y = torch.addmm(b.flatten(), as_matrix(x, self.axis), as_matrix(w, self.axis_w))
+        return y.reshape(*x.shape[: self.axis], b.numel())
+
+
+@register("X W dY -> dW db dX?")
+class FCTransposedGradient(_Transposed, _Gradient):
+    def run(self, x: Tensor, w: Tensor, dy: Tensor) -> list[Tensor | None]:
+        rows = as_matrix(dy, dy.ndim - 1)
+        dw = (as_matrix(x, self.axis).T @ rows).reshape(w.shape)
+        dx = (rows @ as_matrix(w, self.axis_w).T).reshape(x.shape) if self.wants(2) else None
+        return [dw, rows.sum(0), dx]
+
+
 class _Product(Operator):
     trans_a: bool = False
     trans_b: bool = False
@@ -98,7 +129,8 @@ class _Product(Operator):
         return rows, columns
 
     def product(self, a: Tensor, b: Tensor) -> Tensor:
-        return (a.mT if self.trans_a else a) @ (b.mT if self.trans_b else b)
+        left = a.mT if self.trans_a and a.ndim > 1 else a
+        return left @ (b.mT if self.trans_b and b.ndim > 1 else b)
 
 
 @register("A B like:tensor? -> Y")
@@ -144,19 +176,26 @@ class MatMul(_Product):
 
 @register("A B -> Y")
 class BatchMatMul(_Product):
-    """Matrix products over the last two axes. With `broadcast` the others follow numpy's rules."""
+    """Matrix products over the last two axes. With `broadcast` the others follow numpy's rules.
+
+    A vector `A` is a row and a vector `B` a column, whatever `trans_a` and `trans_b` say. The
+    result lacks that axis, but two vectors give shape `(1,)`.
+    """
 
     broadcast: bool = False
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         for operand in (a, b):
-            if operand.ndim < 2:
-                operand.fail("at least 2 axes")
+            if not operand.ndim:
+                operand.fail("a vector, a matrix or a batch of matrices")
         try:
             batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         except ValueError:
             b.fail(f"leading axes {a.shape[:-2]}, as {a.label} has")
-        return a.like([*batch, *self.product_shape(a, b, a.shape[-2:], b.shape[-2:])])
+        left = a.shape[-2:] if a.ndim > 1 else (a.size, 1) if self.trans_a else (1, a.size)
+        right = b.shape[-2:] if b.ndim > 1 else (1, b.size) if self.trans_b else (b.size, 1)
+        rows, columns = self.product_shape(a, b, left, right)
+        return a.like([*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)] or [1])
 
     def run(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.product(a, b)
+        return torch.atleast_1d(self.product(a, b))

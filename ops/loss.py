@@ -1,4 +1,4 @@
-"""Losses and accuracy. Their values are never stored in half precision."""
+"""Cross-entropy losses. Their values are never stored in half precision."""
 
 import math
 from typing import Any
@@ -14,19 +14,19 @@ from brew.ops.spec import Spec, as_matrix
 FLOOR = 1e-20
 
 
-def _check_labels(x: Spec, label: Spec, rows: int) -> None:
+def check_labels(x: Spec, label: Spec, rows: int) -> None:
     if label.opaque or label.dtype not in (torch.int32, torch.int64):
         label.fail("int32 class numbers", "Feed it as .astype(np.int32).")
     label.expect_size(rows, f"(one class number per row of {x.label}, which is {x})")
 
 
-class _Labelled(Operator):
+class Labelled(Operator):
     def label_column(self, label: Tensor, scores: Tensor) -> Tensor:
         self.check_indices("label", label, scores.shape[1])
         return label.reshape(-1, 1).long()
 
 
-class _SoftmaxLoss(_Labelled):
+class _SoftmaxLoss(Labelled):
     axis: int = 1
     scale: float = 1.0
     label_prob: bool = False
@@ -37,7 +37,7 @@ class _SoftmaxLoss(_Labelled):
     def check(self, x: Spec, label: Spec, weight: Spec | None) -> None:
         rows, _ = x.as_matrix(self.axis)
         if not self.label_prob:
-            _check_labels(x, label, rows)
+            check_labels(x, label, rows)
         elif label.size != x.size or not label.dtype.is_floating_point:
             label.fail(f"float32 probabilities of shape {x.shape}, since label_prob is set")
         if weight is not None:
@@ -103,11 +103,11 @@ def _row_count(x: Spec) -> int:
 
 
 @register("P label:tensor -> Y")
-class LabelCrossEntropy(_Labelled):
+class LabelCrossEntropy(Labelled):
     """`-log(P[i, label[i]])` for each row of probabilities."""
 
     def infer(self, p: Spec, label: Spec) -> Spec:
-        _check_labels(p, label, _row_count(p))
+        check_labels(p, label, _row_count(p))
         return p.wide([label.size])
 
     def run(self, p: Tensor, label: Tensor) -> Tensor:
@@ -116,9 +116,9 @@ class LabelCrossEntropy(_Labelled):
 
 
 @register("P label:tensor dY -> dP")
-class LabelCrossEntropyGradient(_Labelled, GradientOperator):
+class LabelCrossEntropyGradient(Labelled, GradientOperator):
     def infer(self, p: Spec, label: Spec, dy: Spec) -> Spec:
-        _check_labels(p, label, _row_count(p))
+        check_labels(p, label, _row_count(p))
         dy.expect_size(label.size)
         return p.like()
 
@@ -130,13 +130,14 @@ class LabelCrossEntropyGradient(_Labelled, GradientOperator):
 
 
 class _PairLoss(Operator):
-    """A loss between two tensors of one shape."""
+    """A loss between tensors of one shape."""
 
     def loss_spec(self, x: Spec) -> Spec:
         raise NotImplementedError
 
-    def infer(self, x: Spec, target: Spec, *_: Any) -> Any:
-        target.expect_like(x)
+    def infer(self, x: Spec, target: Spec, *weights: Spec) -> Any:
+        for other in (target, *weights):
+            other.expect_like(x)
         return self.loss_spec(x)
 
 
@@ -163,70 +164,71 @@ class CrossEntropyGradient(_CrossEntropy, GradientOperator):
         return (_rows(-target / p.clamp(min=FLOOR)) * dy[:, None]).reshape(p.shape)
 
 
-class _SquaredDistance(_PairLoss):
-    def loss_spec(self, x: Spec) -> Spec:
-        return x.wide(x.shape[:1] or [1])
-
-
-@register("A B -> Y")
-class SquaredL2Distance(_SquaredDistance):
-    """Half the squared distance between each row of `A` and of `B`."""
-
-    def run(self, a: Tensor, b: Tensor) -> Tensor:
-        return as_matrix(a - b, 1).square().sum(1) / 2
-
-
-@register("A B dY -> dA dB")
-class SquaredL2DistanceGradient(_SquaredDistance, GradientOperator):
-    def infer(self, x: Spec, target: Spec, *dy: Spec) -> tuple[Spec, Spec]:
-        dy[0].expect_like(super().infer(x, target))
-        return x.like(), target.like()
-
-    def run(self, a: Tensor, b: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
-        da = (as_matrix(a - b, 1) * dy[:, None]).reshape(a.shape)
-        return da, -da
-
-
 class _SigmoidLoss(_PairLoss):
     def loss_spec(self, x: Spec) -> Spec:
-        return x.wide(x.shape[: x.axis(-1)])
+        return x.wide(x.shape[:-1])
+
+    def each_element(self, dy: Tensor, x: Tensor) -> Tensor:
+        """The gradient of the terms that were averaged over the last axis."""
+        return dy[..., None] / x.shape[-1] if x.ndim else dy
+
+
+class _SigmoidVariants(_SigmoidLoss):
+    log_D_trick: bool = False
+    unjoined_lr_loss: bool = False
+
+    def setup(self) -> None:
+        both = self.log_D_trick and self.unjoined_lr_loss
+        self.check_argument("log_D_trick", not both, "it or unjoined_lr_loss, not both")
 
 
 @register("X target -> Y")
-class SigmoidCrossEntropyWithLogits(_SigmoidLoss):
-    """The binary cross-entropy of `sigmoid(X)`, averaged over the last axis."""
+class SigmoidCrossEntropyWithLogits(_SigmoidVariants):
+    """The binary cross-entropy of `sigmoid(X)`, averaged over the last axis.
+
+    With `log_D_trick` each term is `(1 - 2 * target) * log(sigmoid(X))`, and with
+    `unjoined_lr_loss` it is `(1 - target) * softplus(X) - target * X`.
+    """
 
     def run(self, x: Tensor, target: Tensor) -> Tensor:
+        if self.log_D_trick:
+            return ((1 - 2 * target) * F.logsigmoid(x)).mean(-1)
+        if self.unjoined_lr_loss:
+            return ((target - 1) * F.logsigmoid(-x) - target * x).mean(-1)
         return F.binary_cross_entropy_with_logits(x, target, reduction="none").mean(-1)
 
 
 @register("dY X target -> dX")
-class SigmoidCrossEntropyWithLogitsGradient(_SigmoidLoss, GradientOperator):
+class SigmoidCrossEntropyWithLogitsGradient(_SigmoidVariants, GradientOperator):
     def infer(self, *specs: Spec) -> Spec:
         dy, x, target = specs
         dy.expect_like(super().infer(x, target))
         return x.like()
 
     def run(self, dy: Tensor, x: Tensor, target: Tensor) -> Tensor:
-        return (x.sigmoid() - target) * dy[..., None] / x.shape[-1]
+        if self.log_D_trick:
+            slopes = (1 - 2 * target) * (-x).sigmoid()
+        elif self.unjoined_lr_loss:
+            slopes = (1 - target) * x.sigmoid() - target
+        else:
+            slopes = x.sigmoid() - target
+        return slopes * self.each_element(dy, x)
 
 
-@register("P label:tensor -> accuracy")
-class Accuracy(_Labelled):
-    """The share of rows whose label is among the `top_k` scores. A tie goes to the lower class."""
+@register("X target weight -> Y")
+class WeightedSigmoidCrossEntropyWithLogits(_SigmoidLoss):
+    """The binary cross-entropy of `sigmoid(X)` times `weight`, averaged over the last axis."""
 
-    top_k: int = 1
+    def run(self, x: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(x, target, weight, reduction="none").mean(-1)
 
-    differentiable = False
 
-    def infer(self, p: Spec, label: Spec) -> Spec:
-        if p.ndim != 2:
-            p.fail("one row of class scores per example")
-        _check_labels(p, label, p.shape[0])
-        return Spec(())
+@register("dY X target weight -> dX")
+class WeightedSigmoidCrossEntropyWithLogitsGradient(_SigmoidLoss, GradientOperator):
+    def infer(self, *specs: Spec) -> Spec:
+        dy, x, target, weight = specs
+        dy.expect_like(super().infer(x, target, weight))
+        return x.like()
 
-    def run(self, p: Tensor, label: Tensor) -> Tensor:
-        column = self.label_column(label, p)
-        own, classes = p.gather(1, column), torch.arange(p.shape[1], device=p.device)
-        ahead = (p > own) | ((p == own) & (classes < column))
-        return ((ahead.sum(1, keepdim=True) < self.top_k) & ~own.isnan()).float().mean()
+    def run(self, dy: Tensor, x: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        return (x.sigmoid() - target) * weight * self.each_element(dy, x)

@@ -100,37 +100,52 @@ class _BatchNorm(ImageOperator):
     is_test: bool = False
     epsilon: float = 1e-5
     momentum: float = 0.9
+    num_batches: int = 1
 
-    def check_per_channel(self, x: Spec, *vectors: Spec) -> None:
-        channels = self.expect_channels(x)
-        for vector in vectors:
-            vector.expect_shape([channels], f"for {x.label}, which is {x} in order {self.order}")
+    def setup(self) -> None:
+        self.check_argument("num_batches", self.num_batches >= 1, "at least 1")
+        if self.pools_batches and len(self.definition.input) != 7:
+            raise OperatorError(
+                f"with num_batches={self.num_batches} it needs two more inputs, which hold "
+                "each channel's sums over all the batches."
+            )
+
+    @property
+    def pools_batches(self) -> bool:
+        """Whether the statistics are those of several batches, such as one per device."""
+        return self.num_batches > 1 and not self.is_test
 
 
-@register("X scale bias mean var -> Y mean_out? var_out? saved_mean? saved_inv_std?")
+@register("X scale bias mean var sums? squares? -> Y mean_out? var_out? saved_mean? saved_inv_std?")
 class SpatialBN(_BatchNorm):
     """Batch normalisation over every axis but the channels'.
 
     In training, `running = momentum * running + (1 - momentum) * batch`, with the unbiased
-    variance. With `is_test` the running statistics are used, and there is one output.
+    variance. With `is_test` the running statistics are used, and there is one output. With
+    `num_batches` above 1, `sums` and `squares` are `ChannelStats` summed over that many batches.
     """
 
     def setup(self) -> None:
+        super().setup()
         if self.output_count != (expected := 1 if self.is_test else 5):
             raise OperatorError(
                 f"it has {self.output_count} outputs, but needs {expected} "
                 f"with is_test={self.is_test:d}."
             )
 
-    def infer(self, x: Spec, scale: Spec, bias: Spec, mean: Spec, var: Spec) -> list[Spec]:
-        self.check_per_channel(x, scale, bias, mean, var)
+    def infer(
+        self, x: Spec, scale: Spec, bias: Spec, mean: Spec, var: Spec, *sums: Spec | None
+    ) -> list[Spec]:
+        self.check_per_channel(x, scale, bias, mean, var, *sums)
         return [x.like(), mean.like(), var.like(), mean.wide(), var.wide()]
 
     def run(
-        self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor
+        self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor, *sums: Tensor
     ) -> list[Tensor]:
         if not x.numel():
             return [x, mean, var, torch.zeros_like(mean), torch.zeros_like(var)]
+        if self.pools_batches:
+            return self.run_pooled(x, scale, bias, mean, var, *sums)
         training = not self.is_test
         new_mean, new_var = (
             (mean.clone(), var.clone()) if training else (mean.detach(), var.detach())
@@ -149,38 +164,68 @@ class SpatialBN(_BatchNorm):
             new_var = var  # One value has no unbiased variance: keep the running one, not NaN.
         return [self.in_order(y), new_mean, new_var, saved_mean, saved_inv_std]
 
+    def run_pooled(
+        self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor, *sums: Tensor
+    ) -> list[Tensor]:
+        count = self.num_batches * x.numel() // scale.numel()
+        batch_mean = sums[0] / count
+        batch_var = (sums[1] / count - batch_mean.square()).clamp(min=0)
+        inv_std = (batch_var + self.epsilon).rsqrt()
+        y = (x - self.per_channel(batch_mean, x)) * self.per_channel(scale * inv_std, x)
+        new_mean = batch_mean.lerp(mean, self.momentum)
+        new_var = (batch_var * (count / (count - 1))).lerp(var, self.momentum)
+        return [y + self.per_channel(bias, x), new_mean, new_var, batch_mean, inv_std]
+
     def gradient(self, backward: Backward) -> None:
         if self.is_test:
             backward.emit_automatic(sources=[0, 1, 2])
+        elif self.pools_batches:
+            backward.emit_automatic(sources=[0, 1, 2, 5, 6])
         else:
             super().gradient(backward)
 
     def switch_to_test_mode(self) -> None:
         set_arguments(self.definition, is_test=1)
+        del self.definition.input[5:]
         del self.definition.output[1:]
 
 
-@register("X scale dY saved_mean saved_inv_std -> dX dscale dbias")
+@register("X scale dY saved_mean saved_inv_std scale_sums? bias_sums? -> dX dscale dbias")
 class SpatialBNGradient(_BatchNorm, GradientOperator):
-    def infer(self, x: Spec, scale: Spec, dy: Spec, mean: Spec, inv_std: Spec) -> list[Spec]:
-        self.check_per_channel(x, scale, mean, inv_std)
+    """With `is_test`, the two statistics are the running mean and variance.
+
+    With `num_batches`, the last two inputs are `ChannelBackpropStats` summed over the batches.
+    """
+
+    def infer(
+        self, x: Spec, scale: Spec, dy: Spec, mean: Spec, inv_std: Spec, *sums: Spec | None
+    ) -> list[Spec]:
+        self.check_per_channel(x, scale, mean, inv_std, *sums)
         dy.expect_like(x)
         return [x.like(), scale.like(), scale.like()]
 
     def run(
-        self, x: Tensor, scale: Tensor, dy: Tensor, mean: Tensor, inv_std: Tensor
+        self, x: Tensor, scale: Tensor, dy: Tensor, mean: Tensor, inv_std: Tensor, *sums: Tensor
     ) -> list[Tensor]:
         if not x.numel():
             return [x, torch.zeros_like(scale), torch.zeros_like(scale)]
+        if self.pools_batches:
+            dscale, dbias = (total / self.num_batches for total in sums)
+            shares = self.per_channel(dbias, x) + (
+                x - self.per_channel(mean, x)
+            ) * self.per_channel(dscale * inv_std, x)
+            centred = dy - shares * (scale.numel() / x.numel())
+            return [centred * self.per_channel(scale * inv_std, x), dscale, dbias]
+        running, saved = (
+            ((mean, inv_std), (None, None)) if self.is_test else ((None, None), (mean, inv_std))
+        )
         dx, dscale, dbias = torch.ops.aten.native_batch_norm_backward(
             self.channels_first(dy),
             self.channels_first(x),
             scale,
-            None,
-            None,
-            mean,
-            inv_std,
-            True,
+            *running,
+            *saved,
+            not self.is_test,
             self.epsilon,
             [True] * 3,
         )

@@ -1,4 +1,4 @@
-"""Max and average pooling in one to three dimensions."""
+"""Max, average and Lp pooling in one to three dimensions."""
 
 import math
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from brew.ops.base import GradientOperator, Kernel, Site, register
 from brew.ops.cpu import pool as cpu
 from brew.ops.signature import Signature
 from brew.ops.spec import Shape, Spec
-from brew.ops.window import Window, WindowOperator
+from brew.ops.window import Window, WindowOperator, with_ranks
 
 _MASK_TYPES = {8: torch.uint8, 16: torch.uint16, 32: torch.uint32}
 
@@ -37,7 +37,9 @@ class _Pool(WindowOperator):
         return Window(size, size, ones, ones, zeros, zeros)
 
     def expect_images(self, x: Spec, spatial_axes: int) -> None:
-        if not self.global_pooling or x.ndim < 3:
+        # Caffe2 lets a plain `kernel` pool sequences too.
+        sequences = x.ndim == 3 and not self.kernels
+        if not sequences and (not self.global_pooling or x.ndim < 3):
             super().expect_images(x, spatial_axes)
 
     def output_spec(self, x: Spec) -> Spec:
@@ -80,7 +82,7 @@ class _PoolGradient(_Pool, GradientOperator):
         return x.like()
 
 
-@register("X -> Y")
+@register("X -> Y", *with_ranks("MaxPool"))
 class MaxPool(_Pool):
     """The maximum of each window. Every tied maximum gets the whole gradient."""
 
@@ -126,7 +128,7 @@ class MaxPool(_Pool):
         return kernel
 
 
-@register("X Y dY -> dX")
+@register("X Y dY -> dX", *with_ranks("MaxPoolGradient"))
 class MaxPoolGradient(_PoolGradient):
     def run(self, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
         return self.gather(x, self.maxima(x, y), dy)
@@ -194,7 +196,7 @@ class _Average(_Pool):
         return windows.sum(list(range(-len(window.kernel), 0)))[0, 0].clamp(min=1)
 
 
-@register("X -> Y")
+@register("X -> Y", *with_ranks("AveragePool"))
 class AveragePool(_Average):
     """The mean of each window. Padding is not counted unless `count_include_pad` is set."""
 
@@ -216,7 +218,7 @@ class AveragePool(_Average):
         return kernel
 
 
-@register("X Y dY -> dX")
+@register("X Y dY -> dX", *with_ranks("AveragePoolGradient"))
 class AveragePoolGradient(_Average, _PoolGradient):
     def run(self, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
         window = self.window_over(x)
@@ -235,3 +237,29 @@ class AveragePoolGradient(_Average, _PoolGradient):
             return dx
 
         return kernel
+
+
+class _Lp(_Pool):
+    p: float = 2.0
+
+    def setup(self) -> None:
+        super().setup()
+        self.check_argument("p", self.p > 0, "a positive number")
+
+
+@register("X -> Y")
+class LpPool(_Lp):
+    """The `p`-norm of each window: `sum(abs(X) ** p) ** (1 / p)`."""
+
+    def run(self, x: Tensor) -> Tensor:
+        windows, axes = self.windows(x.abs().pow(self.p), 0.0)
+        return self.in_order(windows.sum(axes).pow(1 / self.p))
+
+
+@register("X Y dY -> dX")
+class LpPoolGradient(_Lp, _PoolGradient):
+    def run(self, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
+        windows, _ = self.windows(x, 0.0)
+        slopes = windows.sign() * (windows.abs() / self.per_window(y)).pow(self.p - 1)
+        shares = torch.where(windows == 0, 0, slopes * self.per_window(dy))
+        return self.in_order(self.window_over(x).fold(shares))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from brew.errors import OperatorError
+from brew.errors import OperatorError, warn
 from brew.ops.arguments import MissingArgument
 from brew.ops.layout import ImageOperator
 from brew.ops.spec import Shape, Spec
@@ -69,6 +69,12 @@ class Window:
         return self.crop(windows)
 
 
+def with_ranks(name: str) -> list[str]:
+    """`Conv`, `Conv1D`, `Conv2D` and `Conv3D`, which are one operator. Gradients likewise."""
+    stem, suffix, _ = name.partition("Gradient")
+    return [stem + rank + suffix for rank in ("", "1D", "2D", "3D")]
+
+
 class WindowOperator(ImageOperator):
     """Base of operators with a sliding window."""
 
@@ -111,33 +117,56 @@ class WindowOperator(ImageOperator):
     def per_axis(self, name: str, suffixes: str, minimum: int) -> Shape:
         """Combine spellings such as `stride`, `stride_h`, `stride_w` and `strides`."""
         count = self.rank * len(suffixes) // 2
-        common, listed = getattr(self, name), getattr(self, name + "s")
-        single = [getattr(self, f"{name}_{suffix}") for suffix in suffixes]
-        if listed:
+        if listed := getattr(self, name + "s"):
             self.check_argument(name + "s", len(listed) == count, f"{count} values")
             values = listed
         elif self.rank == 2:
-            values = tuple(common if value is None else value for value in single)
+            values = self.two_axes(name, suffixes)
         else:
-            values = (common,) * count
+            values = (getattr(self, name),) * count
         if min(values) < minimum:
             raise OperatorError(f"its {name} is {values}, but expected at least {minimum}.")
         return values
 
+    def two_axes(self, name: str, suffixes: str) -> Shape:
+        """As in Caffe2, `stride_h` and `stride_w` count only together and without `stride`."""
+        names = [f"{name}_{suffix}" for suffix in suffixes]
+        common, single = getattr(self, name), tuple(getattr(self, each) for each in names)
+        if None not in single and all(each.name != name for each in self.definition.arg):
+            return single
+        if not set(single) <= {None, common}:
+            warn(
+                f"{self.definition.type} uses {name}={common}, as Caffe2 does: "
+                f"{', '.join(names)} count only if all are given and {name} is not."
+            )
+        return (common,) * len(names)
+
     def window(self, size: Shape) -> Window:
-        before, after = list(self._pads[: self.rank]), list(self._pads[self.rank :])
-        for axis, (n, stride) in enumerate(zip(size, self._stride, strict=True)):
-            span = (self._kernel[axis] - 1) * self._dilation[axis] + 1
+        kernel, strides, dilation, starts, ends = (
+            values[: len(size)]
+            for values in (
+                self._kernel,
+                self._stride,
+                self._dilation,
+                self._pads,
+                self._pads[self.rank :],
+            )
+        )
+        before, after = list(starts), list(ends)
+        for axis, (n, stride) in enumerate(zip(size, strides, strict=True)):
+            span = (kernel[axis] - 1) * dilation[axis] + 1
             if self.legacy_pad == SAME:
-                total = max((-(-n // stride) - 1) * stride + span - n, 0)
-                before[axis], after[axis] = total // 2, total - total // 2
+                # Windows that leave cells over are centred too, so the start can be negative.
+                total = (-(-n // stride) - 1) * stride + span - n
+                before[axis] = int(total / 2)
+                after[axis] = max(total - before[axis], 0)
             elif self.legacy_pad == CAFFE_LEGACY_POOLING:
                 # Caffe rounds the size up, unless the last window would start in the padding.
                 pad = before[axis]
                 steps = -(-(n + 2 * pad - span) // stride)
                 steps -= pad > 0 and steps * stride >= n + pad
                 after[axis] = max(pad, steps * stride + span - n - pad) if steps >= 0 else pad
-        return Window(size, self._kernel, self._stride, self._dilation, tuple(before), tuple(after))
+        return Window(size, kernel, strides, dilation, tuple(before), tuple(after))
 
     def window_over(self, x: Spec | Tensor) -> Window:
         return self.window(self.split_shape(x.shape)[2])
