@@ -90,9 +90,12 @@ class Backward:
 
     def side_output(self, purpose: str) -> Symbol:
         """The operator's second output, which is added if the net left it out."""
-        if len(self.outputs) < 2:
-            self.outputs.append(Symbol(f"_{self.outputs[0].name}_{purpose}"))
-        return self.outputs[1]
+        return self.added_output(purpose) if len(self.outputs) < 2 else self.outputs[1]
+
+    def added_output(self, purpose: str) -> Symbol:
+        """A new last output of the operator."""
+        self.outputs.append(Symbol(f"_{self.outputs[0].name}_{purpose}"))
+        return self.outputs[-1]
 
     def emit(
         self, op_type: str, inputs: Sequence[Symbol], outputs: Sequence[Symbol], **arguments: Any

@@ -6,6 +6,7 @@ from support import assert_matches, fetch_gradient, numeric_gradient, randn, run
 
 import brew
 from brew import core, ops, workspace
+from brew.graph.gradient_registry import GradientRegistry
 from brew.proto import caffe2_pb2
 
 
@@ -140,3 +141,91 @@ def test_depth_meets_no_recursion_limit():
     net.AddGradientOperators([y])
     run(net, {"x": randn(2)})
     assert workspace.FetchBlob("x_grad").tolist() == [1, 1]
+
+
+def add_cell(net, update):
+    loss = net.SumSqrElements(net.FC(["x", "w", "b"], "y"), "loss")
+    grads = net.AddGradientOperators([loss])
+    if update:
+        net.Sub(["w", grads["w"]], "w")
+    return grads
+
+
+def test_the_same_layers_and_gradients_twice(interpret):
+    net, blobs = core.Net("notebook"), doubles(x=(2, 3), w=(4, 3), b=(4,))
+    both = [add_cell(net, update=False) for _ in range(2)]
+    run(net, blobs, interpret=interpret)
+    want = 2 * (blobs["x"] @ blobs["w"].T + blobs["b"]).T @ blobs["x"]
+    for grads in both:
+        assert_matches(workspace.FetchBlob(grads["w"]), want)
+
+
+def test_a_repeat_that_depends_on_the_first_gradients_names_both_lines():
+    net = core.Net("notebook")
+    add_cell(net, update=True)
+    net.SumSqrElements(net.FC(["x", "w", "b"], "y"), "loss")
+    before = net.Proto().SerializeToString()
+    with pytest.raises(brew.BlobError, match=r"(?s)twice.*first:.*: loss = net.*again:.*: net.Sum"):
+        net.AddGradientOperators(["loss"])
+    assert net.Proto().SerializeToString() == before
+
+
+def test_a_repeat_never_takes_an_overwritten_gradient_as_its_seed():
+    net = core.Net("notebook")
+    net.Tanh(net.Exp("x", "y"), "y")
+    net.AddGradientOperators({"y": "y_grad"})
+    net.Tanh(net.Exp("x", "y"), "y")
+    with pytest.raises(brew.BlobError, match="computes 'y' twice"):
+        net.AddGradientOperators({"y": "y_grad"})
+
+
+@pytest.fixture
+def registry():
+    before = dict(GradientRegistry.gradient_registry_)
+    yield GradientRegistry
+    GradientRegistry.gradient_registry_.clear()
+    GradientRegistry.gradient_registry_.update(before)
+
+
+def test_registered_gradient_joins_the_walk(registry, interpret):
+    @registry.RegisterGradient("Exp")
+    def tripled(op, g_output):
+        grad = op.input[0] + "_grad"
+        return [
+            core.CreateOperator("Mul", [g_output[0], op.output[0]], grad),
+            core.CreateOperator("Scale", grad, grad, scale=3.0),
+        ], [grad]
+
+    net = core.Net("own")
+    net.Sum([net.Exp("x", "y"), net.Exp("x", "z"), "x"], "y")
+    grads = net.AddGradientOperators(["y"])
+    run(net, {"x": (x := randn(4))}, interpret=interpret)
+    assert_matches(workspace.FetchBlob(grads["x"]), 6 * np.exp(x) + 1)
+
+
+def test_registered_gradient_may_be_sparse_but_not_incomplete(registry):
+    op = core.CreateOperator("Gather", ["table", "rows"], "y", dense_gradient=True)
+    registry.RegisterGradient("Gather")(lambda op, g: ([], [core.GradientSlice("rows", *g), None]))
+    assert registry.GetBackwardPass([op], {"y": "g"})[1]["table"] == ("rows", "g")
+    registry.RegisterGradient("Gather")(lambda op, g: ([], g))
+    with pytest.raises(brew.OperatorError, match="each of its 2 inputs"):
+        registry.GetBackwardPass([op], ["y"])
+
+
+def test_gradient_of_one_operator():
+    dense = core.CreateOperator("FC", ["x", "w", "b"], "y")
+    (op,), grads = GradientRegistry.GetGradientForOp(dense, ["g"])
+    assert (op.type, op.input) == ("FCGradient", ["x", "w", "g"])
+    assert grads == ["x_grad", "w_grad", "b_grad"]
+    sparse = core.CreateOperator("Gather", ["x", "rows"], "y")
+    operators, (grad, none) = GradientRegistry.GetGradientForOp(sparse, ["g"])
+    assert (operators, grad, none) == ([], ("rows", "g"), None)
+    assert isinstance(grad, core.GradientSlice)
+
+
+def test_backward_pass_keeps_what_is_overwritten():
+    net = core.Net("loose")
+    net.Sqr(net.Exp("x", "y"), "y")
+    backward, grads = GradientRegistry.GetBackwardPass(net.Proto().op, ["y"])
+    run(net.extend_ops(backward), {"x": (x := randn(3))})
+    assert_matches(workspace.FetchBlob(grads["x"]), 2 * np.exp(2 * x))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from brew.ops.backward import Emitted, Symbol, emitted
+from brew.ops.nesting import operator_access
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 
@@ -19,9 +20,14 @@ class Step(NamedTuple):
 
 
 class Forward:
-    """A net's operators from `skip` on, in single-assignment form."""
+    """A net's operators from `skip` on, in single-assignment form.
 
-    def __init__(self, net: NetDef, skip: int) -> None:
+    A step's inputs and outputs include the blobs that its operator reaches by name. A blob that
+    it writes on some runs only is an input too, if the blob is known to have an earlier value;
+    in a `nested` net any blob may have one.
+    """
+
+    def __init__(self, net: NetDef, skip: int, *, nested: bool = False) -> None:
         self.net = net
         self.steps: list[Step] = []
         self.inputs: dict[str, Symbol] = {}
@@ -29,13 +35,24 @@ class Forward:
         self.producers: dict[Symbol, int] = {}
         # The operator that overwrites each value which does not last to the end.
         self.overwriters: dict[Symbol, int] = {}
-        for position in range(skip, len(net.op)):
-            definition = net.op[position]
-            for name in definition.input:
+        # All the blobs that the net touches.
+        self.names: set[str] = set()
+        declared = set(net.external_input)
+        for position, definition in enumerate(net.op):
+            reads, writes, optional = operator_access(definition)
+            carried = [
+                name
+                for name in optional
+                if name not in reads and (nested or name in self.names or name in declared)
+            ]
+            self.names.update(reads, writes)
+            if position < skip:
+                continue
+            for name in (*reads, *carried):
                 if name not in self.latest:
                     self.inputs[name] = self.latest[name] = Symbol(name)
-            step = Step(position, [self.latest[name] for name in definition.input], [])
-            for name in definition.output:
+            step = Step(position, [self.latest[name] for name in (*reads, *carried)], [])
+            for name in writes:
                 if name in self.latest:
                     self.overwriters[self.latest[name]] = position
                 self.latest[name] = value = Symbol(name)
@@ -68,7 +85,7 @@ def name_blobs(
     """
     last_read = {symbol: at for at, step in enumerate(steps) for symbol in step.inputs}
     last_read |= dict.fromkeys(kept, len(steps))
-    existing = {name for op in forward.net.op for name in (*op.input, *op.output)}
+    existing = forward.names
     new = [*given, *(symbol for step in steps for symbol in step.outputs)]
     fresh = FreshNames([*existing, *(symbol.name for symbol in new)])
     _add_side_outputs(forward, fresh)
@@ -97,9 +114,10 @@ def _definition(step: Emitted) -> OperatorDef:
 def _add_side_outputs(forward: Forward, fresh: FreshNames) -> None:
     for step in forward.steps:
         definition = forward.net.op[step.position]
-        for symbol in step.outputs[len(definition.output) :]:
-            symbol.name = fresh.claim(symbol.name)
-            definition.output.append(symbol.name)
+        for symbol in step.outputs:
+            if symbol not in forward.producers:
+                symbol.name = fresh.claim(symbol.name)
+                definition.output.append(symbol.name)
 
 
 def _preserve_overwritten(forward: Forward, needed: Iterable[Symbol], fresh: FreshNames) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from brew.autodiff.naming import Forward, name_blobs
+from brew.autodiff.registry import gradient_functions, registered_gradient
+from brew.autodiff.repeats import Repeat, find_repeat
 from brew.errors import BlobError, OperatorError, Origin, did_you_mean
 from brew.ops.backward import Backward, Emitted, SparseGradient, Symbol, emitted
 from brew.ops.base import instantiate
@@ -25,19 +27,19 @@ def differentiate(
     origins: Origins,
     *,
     skip: int = 0,
-    dense: bool = False,
+    nested: bool = False,
 ) -> Differentiated:
     """The operators that compute the gradients of the blobs in `seeds`.
 
     `seeds` names each blob's own gradient, or None for ones. The first `skip` operators are
-    taken as given, and `dense` rules out sparse results. `net` is edited only so that it keeps
-    what the new operators read: it may gain a `Copy`, or an operator a side output.
+    taken as given, and a `nested` net gets no sparse results. `net` is edited only so that it
+    keeps what the new operators read: it may gain a `Copy`, or an operator a side output.
     """
-    walk = _Walk(net, origins, skip)
+    walk = _Walk(Forward(net, skip, nested=nested), origins)
     for name, grad in seeds.items():
         walk.seed(name, grad)
     walk.run()
-    results = walk.results(dense)
+    results = walk.results(dense=nested)
     kept = [symbol for grad in results.values() for symbol in _symbols(grad)]
     operators = name_blobs(walk.forward, walk.emitted, walk.given, kept)
     for definition, origin in zip(operators, walk.emitted_origins, strict=True):
@@ -55,7 +57,7 @@ def differentiate_nested(
     net: NetDef, seeds: Mapping[str, str], origins: Origins
 ) -> tuple[NetDef, dict[str, str]]:
     """The `Differentiator` that operators which hold nets are handed."""
-    operators, gradients = differentiate(net, seeds, origins, dense=True)
+    operators, gradients = differentiate(net, seeds, origins, nested=True)
     return NetDef(op=operators), {name: str(grad) for name, grad in gradients.items()}
 
 
@@ -64,10 +66,11 @@ def _symbols(grad: Gradient) -> Sequence[Symbol]:
 
 
 class _Walk:
-    def __init__(self, net: NetDef, origins: Origins, skip: int) -> None:
-        self.forward = Forward(net, skip)
+    def __init__(self, forward: Forward, origins: Origins) -> None:
+        self.forward = forward
         self.origins = origins
-        self.forward_origins = origins.of(net.op)
+        self.forward_origins = origins.of(forward.net.op)
+        self.repeat: Repeat | None = None
         self.emitted: list[Emitted] = []
         self.emitted_origins: list[Origin | None] = []
         # Gradients that the caller feeds.
@@ -101,31 +104,43 @@ class _Walk:
         value = latest[name]
         if value in self.forward.producers:
             self.anchors[value] = self.forward.producers[value]
+            self.repeat = self.repeat or find_repeat(self.forward.net, self.anchors[value], name)
         if grad_name is None:
             grad = Symbol(f"{name}_autogen_grad")
             self.emit(value, "ConstantFill", [value], [grad], value=1.0)
         elif grad_name in latest:
             grad = latest[grad_name]
+            self.refuse_earlier_pass(self.forward.producers.get(grad, -1))
         else:
             grad = latest[grad_name] = Symbol(grad_name)
             self.given.append(grad)
         self.contributions.setdefault(value, []).append(grad)
 
+    def refuse_earlier_pass(self, index: int) -> None:
+        if self.repeat and self.repeat.is_from_earlier_pass(self.forward.net, index):
+            raise self.repeat.collision(self.forward.net, index, self.forward_origins)
+
     def run(self) -> None:
         for index, inputs, outputs in reversed(self.forward.steps):
             if any(value in self.contributions for value in outputs):
+                self.refuse_earlier_pass(index)
                 definition, origin = self.forward.net.op[index], self.forward_origins[index]
                 with blamed_on(definition, origin, self.forward.net.name):
                     self.step(index, inputs, outputs)
 
-    def step(self, index: int, inputs: list[Symbol], outputs: list[Symbol]) -> None:
-        operator = instantiate(self.forward.net.op[index])
+    def derive(
+        self, definition: OperatorDef, inputs: list[Symbol], outputs: list[Symbol]
+    ) -> tuple[list[Emitted], dict[int, Gradient]]:
+        """One operator's gradient operators, and its inputs' gradients by position."""
+        grads = [self.dense_total(v) if v in self.contributions else None for v in outputs]
+        if definition.type in gradient_functions:
+            return registered_gradient(definition, [*inputs, *outputs], grads, self.forward.latest)
+        operator = instantiate(definition)
         if not operator.differentiable:
             raise OperatorError(
                 "the loss depends on its output, but it has no gradient. "
                 "Put a StopGradient after it if that is meant."
             )
-        grads = [self.dense_total(v) if v in self.contributions else None for v in outputs]
         backward = Backward(
             operator,
             inputs,
@@ -134,10 +149,14 @@ class _Walk:
             lambda net, seeds: differentiate_nested(net, seeds, self.origins),
         )
         operator.gradient(backward)
-        self.emitted += backward.operators
-        self.emitted_origins += [self.forward_origins[index]] * len(backward.operators)
-        written = {symbol for step in backward.operators for symbol in step.outputs}
-        for position, grad in backward.input_grads.items():
+        return backward.operators, backward.input_grads
+
+    def step(self, index: int, inputs: list[Symbol], outputs: list[Symbol]) -> None:
+        operators, input_grads = self.derive(self.forward.net.op[index], inputs, outputs)
+        self.emitted += operators
+        self.emitted_origins += [self.forward_origins[index]] * len(operators)
+        written = {symbol for step in operators for symbol in step.outputs}
+        for position, grad in input_grads.items():
             value = inputs[position]
             parts = self.contributions.setdefault(value, [])
             if parts and isinstance(grad, Symbol) and grad in written:

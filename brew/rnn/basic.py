@@ -29,7 +29,13 @@ class BasicRNNCell(LayerCell):
         if activation not in ("tanh", "relu"):
             raise BrewError(f"activation is {activation!r}, but expected 'tanh' or 'relu'.")
         super().__init__(
-            input_size, hidden_size, forget_bias, memory_optimization, drop_states, initializer, **kwargs
+            input_size,
+            hidden_size,
+            forget_bias,
+            memory_optimization,
+            drop_states,
+            initializer,
+            **kwargs,
         )
         self.activation = activation
 

@@ -6,9 +6,9 @@ from brew.autodiff.walk import differentiate_nested
 from brew.errors import BrewError, did_you_mean
 from brew.graph.blob import Blob, BlobReference, ScopedBlobReference, blob_name
 from brew.graph.net import Net, definition_of, origins_of
+from brew.ops.nesting import net_access
 from brew.ops.recurrent import RecurrentNetwork
 from brew.proto.caffe2_pb2 import NetDef
-from brew.proto.nets import read_from_outside
 
 
 def recurrent_net(
@@ -50,7 +50,7 @@ def recurrent_net(
     previous = [blob_name(blob) for blob, _ in initial_cell_inputs]
     following = _next_values(step, previous, {blob_name(k): blob_name(v) for k, v in links.items()})
     own = {step_input, clock, *previous}
-    references = [BlobReference(name) for name in read_from_outside(step) if name not in own]
+    references = [BlobReference(name) for name in net_access(step).reads if name not in own]
     histories = [f"{scope}/{name}_states" for name in previous]
     outputs = [BlobReference(f"{name}_{part}") for name in following for part in ("all", "last")]
     twice = [history for history in histories for _ in range(2)]
@@ -81,7 +81,7 @@ def recurrent_net(
 
 
 def _next_values(step: NetDef, previous: Sequence[str], links: Mapping[str, str]) -> list[str]:
-    written = {name for op in step.op for name in op.output}
+    written = net_access(step).writes
     if not previous:
         raise BrewError("recurrent_net needs at least one state in initial_cell_inputs.")
     for name in previous:
