@@ -2,7 +2,7 @@
 
 ```python
 @ops.register("X -> Y")
-class Swish(ops.Operator):
+class ScaledSwish(ops.Operator):
     beta: float = 1.0
 
     def run(self, x):

@@ -84,7 +84,7 @@ class LeakyRelu(_Leaky):
 @register("Y dY -> dX")
 class LeakyReluGradient(_Leaky, PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
-        return torch.where(y > 0, dy, self.alpha * dy)
+        return torch.where(y >= 0, dy, self.alpha * dy)
 
 
 class _Exponential(Operator):

@@ -168,7 +168,7 @@ class _SameShapes(Operator):
         return inputs[0].like(dtype=common_type(*inputs))
 
 
-@register("X:number* -> Y")
+@register("X:number* -> Y", "Sum", "SumInt")
 class Sum(_SameShapes):
     """The sum of tensors of one shape."""
 
@@ -182,6 +182,31 @@ class Sum(_SameShapes):
 
     def gradient(self, backward: Backward) -> None:
         backward.input_grads = dict.fromkeys(range(len(backward.inputs)), backward.output_grad())
+
+
+@register("X* -> Y")
+class SumRelu(_SameShapes):
+    """The sum of tensors of one shape, or 0 where it is negative."""
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        return functools.reduce(torch.add, inputs).relu()
+
+
+@register("X* -> Y")
+class Mean(_SameShapes):
+    """The mean of tensors of one shape, element by element."""
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        return functools.reduce(torch.add, inputs) / len(inputs)
+
+
+@register("dY -> dX*")
+class MeanGradient(GradientOperator):
+    def infer(self, dy: Spec) -> list[Spec]:
+        return [dy.like()] * self.output_count
+
+    def run(self, dy: Tensor) -> list[Tensor]:
+        return [dy / self.output_count] * self.output_count
 
 
 @register("X:number* -> Y")

@@ -2,15 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from brew.errors import OperatorError, did_you_mean
 from brew.ops.backward import Backward
 from brew.ops.base import CPU, ConstantOperator, Operator, register
-from brew.ops.spec import Spec
+from brew.ops.spec import Shape, Spec
 from brew.proto.caffe2_pb2 import TensorProto
-from brew.proto.tensors import NUMPY_DTYPES
+from brew.proto.tensors import NUMPY_DTYPES, string_array
 
 _TORCH_DTYPES: dict[Any, torch.dtype] = {
     number: getattr(torch, dtype.name) for number, dtype in NUMPY_DTYPES.items()
@@ -30,6 +31,17 @@ def torch_dtype(name: str, value: Any) -> torch.dtype:
     return _TORCH_DTYPES[number]
 
 
+def names_strings(value: Any) -> bool:
+    """Whether an argument names the `DataType` of strings."""
+    return bool(
+        value.upper() == b"STRING" if isinstance(value, bytes) else value == TensorProto.STRING
+    )
+
+
+def strings_spec(shape: Shape) -> Spec:
+    return Spec.of(np.broadcast_to(string_array(b""), shape))
+
+
 class _Identity(Operator):
     returns_view = True
     keeps_storage = True
@@ -41,7 +53,7 @@ class _Identity(Operator):
         return x
 
 
-@register("X:any -> Y", "Copy", "Alias", "CopyFromCPUInput")
+@register("X:any -> Y", "Copy", "Alias", "CopyFromCPUInput", "CopyCPUToGPU", "EnsureDense")
 class Copy(_Identity):
     """`X`, on the operator's device."""
 
@@ -49,7 +61,7 @@ class Copy(_Identity):
         backward.input_grads[0] = backward.output_grad()
 
 
-@register("X:tensor -> Y")
+@register("X:any -> Y", "EnsureCPUOutput", "CopyGPUToCPU")
 class EnsureCPUOutput(Copy):
     """`X`, on the CPU."""
 
@@ -68,23 +80,53 @@ class StopGradient(_Identity, ConstantOperator):
     """`X`, with no gradient flowing back."""
 
 
+@register("X -> Y")
+class NegateGradient(_Identity):
+    """`X`, with the sign of the gradient reversed on its way back."""
+
+    def gradient(self, backward: Backward) -> None:
+        backward.emit("Negative", [backward.output_grad()], [backward.input_grad()])
+
+
+class FreedBlob:
+    """What `Free` leaves in a blob's place."""
+
+
+@register("X:shape* -> Y*")
+class Free(ConstantOperator):
+    """Lets go of blobs' values. Its outputs are its inputs."""
+
+    def setup(self) -> None:
+        if list(self.definition.input) != list(self.definition.output):
+            raise OperatorError("it works in place, so its outputs must be its inputs.")
+
+    def infer(self, *inputs: Spec) -> list[Spec]:
+        return [Spec.of(blob) for blob in self.run(*inputs)]
+
+    def run(self, *inputs: Any) -> list[FreedBlob]:
+        return [FreedBlob() for _ in inputs]
+
+
 @register("X:tensor -> Y")
 class Cast(Operator):
-    """`X` as the type `to`."""
+    """`X` as the type `to`. As strings, floats have six decimals."""
 
-    to: Any
+    to: Any = TensorProto.FLOAT
     from_type: Any = None
 
     keeps_storage = True
 
     def setup(self) -> None:
-        self._dtype = torch_dtype("to", self.to)
+        self._dtype = None if names_strings(self.to) else torch_dtype("to", self.to)
 
     def infer(self, x: Spec) -> Spec:
-        return x.like(dtype=self._dtype)
+        return strings_spec(x.shape) if self._dtype is None else x.like(dtype=self._dtype)
 
-    def run(self, x: Tensor) -> Tensor:
-        return x.to(self._dtype)
+    def run(self, x: Tensor) -> Any:
+        if self._dtype is not None:
+            return x.to(self._dtype)
+        form = b"%f" if x.is_floating_point() else b"%d"
+        return string_array([form % value for value in x.flatten().tolist()]).reshape(x.shape)
 
 
 class _FixedCast(Operator):

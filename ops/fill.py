@@ -1,4 +1,4 @@
-"""Operators that make a tensor from nothing: constants, random values and given values."""
+"""Operators that make a tensor from nothing: constants, given values and ranges."""
 
 import math
 from typing import Any
@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
+from brew.ops.arithmetic import common_type
 from brew.ops.base import ConstantOperator, register
-from brew.ops.cast import torch_dtype
-from brew.ops.spec import Shape, Spec, optional_spec
+from brew.ops.cast import names_strings, strings_spec, torch_dtype
+from brew.ops.spec import Shape, ShapeUnknown, Spec, optional_spec
 from brew.proto.caffe2_pb2 import TensorProto
-from brew.proto.tensors import Array, string_array, tensor_proto_to_array
+from brew.proto.tensors import string_array, tensor_proto_to_array
 
 
-class _Fill(ConstantOperator):
+class Fill(ConstantOperator):
     """The shape is `shape`; or the input's shape, or its contents, followed by `extra_shape`."""
 
     shape: tuple[int, ...] = ()
@@ -27,11 +28,17 @@ class _Fill(ConstantOperator):
     ignored_arguments = ("values",)
 
     def setup(self) -> None:
-        self._dtype = torch.float32
+        # None stands for strings.
+        self._dtype: torch.dtype | None = torch.float32
         for name in ("shape", "extra_shape"):
             self.check_argument(name, min(getattr(self, name), default=0) >= 0, "no negative size")
         if self.definition.input:
             self.check_argument("shape", not self.shape, "none when an input gives the shape")
+
+    def use_type(self, dtype: Any) -> None:
+        """Fill with the type that the argument `dtype` names, if it was given."""
+        if dtype is not None:
+            self._dtype = None if names_strings(dtype) else torch_dtype("dtype", dtype)
 
     def output_shape(self, like: Spec | None) -> Shape:
         if like is None:
@@ -43,7 +50,8 @@ class _Fill(ConstantOperator):
         return like.integers() + self.extra_shape
 
     def infer(self, like: Spec | None, *_: Any) -> Spec:
-        return Spec(self.output_shape(like), self._dtype)
+        shape = self.output_shape(like)
+        return strings_spec(shape) if self._dtype is None else Spec(shape, self._dtype)
 
     def run(self, like: Any, *others: Any) -> Any:
         return self.fill(self.output_shape(optional_spec(like)), *others)
@@ -52,23 +60,72 @@ class _Fill(ConstantOperator):
         raise NotImplementedError
 
 
-@register("like:shape? -> Y")
-class ConstantFill(_Fill):
-    """A tensor of `value`. Without `dtype` it is int64 for an integer value, else float32."""
-
-    value: Any = 0.0
+class _ValueFill(Fill):
+    value: Any = None
     dtype: Any = None
 
     def setup(self) -> None:
         super().setup()
-        self.check_argument("value", isinstance(self.value, int | float), "a number")
-        if self.dtype is not None:
-            self._dtype = torch_dtype("dtype", self.dtype)
-        elif isinstance(self.value, int):
-            self._dtype = torch.int64
+        if isinstance(self.value, int | bytes):
+            self._dtype = torch.int64 if isinstance(self.value, int) else None
+        self.use_type(self.dtype)
+        if self.value is None:
+            self.value = b"" if self._dtype is None else 0
+        if self._dtype is None:
+            self.check_argument("value", isinstance(self.value, bytes), "a string")
+        else:
+            self.check_argument("value", isinstance(self.value, int | float), "a number")
+
+
+@register("like:shape? value:tensor? -> Y")
+class ConstantFill(_ValueFill):
+    """A tensor of `value`, which is an argument or else an input of one element.
+
+    Without `dtype` it has the type of the value: int64, float32, string or the input's.
+    """
+
+    def infer(self, like: Spec | None, value: Spec | None = None, *_: Any) -> Spec:
+        spec = super().infer(like)
+        if value is None:
+            return spec
+        value.expect_size(1)
+        self.check_argument("dtype", not spec.opaque, "a type of numbers beside the input value")
+        return value.like(spec.shape) if self.dtype is None else spec
+
+    def fill(self, shape: Shape, value: Tensor | None = None) -> Any:
+        if value is not None:
+            return value.reshape(()).expand(shape).to(None if self.dtype is None else self._dtype)
+        if self._dtype is None:
+            return np.broadcast_to(string_array(self.value), shape).copy()
+        return torch.full(shape, self.value, dtype=self._dtype, device=self.device)
+
+
+@register("like:shape? -> Y")
+class Float16ConstantFill(ConstantFill):
+    """A float16 tensor of `value`."""
+
+    dtype: Any = TensorProto.FLOAT16
+
+
+@register("like:shape? -> Y")
+class DiagonalFill(_ValueFill):
+    """Zeros, with `value` on the diagonal. In a tall matrix it skips a row and starts again."""
+
+    def setup(self) -> None:
+        super().setup()
+        if self._dtype is None:
+            raise OperatorError("it fills with numbers, not with strings.")
+
+    def output_shape(self, like: Spec | None) -> Shape:
+        shape = super().output_shape(like)
+        if len(shape) != 2 and (len(shape) < 2 or len(set(shape)) > 1):
+            raise OperatorError(f"its shape is {shape}, but expected a matrix or a cube.")
+        return shape
 
     def fill(self, shape: Shape) -> Tensor:
-        return torch.full(shape, self.value, dtype=self._dtype, device=self.device)
+        zeros = torch.zeros(shape, dtype=self._dtype, device=self.device)
+        zeros.view(-1)[:: sum(zeros.stride())] = self.value
+        return zeros
 
 
 @register("like:tensor -> Y")
@@ -81,90 +138,7 @@ class ZerosLike(ConstantOperator):
         return torch.zeros_like(like)
 
 
-class _RandomFill(_Fill):
-    @property
-    def draws_random(self) -> bool:
-        return True
-
-    def generator(self) -> np.random.Generator:
-        return np.random.default_rng(self.random_key())
-
-    def uniform(self, shape: Shape, low: Any, high: Any) -> Tensor:
-        return self.on_device(self.generator().random(shape, np.float32)) * (high - low) + low
-
-    def normal(self, shape: Shape, mean: float, std: float) -> Tensor:
-        return self.on_device(self.generator().standard_normal(shape, np.float32)) * std + mean
-
-    def on_device(self, values: Array) -> Tensor:
-        # Drawn on the host, so that a seed gives the same parameters on every device.
-        return torch.as_tensor(values, device=self.device)
-
-
-@register("like:shape? min:scalar? max:scalar? -> Y")
-class UniformFill(_RandomFill):
-    """Uniform values between `min` and `max`, which are arguments or else inputs."""
-
-    min: float = 0.0
-    max: float = 1.0
-
-    def setup(self) -> None:
-        super().setup()
-        self.check_argument("max", self.max >= self.min, f"at least min={self.min}")
-
-    def fill(self, shape: Shape, low: Tensor | None, high: Tensor | None) -> Tensor:
-        return self.uniform(
-            shape,
-            self.min if low is None else low.reshape(()),
-            self.max if high is None else high.reshape(()),
-        )
-
-
-@register("like:shape? -> Y")
-class UniformIntFill(_RandomFill):
-    """Uniform int32 values from `min` to `max`, both included."""
-
-    min: int = 0
-    max: int = 1
-
-    def setup(self) -> None:
-        super().setup()
-        self._dtype = torch.int32
-        self.check_argument("max", self.max >= self.min, f"at least min={self.min}")
-
-    def fill(self, shape: Shape) -> Tensor:
-        values = self.generator().integers(self.min, self.max, shape, np.int32, endpoint=True)
-        return self.on_device(values)
-
-
-@register("like:shape? -> Y")
-class GaussianFill(_RandomFill):
-    """Normal values."""
-
-    mean: float = 0.0
-    std: float = 1.0
-
-    def fill(self, shape: Shape) -> Tensor:
-        return self.normal(shape, self.mean, self.std)
-
-
-@register("like:shape? -> Y")
-class XavierFill(_RandomFill):
-    """Uniform values within `sqrt(3 / fan_in)`, where `fan_in = size / shape[0]`."""
-
-    def fill(self, shape: Shape) -> Tensor:
-        limit = math.sqrt(3 / max(math.prod(shape[1:]), 1))
-        return self.uniform(shape, -limit, limit)
-
-
-@register("like:shape? -> Y")
-class MSRAFill(_RandomFill):
-    """Normal values with `std = sqrt(2 / fan_out)`, where `fan_out = size / shape[1]`."""
-
-    def fill(self, shape: Shape) -> Tensor:
-        return self.normal(shape, 0.0, math.sqrt(2 / max(math.prod(shape[:1] + shape[2:]), 1)))
-
-
-class _GivenFill(_Fill):
+class _GivenFill(Fill):
     values: Any = ()
 
     def setup(self) -> None:
@@ -201,23 +175,85 @@ class GivenTensorFill(_GivenFill):
 
     def setup(self) -> None:
         super().setup()
-        self._dtype = GIVEN_FILLS[self.definition.type]
-        if self.dtype is not None:
-            self._dtype = torch_dtype("dtype", self.dtype)
-        if self.values and not isinstance(self.values[0], int | float):
-            raise OperatorError("its values must be numbers.")
+        self._dtype = GIVEN_FILLS.get(self.definition.type)
+        self.use_type(self.dtype)
+        if self.values and not isinstance(
+            self.values[0], bytes if self._dtype is None else int | float
+        ):
+            raise OperatorError(f"its values must be {'numbers' if self._dtype else 'strings'}.")
 
-    def fill(self, shape: Shape) -> Tensor:
+    def fill(self, shape: Shape) -> Any:
+        if self._dtype is None:
+            return string_array(list(self.values)).reshape(shape)
         values = np.array(self.values) if self.exact is None else tensor_proto_to_array(self.exact)
         return torch.from_numpy(values).to(self.device, self._dtype).reshape(shape)
 
 
 @register("like:shape? -> Y")
-class GivenTensorStringFill(_GivenFill):
+class GivenTensorStringFill(GivenTensorFill):
     """The tensor of strings whose elements are `values`."""
 
-    def infer(self, like: Spec | None, *_: Any) -> Spec:
-        return Spec(self.output_shape(like), opaque="a tensor of strings")
+    dtype: Any = TensorProto.STRING
 
-    def fill(self, shape: Shape) -> Array:
-        return string_array(list(self.values)).reshape(shape)
+
+@register("like:shape? -> Y")
+class GivenTensorByteStringToUInt8Fill(_GivenFill):
+    """The uint8 tensor whose elements are the bytes of the one string in `values`."""
+
+    def setup(self) -> None:
+        super().setup()
+        if len(self.values) != 1 or not isinstance(self.values[0], bytes):
+            raise OperatorError("its values must be one string.")
+        self._dtype, self.values = torch.uint8, np.frombuffer(self.values[0], np.uint8)
+
+    def fill(self, shape: Shape) -> Tensor:
+        return torch.tensor(self.values, device=self.device).reshape(shape)
+
+
+@register("like:shape? -> Y")
+class RangeFill(Fill):
+    """0, 1, 2 and so on as float32, in row-major order."""
+
+    def fill(self, shape: Shape) -> Tensor:
+        return torch.arange(math.prod(shape), device=self.device).float().reshape(shape)
+
+
+@register("start:number? stop:number step:number? -> Y")
+class Range(ConstantOperator):
+    """The vector from `start`, or 0, up to but without `stop`, in steps of `step`, or 1."""
+
+    keeps_storage = True
+
+    def infer(self, *limits: Spec | None) -> Spec:
+        given = [spec for spec in limits if spec is not None]
+        for spec in given:
+            spec.expect_size(1)
+        common_type(*given)
+        raise ShapeUnknown
+
+    def run(self, start: Tensor | None, stop: Tensor, step: Tensor | None) -> Tensor:
+        first, stride = 0 if start is None else start.item(), 1 if step is None else step.item()
+        if stride == 0:
+            raise OperatorError(f"input step {self.definition.input[2]!r} is 0.")
+        if stop.is_floating_point():
+            # Rounded in the inputs' own type: in float64, 0.3 / 0.1 of float32 is past 3.
+            count = math.ceil(((stop - first) / stride).item())
+        else:
+            count = len(range(int(first), int(stop), int(stride)))
+        steps = torch.arange(max(count, 0), dtype=stop.dtype, device=self.device)
+        return steps * stride + first
+
+
+@register("lengths:int -> Y")
+class LengthsRangeFill(ConstantOperator):
+    """0 to `length - 1` for each of the lengths in turn, as int32."""
+
+    def infer(self, lengths: Spec) -> Spec:
+        if lengths.ndim != 1:
+            lengths.fail("a vector")
+        raise ShapeUnknown
+
+    def run(self, lengths: Tensor) -> Tensor:
+        self.check_indices("lengths", lengths, 2**31)
+        starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
+        return (torch.arange(len(starts), device=self.device) - starts).int()
