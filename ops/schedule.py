@@ -1,14 +1,19 @@
 """The iteration counter, and learning rates as functions of it."""
 
 import math
+import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.base import ConstantOperator, register
+from brew.ops.base import Blobs, ConstantOperator, WorkspaceOperator, register
+from brew.ops.signature import Signature
 from brew.ops.spec import Spec
+from brew.proto.arguments import set_arguments
+from brew.proto.caffe2_pb2 import OperatorDef
 
 
 class Mutex:
@@ -26,9 +31,30 @@ class CreateMutex(ConstantOperator):
         return Mutex()
 
 
+class _IterWithoutInput(WorkspaceOperator, ConstantOperator):
+    signature = Signature.parse(" -> next")
+
+    def run_in(self, blobs: Blobs) -> None:
+        (name,) = self.definition.output
+        count = blobs.get(name, torch.zeros(1, dtype=torch.int64))
+        spec = Spec.of(count, f"the counter {name!r}")
+        Iter.signature.inputs.slots[-1].check(spec)
+        spec.expect_size(1)
+        blobs[name] = count + 1
+
+    def reads(self) -> Sequence[str]:
+        return self.definition.output
+
+
 @register("mutex:any? iteration:int -> next", "Iter", "AtomicIter")
 class Iter(ConstantOperator):
-    """Adds 1 to a counter."""
+    """Adds 1 to a counter. Without an input, the counter is the output, which starts at 0."""
+
+    def __new__(cls, definition: OperatorDef | None = None) -> Any:
+        # `copy.copy` passes no definition.
+        if definition is None or definition.input:
+            return super().__new__(cls)
+        return _IterWithoutInput(definition)
 
     def infer(self, mutex: Spec | None, iteration: Spec) -> Spec:
         iteration.expect_size(1)
@@ -54,6 +80,9 @@ Policy = Literal[
     "slope",
     "cyclical",
     "cosine",
+    "composite",
+    "compositeCyclical",
+    "compositeCosine",
 ]
 
 _NEEDED = {
@@ -65,7 +94,16 @@ _NEEDED = {
     "hill": ("num_iter", "gamma", "power"),
     "cyclical": ("stepsize",),
     "cosine": ("period",),
+    "compositeCyclical": ("cyclical_step_size",),
+    "compositeCosine": ("cosine_period",),
 }
+
+
+class _ArgumentsOfParts(tuple[str, ...]):
+    """Every `sub_policy_<i>_<argument>`: the parts of a composite policy read those themselves."""
+
+    def __contains__(self, name: object) -> bool:
+        return re.sub(r"^sub_policy_\d+_", "", str(name)) in LearningRate.arguments
 
 
 @register("iteration:int -> lr")
@@ -74,6 +112,8 @@ class LearningRate(ConstantOperator):
 
     `step` is `gamma ** (t // stepsize)`, `exp` is `gamma ** t`, `inv` is
     `(1 + gamma * t) ** -power` and `poly` is `(1 - t / max_iter) ** power`.
+    `composite` runs each `sub_policy_<i>_policy` for `sub_policy_num_iters[i]` iterations, times
+    `sub_policy_<i>_lr_scale`; their own arguments have the same prefix.
     """
 
     base_lr: float
@@ -86,8 +126,8 @@ class LearningRate(ConstantOperator):
     start_multiplier: float = 0.0
     end_multiplier: float = 0.0
     multiplier: float = 0.5
-    multiplier_1: float = 1.0
-    multiplier_2: float = 1.0
+    multiplier_1: float | None = None
+    multiplier_2: float | None = None
     num_iter_1: int = 0
     num_iter_2: int = 0
     m1: float = 0.5
@@ -107,11 +147,64 @@ class LearningRate(ConstantOperator):
     period: int = 50
     t_mult: float = 1.0
     lr_shrink: float = 0.99
+    sub_policy_num_iters: tuple[int, ...] = ()
+    # It counts only in a part of a `composite` policy.
+    lr_scale: float = 1.0
+    cyclical_max_lr: float = 0.05
+    cyclical_step_size: int = 1_000_000
+    cyclical_decay: float = 1.0
+    cosine_min_lr: float = 0.1
+    cosine_max_lr: float = 0.5
+    cosine_period: int = 50
+    cosine_t_mult: float = 1.0
+    cosine_lr_shrink: float = 0.99
+
+    ignored_arguments = _ArgumentsOfParts()
 
     def setup(self) -> None:
         for name in _NEEDED.get(self.policy, ()):
             if getattr(self, name) <= 0:
                 raise OperatorError(f"the policy {self.policy!r} needs a positive argument {name}.")
+        # The policies that take over from this one: when, and which.
+        self.phases: list[tuple[int, LearningRate]] = []
+        warmup = self.constant_warmup_num_iter + self.linear_warmup_num_iter
+        match self.policy:
+            case "composite":
+                self.phases = self.listed_phases()
+            case "compositeCyclical":
+                cycle = self.part(
+                    "cyclical_",
+                    policy="cyclical",
+                    stepsize=self.cyclical_step_size,
+                    max_lr=self.cyclical_max_lr,
+                )
+                self.phases = [(warmup, cycle)]
+            case "compositeCosine":
+                self.phases = [(warmup, self.part("cosine_", policy="cosine"))]
+
+    def part(self, prefix: str, **arguments: Any) -> "LearningRate":
+        """The schedule of the arguments whose names begin with `prefix`."""
+        definition = OperatorDef(input=self.definition.input, output=self.definition.output)
+        for argument in self.definition.arg:
+            name = argument.name.removeprefix(prefix)
+            if name != argument.name and name not in arguments:
+                definition.arg.append(argument)
+                definition.arg[-1].name = name
+        set_arguments(definition, base_lr=self.base_lr, **arguments)
+        try:
+            return LearningRate(definition)
+        except OperatorError as error:
+            raise type(error)(f"among the arguments {prefix}..., {error}") from None
+
+    def listed_phases(self) -> list[tuple[int, "LearningRate"]]:
+        lengths = self.sub_policy_num_iters
+        self.check_argument(
+            "sub_policy_num_iters", min(lengths, default=0) > 0, "one or more positive lengths"
+        )
+        parts = [self.part(f"sub_policy_{index}_") for index in range(len(lengths))]
+        # Optimizers count from 1, and the first phase also covers iteration 0.
+        starts = [0, *(1 + sum(lengths[:index]) for index in range(1, len(lengths)))]
+        return list(zip(starts, parts, strict=True))
 
     def infer(self, iteration: Spec) -> Spec:
         iteration.expect_size(1)
@@ -140,9 +233,7 @@ class LearningRate(ConstantOperator):
             case "pieceWarmup":
                 return torch.where(t < self.n1, self.m1, torch.where(t < self.n2, self.m2, self.m3))
             case "constantThenLinearWarmup":
-                first = self.constant_warmup_num_iter
-                last = first + self.linear_warmup_num_iter
-                return _ramp(t, first, last, self.start_warmup_multiplier, 1.0)
+                return self.warmup(t)
             case "alter":
                 phase = t % (self.active_period + self.inactive_period)
                 on = (
@@ -152,19 +243,42 @@ class LearningRate(ConstantOperator):
                 )
                 return on.double()
             case "gate":
-                return torch.where(t < self.num_iter, self.multiplier_1, self.multiplier_2)
+                return torch.where(t < self.num_iter, *self.multipliers(default=1.0))
             case "hill":
                 up = _ramp(t, 0, self.num_iter, self.start_multiplier, 1.0)
                 down = (1 + self.gamma * (t - self.num_iter)) ** -self.power
                 return torch.where(t < self.num_iter, up, down.clamp(min=self.end_multiplier))
             case "slope":
-                return _ramp(
-                    t, self.num_iter_1, self.num_iter_2, self.multiplier_1, self.multiplier_2
-                )
+                return self.slope(t)
             case "cyclical":
                 return self.triangle(t)
             case "cosine":
                 return self.cosine(t)
+            case "composite":
+                factor = torch.zeros_like(t)
+                for start, part in self.phases:
+                    factor = torch.where(t >= start, part.lr_scale * part.factor(t), factor)
+                return factor
+            case "compositeCyclical" | "compositeCosine":
+                ((start, part),) = self.phases
+                return torch.where(t < start, self.warmup(t), part.factor(t - start))
+
+    def multipliers(self, default: float) -> tuple[float, float]:
+        first, second = self.multiplier_1, self.multiplier_2
+        return default if first is None else first, default if second is None else second
+
+    def slope(self, t: Tensor) -> Tensor:
+        """A straight line from `num_iter_1` on, with `multiplier_2` as its floor, not its end."""
+        start, floor = self.multipliers(default=0.0)
+        progress = (t - self.num_iter_1) / max(self.num_iter_2 - self.num_iter_1, 1)
+        return torch.where(
+            progress < 0, start, (start + (floor - start) * progress).clamp(min=floor)
+        )
+
+    def warmup(self, t: Tensor) -> Tensor:
+        first = self.constant_warmup_num_iter
+        last = first + self.linear_warmup_num_iter
+        return _ramp(t, first, last, self.start_warmup_multiplier, 1.0)
 
     def triangle(self, t: Tensor) -> Tensor:
         peak = abs((0.005 if self.max_lr is None else self.max_lr) / self.base_lr)

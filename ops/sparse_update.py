@@ -3,7 +3,7 @@
 A row that is listed twice takes two steps, one after the other.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -15,19 +15,21 @@ from brew.ops.spec import Spec
 from brew.ops.update import AdagradStep, AdamStep, Momentum, Update
 
 
-class _RowUpdate(Update):
-    # The inputs that `update` changes and returns, in the order of the outputs.
+class RowUpdate(Update):
+    """Base of operators that change some rows of a table, in place where a plan allows it."""
+
+    # The inputs that `update` changes, in the order of the outputs. It returns any others.
     updated: ClassVar[tuple[int, ...]]
 
-    def update(self, *inputs: Any, **_: Any) -> None:
+    def update(self, *inputs: Any, **_: Any) -> Sequence[Tensor] | None:
         raise NotImplementedError
 
     def run(self, *inputs: Tensor) -> list[Tensor]:
         return self.in_place(*(x.clone() if i in self.updated else x for i, x in enumerate(inputs)))
 
     def in_place(self, *inputs: Tensor) -> list[Tensor]:
-        self.update(*inputs)
-        return [inputs[i] for i in self.updated]
+        others = self.update(*inputs) or ()
+        return [*(inputs[i] for i in self.updated), *others]
 
     def tune_cpu(self, site: Site) -> Kernel | None:
         allowed = all(site.in_place(i, output) for output, i in enumerate(self.updated))
@@ -49,13 +51,40 @@ class _RowUpdate(Update):
         for chosen in mention.argsort(stable=True).split(mention.bincount().tolist()):
             yield rows[chosen], positions[chosen]
 
+    def step_rows(
+        self,
+        step: Callable[..., Sequence[Tensor]],
+        state: Sequence[Tensor],
+        indices: Tensor,
+        grad: Tensor,
+        *others: Tensor,
+    ) -> list[Tensor]:
+        """Store the results of `step(*rows of state, rows of grad, *others)` back in `state`.
 
-def _rows_of(grad: Tensor, indices: Tensor) -> Tensor:
+        If the operator has a further output, that is the next result, laid out like `grad`.
+        """
+        grads = rows_of(grad, indices)
+        further = [grads.new_empty(grads.shape)] if self.wants(len(self.updated)) else []
+        for rows, positions in self.rounds(indices, state[0]):
+            results = step(*(table[rows] for table in state), grads[positions], *others)
+            for table, result in zip(state, results, strict=False):
+                table[rows] = result
+            for output in further:
+                output[positions] = results[len(state)]
+        return [output.view(grad.shape) for output in further]
+
+
+def per_row(values: Tensor, like: Tensor) -> Tensor:
+    """One number for each row of `like`, shaped to broadcast against it."""
+    return values.reshape(len(like), *[1] * (like.ndim - 1))
+
+
+def rows_of(grad: Tensor, indices: Tensor) -> Tensor:
     return grad.reshape(indices.numel(), *grad.shape[indices.ndim :])
 
 
 @register("X weight:scalar indices:int terms* -> X")
-class ScatterWeightedSum(_RowUpdate):
+class ScatterWeightedSum(RowUpdate):
     """Scales the listed rows of `X` by `weight`, then adds each further `rows, weight`."""
 
     updated = (0,)
@@ -74,11 +103,11 @@ class ScatterWeightedSum(_RowUpdate):
         rows, mentions = listed.unique(return_counts=True)
         x[rows] *= (weight.reshape(()) ** mentions).reshape(-1, *[1] * (x.ndim - 1))
         for values, factor in zip(terms[::2], terms[1::2], strict=True):
-            x.index_add_(0, listed, _rows_of(values, indices) * factor.reshape(()))
+            x.index_add_(0, listed, rows_of(values, indices) * factor.reshape(()))
 
 
 @register("grad moment lr:scalar param indices:int -> step moment param")
-class SparseMomentumSGDUpdate(_RowUpdate, Momentum):
+class SparseMomentumSGDUpdate(RowUpdate, Momentum):
     """`MomentumSGDUpdate` on the listed rows."""
 
     updated = (0, 1, 3)
@@ -90,23 +119,22 @@ class SparseMomentumSGDUpdate(_RowUpdate, Momentum):
     def update(
         self, grad: Tensor, moment: Tensor, lr: Tensor, param: Tensor, indices: Tensor
     ) -> None:
-        steps = _rows_of(grad, indices).clone()
+        steps = rows_of(grad, indices).clone()
         for rows, positions in self.rounds(indices, param):
             steps[positions], moment[rows] = self.step(steps[positions], moment[rows], lr)
             param[rows] -= steps[positions]
         grad.copy_(steps.view(grad.shape))
 
 
-@register("param first second indices:int grad lr:scalar iteration:int -> param first second")
-class SparseAdam(_RowUpdate, AdamStep):
-    """`Adam` on the listed rows."""
+@register(
+    "param first second indices:int grad lr:scalar iteration:int -> param first second direction?"
+)
+class SparseAdam(RowUpdate, AdamStep):
+    """`Adam` on the listed rows; with `enableRAdam`, rectified Adam."""
 
     enableRAdam: bool = False
 
     updated = (0, 1, 2)
-
-    def setup(self) -> None:
-        self.check_argument("enableRAdam", not self.enableRAdam, "0, since RAdam is not supported")
 
     def infer(
         self,
@@ -120,25 +148,27 @@ class SparseAdam(_RowUpdate, AdamStep):
     ) -> list[Spec]:
         self.check_rows(param, indices, grad)
         iteration.expect_size(1)
-        return self.like_first(param, first, second)
+        return [*self.like_first(param, first, second), grad.like()]
 
-    def update(
-        self,
-        param: Tensor,
-        first: Tensor,
-        second: Tensor,
-        indices: Tensor,
-        grad: Tensor,
-        *scalars: Tensor,
-    ) -> None:
-        grads = _rows_of(grad, indices)
-        for rows, positions in self.rounds(indices, param):
-            state = self.step(param[rows], first[rows], second[rows], grads[positions], *scalars)
-            param[rows], first[rows], second[rows] = state[:3]
+    def update(self, param: Tensor, first: Tensor, second: Tensor, *rest: Tensor) -> list[Tensor]:
+        step = self.rectified_step if self.enableRAdam else self.step
+        return self.step_rows(step, [param, first, second], *rest)
+
+    def rectified_step(self, param: Tensor, *rest: Tensor) -> list[Tensor]:
+        """Plain momentum until `second` averages enough steps, and then a damped Adam."""
+        _, first, second, direction = self.step(param, *rest)
+        lr, t = rest[-2].reshape(()), rest[-1].reshape(()).double() + 1
+        longest = 2 / (1 - self.beta2) - 1
+        length = longest - 2 * t * self.beta2**t / (1 - self.beta2**t)
+        damping = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
+        direction = torch.where(
+            length >= 5, damping.sqrt() * direction, first / (1 - self.beta1**t)
+        )
+        return [param + lr * direction, first, second, direction]
 
 
 @register("param squares indices:int grad lr:scalar -> param squares")
-class SparseAdagrad(_RowUpdate, AdagradStep):
+class SparseAdagrad(RowUpdate, AdagradStep):
     """`Adagrad` on the listed rows."""
 
     updated = (0, 1)
@@ -147,11 +177,5 @@ class SparseAdagrad(_RowUpdate, AdagradStep):
         self.check_rows(param, indices, grad)
         return self.like_first(param, squares)
 
-    def update(
-        self, param: Tensor, squares: Tensor, indices: Tensor, grad: Tensor, lr: Tensor
-    ) -> None:
-        grads = _rows_of(grad, indices)
-        for rows, positions in self.rounds(indices, param):
-            param[rows], squares[rows] = self.step(
-                param[rows], squares[rows], grads[positions], lr
-            )[:2]
+    def update(self, param: Tensor, squares: Tensor, *rest: Tensor) -> None:
+        self.step_rows(self.step, [param, squares], *rest)

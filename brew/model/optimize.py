@@ -1,8 +1,8 @@
 """Applying an optimizer to a whole model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from brew.errors import BrewError, warn
 from brew.graph.blob import Blob, BlobReference, GradientSlice
@@ -10,95 +10,11 @@ from brew.graph.net import writer
 from brew.graph.scope import DeviceScope, NameScope
 from brew.model.helper import ModelHelper
 from brew.model.optimizer_base import Optimizer
-from brew.model.optimizers import (
-    AdagradOptimizer,
-    AdamOptimizer,
-    RmsPropOptimizer,
-    SgdOptimizer,
-    WeightDecayBuilder,
-)
+from brew.model.optimizers import WeightDecayBuilder
 from brew.model.parameters import ParameterInfo, ParameterTags
+from brew.proto.caffe2_pb2 import DeviceOption
 
 SomeOptimizer = TypeVar("SomeOptimizer", bound=Optimizer)
-
-
-def build_sgd(
-    model: ModelHelper,
-    base_learning_rate: float,
-    max_gradient_norm: float | None = None,
-    allow_lr_injection: bool = False,
-    **kwargs: Any,
-) -> SgdOptimizer:
-    """Append an update of every trained parameter by gradient descent.
-
-    Args:
-        model: A model that has its gradient operators.
-        base_learning_rate: The rate, before `policy` is applied.
-        max_gradient_norm: When the norm of all gradients together is larger, the learning rate
-            is scaled down in proportion.
-        allow_lr_injection: Also multiply the rate by the blob `lr_injection`, which can be fed.
-        **kwargs: `momentum` and `nesterov`; `policy` and its arguments, such as
-            `policy="step", stepsize=1000, gamma=0.1`.
-    """
-    return optimize(
-        model,
-        SgdOptimizer(base_learning_rate, **kwargs),
-        None,
-        max_gradient_norm,
-        allow_lr_injection,
-    )
-
-
-def build_adam(
-    model: ModelHelper,
-    base_learning_rate: float,
-    max_gradient_norm: float | None = None,
-    allow_lr_injection: bool = False,
-    **kwargs: Any,
-) -> AdamOptimizer:
-    """Like `build_sgd`, with Adam: `beta1`, `beta2` and `epsilon`."""
-    return optimize(
-        model,
-        AdamOptimizer(base_learning_rate, **kwargs),
-        None,
-        max_gradient_norm,
-        allow_lr_injection,
-    )
-
-
-def build_adagrad(
-    model: ModelHelper,
-    base_learning_rate: float,
-    parameters: Iterable[Blob] | None = None,
-    max_gradient_norm: float | None = None,
-    allow_lr_injection: bool = False,
-    **kwargs: Any,
-) -> AdagradOptimizer:
-    """Like `build_sgd`, with Adagrad: `epsilon` and `decay`. `parameters` picks some to update."""
-    return optimize(
-        model,
-        AdagradOptimizer(base_learning_rate, **kwargs),
-        parameters,
-        max_gradient_norm,
-        allow_lr_injection,
-    )
-
-
-def build_rms_prop(
-    model: ModelHelper,
-    base_learning_rate: float,
-    max_gradient_norm: float | None = None,
-    allow_lr_injection: bool = False,
-    **kwargs: Any,
-) -> RmsPropOptimizer:
-    """Like `build_sgd`, with RMSProp: `decay`, `momentum` and `epsilon`."""
-    return optimize(
-        model,
-        RmsPropOptimizer(base_learning_rate, **kwargs),
-        None,
-        max_gradient_norm,
-        allow_lr_injection,
-    )
 
 
 def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
@@ -140,12 +56,34 @@ def optimize(
             else model.net.Mul([multiplier, injection], "lr_multiplier", broadcast=1)
         )
     for info in rows:
+        if info.regularizer is not None:
+            warn(
+                f"An optimizer does not apply the regularizer of {info.name!r}. Call it yourself: "
+                "regularizer(model.net, model.param_init_net, param, grad, by=...)."
+            )
         chosen = info.optimizer or optimizer
         if multiplier is not None:
             chosen.add_lr_multiplier(multiplier)
         with on_device_of(model, info):
             chosen(model.net, model.param_init_net, info)
     return optimizer
+
+
+def get_param_device(
+    param_name: Blob,
+    grad: Blob | GradientSlice,
+    param_to_device: Mapping[str, DeviceOption] | None = None,
+    default_device: DeviceOption | None = None,
+) -> DeviceOption:
+    """The device that `param_to_device` gives a parameter, or else its gradient."""
+    for blob in param_name, *(reversed(grad) if isinstance(grad, GradientSlice) else [grad]):
+        if param_to_device and str(blob) in param_to_device:
+            return param_to_device[str(blob)]
+    if default_device is None:
+        raise BrewError(
+            f"No device is known for {str(param_name)!r}, and there is no default_device."
+        )
+    return default_device
 
 
 def _values(info: ParameterInfo) -> BlobReference:

@@ -8,12 +8,18 @@ from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference, GradientSlice, ScopedBlobReference
 from brew.graph.net import Net, writer
 from brew.graph.scope import CurrentDeviceScope, DeviceOption, DeviceScope
+from brew.model.options import check_option
 from brew.model.parameters import ParameterInfo
 from brew.proto import caffe2_pb2
 from brew.proto.arguments import make_argument
 from brew.proto.caffe2_pb2 import PROTO_CPU, PROTO_CUDA, TensorProto
 
 _instance_numbers: "defaultdict[str, itertools.count[int]]" = defaultdict(itertools.count)
+
+
+def reset_optimizer_instance_count() -> None:
+    """Number new optimizers from 0 again. The numbers are in the names of their blobs."""
+    _instance_numbers.clear()
 
 
 class AuxOptimizerParams(NamedTuple):
@@ -30,6 +36,12 @@ class Optimizer:
         self._aux_params = AuxOptimizerParams([], [])
         self._instance_num = next(_instance_numbers[type(self).__name__])
         self._lr_multiplier: Blob | None = None
+        self._local_lr_multiplier: Blob | None = None
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The optimizer's settings and state, by name."""
+        return {name: value for name, value in vars(self).items() if name != "_instance_num"}
 
     def __call__(
         self,
@@ -51,8 +63,17 @@ class Optimizer:
     def make_unique_blob_name(self, base_str: str) -> str:
         """A name for this optimizer and the current device, such as `SgdOptimizer_0_lr_cpu`."""
         device = _current_device()
-        place = f"gpu{device.device_id}" if device.device_type == PROTO_CUDA else "cpu"
-        return f"{type(self).__name__}_{self._instance_num}_{base_str}_{place}"
+        if device.device_type == PROTO_CUDA:
+            return self.get_gpu_blob_name(base_str, device.device_id, device.node_name)
+        return self.get_cpu_blob_name(base_str, device.node_name)
+
+    def get_cpu_blob_name(self, base_str: str, node_name: str = "") -> str:
+        """The name that `make_unique_blob_name` gives on the CPU."""
+        return f"{type(self).__name__}_{self._instance_num}_{base_str}{node_name}_cpu"
+
+    def get_gpu_blob_name(self, base_str: str, gpu_id: int, node_name: str) -> str:
+        """The name that `make_unique_blob_name` gives on a GPU."""
+        return f"{type(self).__name__}_{self._instance_num}_{base_str}{node_name}_gpu{gpu_id}"
 
     def build_lr(
         self,
@@ -71,25 +92,83 @@ class Optimizer:
             net.LearningRate(
                 iteration, lr, base_lr=float(base_learning_rate), policy=policy, **kwargs
             )
-        if self._lr_multiplier is None:
-            return lr, iteration
-        scaled = ScopedBlobReference(self.make_unique_blob_name("scaled_lr"), net)
-        if not net.BlobIsDefined(scaled):
-            net.Mul([lr, self._lr_multiplier], scaled, broadcast=1)
-        return scaled, iteration
+        lr = self._scaled(net, lr, self._lr_multiplier, "scaled_lr")
+        return self._scaled(net, lr, self._local_lr_multiplier, "local_scaled_lr"), iteration
+
+    def _scaled(self, net: Net, lr: BlobReference, factor: Blob | None, name: str) -> BlobReference:
+        if factor is None:
+            return lr
+        scaled = ScopedBlobReference(self.make_unique_blob_name(name), net)
+        inputs, last = [lr, ScopedBlobReference(factor)], writer(net, scaled)
+        if last is None or inputs != list(last.input):
+            net.Mul(inputs, scaled, broadcast=1)
+        return scaled
 
     def add_lr_multiplier(self, lr_multiplier: Blob | None) -> None:
         """Multiply the learning rate by a blob of one number."""
         self._lr_multiplier = lr_multiplier
 
+    def _add_local_lr_multiplier(
+        self, local_lr_multiplier: Blob | None, is_gpu_blob: bool = False
+    ) -> None:
+        """A further factor, for one parameter."""
+        self._local_lr_multiplier = local_lr_multiplier
+
+    def _clear_local_lr_multiplier(self) -> None:
+        self._local_lr_multiplier = None
+
+    def scale_learning_rate(self, scale: float) -> None:
+        """Scale the rate of the updates that are added from now on."""
+        raise NotImplementedError(f"{type(self).__name__} has no learning rate to scale.")
+
+    def create_lars_inputs(
+        self, param_init_net: Net, weight_decay: float, trust: float, lr_max: float
+    ) -> tuple[BlobReference, ...]:
+        """The last three inputs of a `Lars` operator."""
+        values = {"weight_decay": weight_decay, "trust": trust, "lr_max": lr_max}
+        return tuple(named_constant(param_init_net, *each) for each in values.items())
+
+    @staticmethod
+    def dedup(net: Net, sparse_dedup_aggregator: str | None, grad: GradientSlice) -> GradientSlice:
+        """A sparse gradient with the "sum" or "mean" of each repeated row; for None, as it is."""
+        if not sparse_dedup_aggregator:
+            return grad
+        kind = sparse_dedup_aggregator.capitalize()
+        check_option(
+            "sparse_dedup_aggregator",
+            sparse_dedup_aggregator,
+            kind in ("Sum", "Mean"),
+            "'sum', 'mean' or None",
+        )
+        rows, places = net.Unique(grad.indices, 2)
+        return GradientSlice(rows, getattr(net, f"UnsortedSegment{kind}")([grad.values, places]))
+
     def get_auxiliary_parameters(self) -> AuxOptimizerParams:
         """The blobs that hold this optimizer's state."""
         return self._aux_params
 
-    def _state(self, param_init_net: Net, param: BlobReference, suffix: str) -> BlobReference:
-        state = param_init_net.ConstantFill(param, param + suffix, value=0.0)
+    def _state(
+        self,
+        param_init_net: Net,
+        param: BlobReference,
+        suffix: str,
+        like: Blob | None = None,
+        **fill: Any,
+    ) -> BlobReference:
+        """Zeros like the parameter, unless `fill` has another `shape` or `value`."""
+        inputs = [] if "shape" in fill else [like or param]
+        state = param_init_net.ConstantFill(inputs, param + suffix, **({"value": 0.0} | fill))
         self._aux_params.local.append(state)
         return state
+
+    def _row_state(
+        self, param_init_net: Net, info: ParameterInfo, suffix: str, **fill: Any
+    ) -> BlobReference:
+        """A number for each row of the parameter."""
+        if info.shape:
+            return self._state(param_init_net, info.blob, suffix, shape=info.shape[:1], **fill)
+        rows = param_init_net.Shape(info.blob, info.blob + "_numrows", axes=[0])
+        return self._state(param_init_net, info.blob, suffix, rows, input_as_shape=True, **fill)
 
     def _share(self, blob: BlobReference) -> BlobReference:
         if blob not in self._aux_params.shared:

@@ -1,42 +1,96 @@
-"""The optimizers. Keywords that one does not name go to its `LearningRate` operator."""
+"""The base of the built-in optimizers, gradient descent in its forms, and weight decay.
+
+Keywords that an optimizer does not name go to its `LearningRate` operator. With
+`sparse_dedup_aggregator` ("sum" or "mean"), a row that a sparse gradient lists twice takes one
+step. With `lars`, the offset of a `Lars` operator, each dense parameter has a rate of its own.
+"""
 
 from typing import Any
+
+import numpy as np
 
 from brew.errors import BrewError
 from brew.graph.blob import BlobReference, GradientSlice
 from brew.graph.net import Net
 from brew.model.optimizer_base import Optimizer, constant
+from brew.model.options import check_option, not_negative, warn_if_set
 from brew.model.parameters import ParameterInfo
+from brew.proto.caffe2_pb2 import TensorProto
+
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-class _Scheduled(Optimizer):
-    def __init__(self, alpha: float, policy: str, schedule: dict[str, Any]) -> None:
+class Descent(Optimizer):
+    """An optimizer with a rate `alpha`. As in Caffe2, one of 0 adds no operators."""
+
+    def __init__(
+        self, alpha: float, sparse_dedup_aggregator: str | None = None, engine: str = ""
+    ) -> None:
         super().__init__()
         if alpha < 0:
             raise BrewError(f"The learning rate is {alpha}, but optimizers take a positive one.")
-        self.alpha, self.policy, self.init_kwargs = alpha, policy, schedule
+        check_option(
+            "engine", engine, "FP16" not in (engine or ""), "one that keeps its state in float32"
+        )
+        self.alpha, self.engine = alpha, engine
+        self.sparse_dedup_aggregator = sparse_dedup_aggregator
 
     def scale_learning_rate(self, scale: float) -> None:
-        """Scale the rate of the updates that are added from now on."""
         self.alpha *= scale
 
+    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        if self.alpha:
+            self._update(net, param_init_net, param_info)
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        raise NotImplementedError
+
+    def _operands(self, net: Net, info: ParameterInfo) -> tuple[str, list[Any]]:
+        """The prefix of the operator's name, and the inputs that give it the gradient."""
+        if isinstance(info.grad, GradientSlice):
+            return "Sparse", list(self.dedup(net, self.sparse_dedup_aggregator, info.grad))
+        return "", [info.grad]
+
+
+class Scheduled(Descent):
+    """An optimizer whose rate follows a `policy`."""
+
+    def __init__(
+        self,
+        alpha: float,
+        policy: str,
+        schedule: dict[str, Any],
+        sparse_dedup_aggregator: str | None = None,
+        engine: str = "",
+        lars: float | None = None,
+    ) -> None:
+        super().__init__(alpha, sparse_dedup_aggregator, engine)
+        self.policy, self.init_kwargs = policy, schedule
+        self.lars = lars if lars is None else not_negative("lars", lars)
+
     def _rate(
-        self, net: Net, param_init_net: Net, sign: int
+        self, net: Net, init: Net, info: ParameterInfo, sign: int
     ) -> tuple[BlobReference, BlobReference]:
-        """Operators that add their step need a negative rate."""
-        return self.build_lr(
-            net, param_init_net, sign * self.alpha, policy=self.policy, **self.init_kwargs
+        """The rate and the iteration. Operators that add their step need a negative rate."""
+        if self.lars is not None:
+            self._add_local_lr_multiplier(self._lars_factor(net, init, info, self.lars))
+        return self.build_lr(net, init, sign * self.alpha, policy=self.policy, **self.init_kwargs)
+
+    def _lars_factor(
+        self, net: Net, init: Net, info: ParameterInfo, offset: float
+    ) -> BlobReference | None:
+        if isinstance(info.grad, GradientSlice):
+            warn_if_set("lars", True, "dense gradients")
+            return None
+        return net.Lars(
+            [info.blob, info.grad, *self.create_lars_inputs(init, 0, 1, _LARGEST_FLOAT)],
+            self.make_unique_blob_name(f"{info.name}_lars"),
+            offset=float(offset),
+            lr_min=0.0,
         )
 
 
-def _operands(info: ParameterInfo) -> tuple[str, list[Any]]:
-    """The prefix of the operator's name, and the inputs that give it the gradient."""
-    return (
-        ("Sparse", list(info.grad)) if isinstance(info.grad, GradientSlice) else ("", [info.grad])
-    )
-
-
-def _dense_grad(info: ParameterInfo, user: str) -> BlobReference:
+def dense_grad(info: ParameterInfo, user: str) -> BlobReference:
     if not isinstance(info.grad, BlobReference):
         raise BrewError(
             f"{user} needs dense gradients, and that of {info.name!r} is sparse. "
@@ -45,7 +99,7 @@ def _dense_grad(info: ParameterInfo, user: str) -> BlobReference:
     return info.grad
 
 
-class SgdOptimizer(_Scheduled):
+class SgdOptimizer(Scheduled):
     """Gradient descent. With `momentum` it is Nesterov's unless `nesterov` is false."""
 
     def __init__(
@@ -54,9 +108,11 @@ class SgdOptimizer(_Scheduled):
         policy: str = "fixed",
         momentum: float = 0.0,
         nesterov: bool = True,
+        sparse_dedup_aggregator: str | None = None,
+        lars: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(base_learning_rate, policy, kwargs)
+        super().__init__(base_learning_rate, policy, kwargs, sparse_dedup_aggregator, lars=lars)
         self.momentum, self.nesterov = momentum, nesterov
 
     @property
@@ -67,116 +123,94 @@ class SgdOptimizer(_Scheduled):
     def base_learning_rate(self, rate: float) -> None:
         self.alpha = rate
 
-    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
-        param, grad = param_info.blob, param_info.grad
-        lr, _ = self._rate(net, param_init_net, 1 if self.momentum else -1)
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        param = info.blob
+        lr, _ = self._rate(net, init, info, 1 if self.momentum else -1)
+        one, (sparse, operands) = self._share(constant(init, "ONE", 1)), self._operands(net, info)
         if not self.momentum:
-            one = self._share(constant(param_init_net, "ONE", 1))
-            prefix, operands = _operands(param_info)
-            update = net.ScatterWeightedSum if prefix else net.WeightedSum
+            update = net.ScatterWeightedSum if sparse else net.WeightedSum
             update([param, one, *operands, lr], param)
             return
-        moment = self._state(param_init_net, param, "_momentum")
-        arguments = {"momentum": float(self.momentum), "nesterov": self.nesterov}
-        if isinstance(grad, GradientSlice):
-            inputs = [grad.values, moment, lr, param, grad.indices]
-            net.SparseMomentumSGDUpdate(inputs, [grad.values, moment, param], **arguments)
-        else:
-            net.MomentumSGDUpdate([grad, moment, lr, param], [grad, moment, param], **arguments)
-
-
-class AdamOptimizer(_Scheduled):
-    """Adam, with the learning rate `alpha`."""
-
-    def __init__(
-        self,
-        alpha: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        policy: str = "fixed",
-        *,
-        engine: str = "",
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(alpha, policy, kwargs)
-        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
-
-    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
-        param, (prefix, grad) = param_info.blob, _operands(param_info)
-        lr, iteration = self._rate(net, param_init_net, -1)
-        moments = [
-            self._state(param_init_net, param, f"_{nth}_moment") for nth in ("first", "second")
-        ]
-        getattr(net, prefix + "Adam")(
-            [param, *moments, *grad, lr, self._share(iteration)],
-            [param, *moments],
-            beta1=float(self.beta1),
-            beta2=float(self.beta2),
-            epsilon=float(self.epsilon),
+        *indices, grad = operands
+        moment = self._state(init, param, "_momentum")
+        getattr(net, sparse + "MomentumSGDUpdate")(
+            [grad, moment, lr, param, *indices], [grad, moment, param], **self._momentum()
         )
 
-
-class AdagradOptimizer(_Scheduled):
-    """Adagrad, with the learning rate `alpha`."""
-
-    def __init__(
-        self,
-        alpha: float = 0.01,
-        epsilon: float = 1e-4,
-        decay: float = 1.0,
-        weight_decay: float = 0.0,
-        policy: str = "fixed",
-        *,
-        engine: str = "",
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(alpha, policy, kwargs)
-        self.epsilon, self.decay, self.weight_decay = epsilon, decay, weight_decay
-
-    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
-        param, (prefix, grad) = param_info.blob, _operands(param_info)
-        lr, _ = self._rate(net, param_init_net, -1)
-        squares = self._state(param_init_net, param, "_squared_sum")
-        getattr(net, prefix + "Adagrad")(
-            [param, squares, *grad, lr],
-            [param, squares],
-            epsilon=float(self.epsilon),
-            decay=float(self.decay),
-            weight_decay=float(self.weight_decay) or None,
-        )
+    def _momentum(self) -> dict[str, Any]:
+        return {"momentum": float(self.momentum), "nesterov": self.nesterov}
 
 
-class RmsPropOptimizer(_Scheduled):
-    """RMSProp, with the learning rate `alpha`."""
+class MultiPrecisionSgdOptimizer(SgdOptimizer):
+    """Gradient descent on the float32 copy that `PseudoFP16Initializer` gives a parameter."""
 
     def __init__(
         self,
-        alpha: float = 0.01,
-        decay: float = 0.9,
+        base_learning_rate: float = 0.1,
         momentum: float = 0.0,
-        epsilon: float = 1e-5,
         policy: str = "fixed",
-        engine: str = "",
+        nesterov: bool = True,
+        sparse_dedup_aggregator: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(alpha, policy, kwargs)
-        self.decay, self.momentum, self.epsilon = decay, momentum, epsilon
-
-    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
-        param, grad = param_info.blob, _dense_grad(param_info, "RMSProp")
-        lr, _ = self._rate(net, param_init_net, 1)
-        squares = self._state(param_init_net, param, "_mean_squares")
-        moment, step = self._state(param_init_net, param, "_momentum"), param + "_grad_o"
-        net.RmsProp(
-            [grad, squares, moment, constant(param_init_net, "ONE", 1)],
-            [step, squares, moment],
-            decay=float(self.decay),
-            momentum=float(self.momentum),
-            epsilon=float(self.epsilon),
+        super().__init__(
+            base_learning_rate, policy, momentum, nesterov, sparse_dedup_aggregator, **kwargs
         )
-        # As in Caffe2, this also leaves the moment multiplied by the rate.
-        net.MomentumSGDUpdate([step, moment, lr, param], [step, moment, param])
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        master = (info.blob_copy or {}).get(TensorProto.FLOAT)
+        if master is None:
+            super()._update(net, init, info)
+            _refresh_half_copy(net, info)
+            return
+        half_grad = dense_grad(info, "A float16 parameter's update")
+        lr, _ = self._rate(net, init, info, 1)
+        moment = self._state(init, info.blob, "_momentum", master)
+        grad = net.HalfToFloat(half_grad, half_grad + "_fp32")
+        net.MomentumSGDUpdate(
+            [grad, moment, lr, master], [grad, moment, master], **self._momentum()
+        )
+        net.FloatToHalf(master, info.blob)
+
+
+class FP16SgdOptimizer(SgdOptimizer):
+    """Gradient descent with `weight_decay`, in which a float16 parameter has a float16 moment."""
+
+    def __init__(
+        self,
+        base_learning_rate: float = 0.1,
+        momentum: float = 0.0,
+        policy: str = "fixed",
+        nesterov: bool = True,
+        weight_decay: float = 0.0001,
+        sparse_dedup_aggregator: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            base_learning_rate, policy, momentum, nesterov, sparse_dedup_aggregator, **kwargs
+        )
+        self.weight_decay = weight_decay
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        param, grad = info.blob, dense_grad(info, "FP16SgdOptimizer")
+        lr, _ = self._rate(net, init, info, 1)
+        if TensorProto.FLOAT in (info.blob_copy or {}):
+            update = net.FP16MomentumSGDUpdate
+            moment = self._state(init, param, "_momentum", dtype=TensorProto.FLOAT16)
+        else:
+            update, moment = net.FP32MomentumSGDUpdate, self._state(init, param, "_momentum_fp32")
+        update(
+            [grad, moment, lr, param],
+            [grad, moment, param],
+            weight_decay=float(self.weight_decay),
+            **self._momentum(),
+        )
+        _refresh_half_copy(net, info)
+
+
+def _refresh_half_copy(net: Net, info: ParameterInfo) -> None:
+    if half := (info.blob_copy or {}).get(TensorProto.FLOAT16):
+        net.FloatToHalf(info.blob, half)
 
 
 class WeightDecayBuilder(Optimizer):
@@ -192,5 +226,5 @@ class WeightDecayBuilder(Optimizer):
 
 
 def add_decay(net: Net, info: ParameterInfo, one: BlobReference, rate: BlobReference) -> None:
-    grad = _dense_grad(info, "Weight decay")
+    grad = dense_grad(info, "Weight decay")
     net.WeightedSum([grad, one, info.blob, rate], grad)

@@ -1,0 +1,169 @@
+"""The `build_...` functions, each of which applies one kind of optimizer to a model."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from brew.graph.blob import Blob
+from brew.model.adaptive_optimizers import (
+    AdadeltaOptimizer,
+    AdagradOptimizer,
+    AdamOptimizer,
+    DecayAdagradOptimizer,
+    RmsPropOptimizer,
+)
+from brew.model.helper import ModelHelper
+from brew.model.optimize import optimize
+from brew.model.optimizers import FP16SgdOptimizer, MultiPrecisionSgdOptimizer, SgdOptimizer
+from brew.model.other_optimizers import (
+    FtrlOptimizer,
+    GFtrlOptimizer,
+    StormOptimizer,
+    WngradOptimizer,
+    YellowFinOptimizer,
+)
+
+
+def build_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> SgdOptimizer:
+    """Append an update of every trained parameter by gradient descent.
+
+    Args:
+        model: A model that has its gradient operators.
+        base_learning_rate: The rate, before `policy` is applied.
+        max_gradient_norm: When the norm of all gradients together is larger, the learning rate
+            is scaled down in proportion.
+        allow_lr_injection: Also multiply the rate by the blob `lr_injection`, which can be fed.
+        **kwargs: `momentum`, `nesterov`, `lars` and `sparse_dedup_aggregator`; `policy` and its
+            arguments, such as `policy="step", stepsize=1000, gamma=0.1`.
+    """
+    optimizer = SgdOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_adam(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdamOptimizer:
+    """Like `build_sgd`, with Adam: `beta1`, `beta2` and `epsilon`."""
+    optimizer = AdamOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_adagrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdagradOptimizer:
+    """Like `build_sgd`, with Adagrad: `epsilon` and `decay`. `parameters` picks some to update."""
+    optimizer = AdagradOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+
+
+def build_rms_prop(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> RmsPropOptimizer:
+    """Like `build_sgd`, with RMSProp: `decay`, `momentum` and `epsilon`."""
+    optimizer = RmsPropOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_multi_precision_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> MultiPrecisionSgdOptimizer:
+    """Like `build_sgd`, but a float16 parameter is updated through its float32 copy."""
+    optimizer = MultiPrecisionSgdOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_decay_adagrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> DecayAdagradOptimizer:
+    """Like `build_sgd`, with the options of `DecayAdagradOptimizer`."""
+    optimizer = DecayAdagradOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_adadelta(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdadeltaOptimizer:
+    """Like `build_adagrad`, with the options of `AdadeltaOptimizer`."""
+    optimizer = AdadeltaOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+
+
+def build_wngrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> WngradOptimizer:
+    """Like `build_adagrad`, with the options of `WngradOptimizer`."""
+    optimizer = WngradOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+
+
+def build_storm(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> StormOptimizer:
+    """Like `build_adagrad`, with the options of `StormOptimizer`."""
+    optimizer = StormOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+
+
+def build_fp16_sgd(
+    model: ModelHelper, base_learning_rate: float, **kwargs: Any
+) -> FP16SgdOptimizer:
+    """Update every trained parameter with an `FP16SgdOptimizer`."""
+    return optimize(model, FP16SgdOptimizer(base_learning_rate, **kwargs))
+
+
+def build_yellowfin(
+    model: ModelHelper, base_learning_rate: float = 0.1, **kwargs: Any
+) -> YellowFinOptimizer:
+    """Update every trained parameter with a `YellowFinOptimizer`."""
+    return optimize(model, YellowFinOptimizer(base_learning_rate, **kwargs))
+
+
+def build_ftrl(model: ModelHelper, engine: str = "SIMD", **kwargs: Any) -> FtrlOptimizer:
+    """Update every trained parameter with an `FtrlOptimizer`."""
+    return optimize(model, FtrlOptimizer(engine=engine, **kwargs))
+
+
+def build_gftrl(model: ModelHelper, engine: str = "", **kwargs: Any) -> GFtrlOptimizer:
+    """Update every trained parameter with a `GFtrlOptimizer`."""
+    return optimize(model, GFtrlOptimizer(engine=engine, **kwargs))

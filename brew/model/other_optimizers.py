@@ -1,0 +1,162 @@
+"""The optimizers that tune one rate for a whole parameter, and those that make it sparse."""
+
+from typing import Any
+
+from brew.errors import warn
+from brew.graph.net import Net
+from brew.model.adaptive_optimizers import reported
+from brew.model.optimizer_base import iteration_counter
+from brew.model.optimizers import Descent, Scheduled, dense_grad
+from brew.model.options import floats_of
+from brew.model.parameters import ParameterInfo
+
+
+class WngradOptimizer(Scheduled):
+    """WNGrad: the rate `alpha` over a divisor that starts at `moment_init` and grows."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        epsilon: float = 1e-9,
+        policy: str = "fixed",
+        sparse_dedup_aggregator: str | None = None,
+        engine: str = "",
+        moment_init: float = 100.0,
+        lars: float | None = None,
+        output_effective_lr: bool = False,
+        output_effective_lr_and_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(alpha, policy, kwargs, sparse_dedup_aggregator, engine, lars)
+        self.epsilon, self.moment_init = epsilon, moment_init
+        self.output_effective_lr = output_effective_lr
+        self.output_effective_lr_and_update = output_effective_lr_and_update
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        param, (lr, _) = info.blob, self._rate(net, init, info, -1)
+        prefix, grad = self._operands(net, info)
+        state = [
+            param,
+            self._state(init, param, "_moment", shape=[1], value=float(self.moment_init)),
+        ]
+        further = reported(info, self.output_effective_lr, self.output_effective_lr_and_update)
+        getattr(net, prefix + "Wngrad")(
+            [*state, *grad, lr], [*state, *further], epsilon=float(self.epsilon)
+        )
+
+
+class StormOptimizer(Scheduled):
+    """STORM: momentum whose weight, like the rate `lr`, falls as the gradients add up."""
+
+    def __init__(
+        self,
+        lr: float = 0.1,
+        momentum: float = 10.0,
+        beta: float = 0.1,
+        grad_sq_init: float = 0.01,
+        policy: str = "fixed",
+        sparse_dedup_aggregator: str | None = None,
+        lars: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(lr, policy, kwargs, sparse_dedup_aggregator, lars=lars)
+        self.momentum, self.beta, self.grad_sq_init = momentum, beta, grad_sq_init
+
+    @property
+    def lr(self) -> float:
+        return self.alpha
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        self.alpha = rate
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        param, (lr, _) = info.blob, self._rate(net, init, info, -1)
+        prefix, grad = self._operands(net, info)
+        state = [
+            param,
+            self._state(init, param, "_moment"),
+            self._state(init, param, "_grad_sq_sum", shape=[1], value=float(self.grad_sq_init)),
+        ]
+        getattr(net, prefix + "Storm")(
+            [*state, *reversed(grad), lr], state, **floats_of(self, "momentum", "beta")
+        )
+
+
+class YellowFinOptimizer(Descent):
+    """Momentum SGD that tunes its own rate and momentum, starting from `alpha` and `mu`."""
+
+    def __init__(
+        self,
+        alpha: float = 0.1,
+        mu: float = 0.0,
+        beta: float = 0.999,
+        curv_win_width: int = 20,
+        zero_debias: bool = True,
+        epsilon: float = 1e-6,
+        policy: str = "fixed",
+        sparse_dedup_aggregator: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(alpha, sparse_dedup_aggregator)
+        if unused := ["policy"] * (policy != "fixed") + list(kwargs):
+            warn(f"YellowFin sets its own rate, so it ignores {', '.join(unused)}.")
+        self.mu, self.beta, self.epsilon = mu, beta, epsilon
+        self.curv_win_width, self.zero_debias = curv_win_width, zero_debias
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        param, grad = info.blob, dense_grad(info, "YellowFin")
+        state = [
+            param,
+            self._state(init, param, "_moment"),
+            self._state(init, param, "_lr_avg", shape=[1], value=float(self.alpha)),
+            self._state(init, param, "_mu_avg", shape=[1], value=float(self.mu)),
+            self._state(init, param, "_curv_win", shape=[self.curv_win_width]),
+            self._state(init, param, "_g_avg"),
+            self._state(init, param, "_g2_avg"),
+            self._state(init, param, "_scalars_memory", shape=[5]),
+        ]
+        net.YellowFin(
+            [*state, grad, self._share(iteration_counter(net, init))],
+            state,
+            **floats_of(self, "beta", "epsilon"),
+            curv_win_width=self.curv_win_width,
+            zero_debias=self.zero_debias,
+        )
+
+
+class FtrlOptimizer(Descent):
+    """FTRL-Proximal, with the L1 penalty `lambda1` and the L2 penalty `lambda2`."""
+
+    _operator = "Ftrl"
+
+    def __init__(
+        self,
+        alpha: float = 0.01,
+        beta: float = 1e-4,
+        lambda1: float = 0,
+        lambda2: float = 0,
+        sparse_dedup_aggregator: str | None = None,
+        engine: str = "",
+    ) -> None:
+        super().__init__(alpha, sparse_dedup_aggregator, engine)
+        self.beta, self.lambda1, self.lambda2 = beta, lambda1, lambda2
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        prefix, grad = self._operands(net, info)
+        pairs = self._state(init, info.blob, f"_{self._operator.lower()}_nz", extra_shape=[2])
+        getattr(net, prefix + self._operator)(
+            [info.blob, pairs, *grad],
+            [info.blob, pairs],
+            **floats_of(self, "alpha", "beta", "lambda1", "lambda2"),
+        )
+
+
+class GFtrlOptimizer(FtrlOptimizer):
+    """FTRL with a group lasso, in which each column of a weight goes to 0 as a whole."""
+
+    _operator = "GFtrl"
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        dense_grad(info, "GFtrl")
+        super()._update(net, init, info)
