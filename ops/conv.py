@@ -13,6 +13,17 @@ from brew.ops.spec import Shape, Spec
 from brew.ops.window import Window, WindowOperator, with_ranks
 
 
+def emit_filter_gradient(backward: Backward, op_type: str, to_input: bool) -> None:
+    """The gradient of an operator on `X W b?`, whose own operator is `X W dY -> dW db? dX?`."""
+    has_bias = len(backward.inputs) == 3
+    backward.emit_with_arguments(
+        op_type + "Gradient",
+        [*backward.inputs[:2], backward.output_grad()],
+        [backward.input_grad(i) for i in [1] + [2] * has_bias + [0] * to_input],
+        no_bias=None if has_bias else 1,
+    )
+
+
 class _Convolution(WindowOperator):
     group: int = 1
     no_bias: bool = False
@@ -86,14 +97,7 @@ class _Forward(_Convolution):
         return self.on_channels_last(0)
 
     def gradient(self, backward: Backward) -> None:
-        has_bias = len(backward.inputs) == 3
-        sources = [1] + [2] * has_bias + [0] * (not self.no_gradient_to_input)
-        backward.emit_with_arguments(
-            self.definition.type + "Gradient",
-            [*backward.inputs[:2], backward.output_grad()],
-            [backward.input_grad(i) for i in sources],
-            no_bias=None if has_bias else 1,
-        )
+        emit_filter_gradient(backward, self.definition.type, not self.no_gradient_to_input)
 
 
 class _Gradient(_Convolution, GradientOperator):

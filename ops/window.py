@@ -114,7 +114,7 @@ class WindowOperator(ImageOperator):
         if self.legacy_pad in (VALID, SAME) and any(self._pads):
             raise OperatorError(f"legacy_pad={self.legacy_pad} chooses the padding: give no pad.")
 
-    def per_axis(self, name: str, suffixes: str, minimum: int) -> Shape:
+    def per_axis(self, name: str, suffixes: str, minimum: int | None) -> Shape:
         """Combine spellings such as `stride`, `stride_h`, `stride_w` and `strides`."""
         count = self.rank * len(suffixes) // 2
         if listed := getattr(self, name + "s"):
@@ -124,7 +124,7 @@ class WindowOperator(ImageOperator):
             values = self.two_axes(name, suffixes)
         else:
             values = (getattr(self, name),) * count
-        if min(values) < minimum:
+        if minimum is not None and min(values) < minimum:
             raise OperatorError(f"its {name} is {values}, but expected at least {minimum}.")
         return values
 

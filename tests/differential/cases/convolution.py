@@ -1,6 +1,9 @@
 import numpy as np
 from differential.call import EXEMPT, Call, calls
 
+from brew import core
+from brew.ops.base import instantiate
+
 EXEMPT["MaxPoolWithIndex"] = "Caffe2 has it for CUDA only; it is tested against torch"
 
 ORDERS = ("NCHW", "NHWC")
@@ -108,3 +111,36 @@ def lp_pooling(random, op_type):
     arguments, _, size = window(random, 2, order)
     x = random.floats(*in_order(order, random.size(1, 3), random.size(1, 3), size))
     return Call([x], arguments | {"p": random.pick(None, 1.0, 1.5, 3.0)})
+
+
+def output_size(op_type, x, arguments):
+    """The size of the image of windows, which the other inputs' shapes depend on."""
+    operator = instantiate(core.CreateOperator(op_type, ["x", "other"], "y", **arguments))
+    return operator.window_over(x).output
+
+
+@calls("LC", "LC1D", "LC2D", "LC3D")
+def locally_connected(random, op_type):
+    rank = rank_of(random, op_type)
+    # Caffe2 has order NHWC for images only.
+    order = random.pick(*ORDERS) if rank == 2 else "NCHW"
+    arguments, kernel, size = window(random, rank, order, dilates=True)
+    channels, filters = random.size(1, 2), random.size(1, 2)
+    x = random.floats(*in_order(order, random.size(1, 3), channels, size))
+    output = output_size(op_type, x, arguments)
+    w = random.floats(*output, *in_order(order, filters, channels, kernel))
+    return Call([x, w, *[random.floats(*output, filters)] * random.flag()], arguments, atol=1e-4)
+
+
+@calls("Im2Col", "Col2Im")
+def columns(random, op_type):
+    order, channels, batch = random.pick(*ORDERS), random.size(1, 3), random.size(1, 2)
+    arguments = {"order": order, "kernel": random.size(1, 3), "pad": random.maybe(1)}
+    for name in ("stride", "dilation", "kernel_h", "stride_w", "dilation_h"):
+        arguments[name] = random.maybe(random.size(1, 2))
+    x = random.floats(*in_order(order, batch, channels, (random.size(5, 7), random.size(5, 7))))
+    if op_type == "Im2Col":
+        return Call([x], arguments)
+    features = channels * arguments["kernel"] * (arguments["kernel_h"] or arguments["kernel"])
+    shape = in_order(order, batch, features, output_size(op_type, x, arguments))
+    return Call([random.floats(*shape), x], arguments)

@@ -71,3 +71,39 @@ def dropout(random, op_type):
     if random.flag():
         return Call([x], {"is_test": 0, "ratio": 0.0}, 2)
     return Call([x], {"is_test": 1, "ratio": random.maybe(0.3)}, seeded=())
+
+
+@calls("SpatialSoftmaxWithLoss")
+def pixel_loss(random, op_type):
+    batch, classes, *size = random.shape(4, 4)
+    inputs = [random.floats(batch, classes, *size), random.indices(classes + 1, batch, *size) - 1]
+    inputs += [random.between(0, 2, batch, *size)] * random.flag()
+    return Call(inputs, {"scale": random.maybe(0.5)}, 2, seeded=(1,))
+
+
+@calls("MarginRankingCriterion", "CosineEmbeddingCriterion")
+def criterion(random, op_type):
+    shape, count = random.shape(1, 2), 2 if op_type == "MarginRankingCriterion" else 1
+    # Whole numbers land on the hinge.
+    scores = [np.round(random.floats(*shape), random.pick(0, 3)) for _ in range(count)]
+    return Call([*scores, 2 * random.indices(2, *shape) - 1], {"margin": random.maybe(0.5)})
+
+
+@calls("BernoulliJSD")
+def divergence(random, op_type):
+    shape = random.shape(1, 2)
+    target = random.pick(random.between(0, 1, *shape), np.round(random.between(0, 1, *shape)))
+    return Call([random.between(0.01, 0.99, *shape), target])
+
+
+@calls("MakeTwoClass")
+def two_classes(random, op_type):
+    return Call([random.between(0, 1, *random.shape(0, 3))])
+
+
+@calls("PairWiseLoss")
+def pairs(random, op_type):
+    lengths = random.indices(5, random.size()) + 1
+    shape = (lengths.sum(), *[1] * random.flag())
+    inputs = [random.floats(*shape), np.round(random.floats(*shape))]
+    return Call(inputs + [lengths] * random.flag())
