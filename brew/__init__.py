@@ -15,26 +15,46 @@ from typing import Any as _Any
 
 from brew import (
     core,
+    gru_cell,
     initializers,
     model_helper,
     ops,
     optimizer,
     proto,
     recurrent,
+    regularizer,
     rnn_cell,
     scope,
     workspace,
 )
 from brew.errors import BlobError, BrewError, BrewWarning, FileFormatError, OperatorError
-from brew.errors import did_you_mean as _did_you_mean
 from brew.helpers.activation import dropout, prelu, relu, softmax, tanh
-from brew.helpers.arrays import concat, sum, transpose
-from brew.helpers.conv import conv, conv_nd, conv_transpose, group_conv
-from brew.helpers.linear import fc
-from brew.helpers.norm import lrn, spatial_bn
+from brew.helpers.arrays import (
+    arg_min,
+    concat,
+    depth_concat,
+    fused_8bit_rowwise_quantized_to_float,
+    reduce_sum,
+    sparse_lengths_sum_4bit_rowwise_sparse,
+    sub,
+    sum,
+    transpose,
+)
+from brew.helpers.control import cond, loop
+from brew.helpers.conv import conv, conv_nd, conv_transpose, group_conv, group_conv_deprecated
+from brew.helpers.inputs import db_input, image_input
+from brew.helpers.linear import batch_mat_mul, elementwise_linear, fc, mat_mul, packed_fc
+from brew.helpers.norm import (
+    instance_norm,
+    layer_norm,
+    lrn,
+    moments_with_running_stats,
+    spatial_bn,
+    spatial_gn,
+)
 from brew.helpers.pool import average_pool, max_pool, max_pool_with_index
 from brew.helpers.registry import Register, arg_scope, get_current_scope, has_helper
-from brew.helpers.registry import registered_helpers as _registered_helpers
+from brew.helpers.registry import find_helper as _find_helper
 from brew.helpers.training import accuracy, add_weight_decay, iter
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
 from brew.io.nets import export, load
@@ -58,39 +78,60 @@ __all__ = [
     "Register",
     "accuracy",
     "add_weight_decay",
+    "arg_min",
     "arg_scope",
     "average_pool",
+    "batch_mat_mul",
     "concat",
+    "cond",
     "conv",
     "conv_nd",
     "conv_transpose",
     "core",
+    "db_input",
+    "depth_concat",
     "dropout",
+    "elementwise_linear",
     "export",
     "fc",
+    "fused_8bit_rowwise_quantized_to_float",
     "get_current_scope",
     "group_conv",
+    "group_conv_deprecated",
+    "gru_cell",
     "has_helper",
+    "image_input",
     "initializers",
+    "instance_norm",
     "iter",
+    "layer_norm",
     "load",
     "load_checkpoint",
+    "loop",
     "lrn",
+    "mat_mul",
     "max_pool",
     "max_pool_with_index",
     "model_helper",
+    "moments_with_running_stats",
     "ops",
     "optimizer",
+    "packed_fc",
     "prelu",
     "proto",
     "recurrent",
+    "reduce_sum",
+    "regularizer",
     "relu",
     "rnn_cell",
     "save_checkpoint",
     "scope",
     "seed",
     "softmax",
+    "sparse_lengths_sum_4bit_rowwise_sparse",
     "spatial_bn",
+    "spatial_gn",
+    "sub",
     "sum",
     "tanh",
     "transpose",
@@ -100,9 +141,4 @@ __all__ = [
 
 def __getattr__(name: str) -> _Any:
     """The helpers that users have added with `Register`."""
-    helpers = _registered_helpers()
-    if name not in helpers:
-        raise AttributeError(
-            f"brew has no helper {name!r}.{_did_you_mean(name, [*helpers, *__all__])}"
-        )
-    return helpers[name]
+    return _find_helper(name, __all__)

@@ -39,14 +39,13 @@ def parameter(
 def constant_parameter(
     model: ModelHelper,
     name: Blob,
-    count: int,
+    shape: int | Sequence[int],
     value: float,
     tags: Tags,
     initializer: Initializer | None = None,
 ) -> BlobReference:
-    return parameter(
-        model, name, [count], initializer or Initializer("ConstantFill", value=float(value)), tags
-    )
+    initializer = initializer or Initializer("ConstantFill", value=float(value))
+    return parameter(model, name, [shape] if isinstance(shape, int) else shape, initializer, tags)
 
 
 def weight(

@@ -5,8 +5,17 @@ from typing import Any
 
 from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference
-from brew.helpers.common import InitializerClass, bias, output_name, size, weight, with_engine
-from brew.helpers.registry import helper
+from brew.helpers.arrays import concat
+from brew.helpers.common import (
+    InitializerClass,
+    bias,
+    output_name,
+    side_output,
+    size,
+    weight,
+    with_engine,
+)
+from brew.helpers.registry import helper, undecorated
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill
 
@@ -125,8 +134,7 @@ def group_conv(
     **kwargs: Any,
 ) -> BlobReference:
     """`conv`, with `group` earlier among the arguments."""
-    plain = conv.__wrapped__  # type: ignore[attr-defined]
-    return plain(
+    return undecorated(conv)(
         model,
         blob_in,
         blob_out,
@@ -138,6 +146,42 @@ def group_conv(
         group=group,
         **kwargs,
     )
+
+
+@helper
+def group_conv_deprecated(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim_in: int,
+    dim_out: int,
+    kernel: Kernel,
+    weight_init: Fill | None = None,
+    bias_init: Fill | None = None,
+    group: int = 1,
+    use_cudnn: bool = False,
+    order: str = "NCHW",
+    cudnn_exhaustive_search: bool = False,
+    ws_nbytes_limit: int | None = None,
+    **kwargs: Any,
+) -> BlobReference:
+    """`group_conv` as old models store it: a layer `<blob_out>_gconv_<i>` for each group."""
+    dim_in, dim_out, group = _grouped_sizes(dim_in, dim_out, group)
+    name = output_name(model, blob_out)
+    pieces = [side_output(name, f"gconv_split_{i}") for i in range(group)]
+    model.net.DepthSplit(blob_in, pieces, dimensions=[dim_in // group] * group, order=order)
+    kwargs |= {
+        "use_cudnn": use_cudnn,
+        "order": order,
+        "cudnn_exhaustive_search": cudnn_exhaustive_search,
+        "ws_nbytes_limit": ws_nbytes_limit,
+    }
+    layer = dim_in // group, dim_out // group, kernel, weight_init, bias_init
+    results = [
+        undecorated(conv)(model, piece, name + f"_gconv_{i}", *layer, **kwargs)
+        for i, piece in enumerate(pieces)
+    ]
+    return undecorated(concat)(model, results, name, order=order)
 
 
 @helper
@@ -197,6 +241,13 @@ def _window_2d(kernel: Kernel) -> tuple[list[int], dict[str, Any]]:
     return [height, width], {"kernel_h": height, "kernel_w": width}
 
 
+def _grouped_sizes(dim_in: int, dim_out: int, group: int) -> tuple[int, int, int]:
+    dim_in, dim_out, group = size("dim_in", dim_in), size("dim_out", dim_out), size("group", group)
+    if dim_in % group or dim_out % group:
+        raise BrewError(f"group={group} must divide both dim_in={dim_in} and dim_out={dim_out}.")
+    return dim_in, dim_out, group
+
+
 def _convolution(
     model: ModelHelper,
     op_type: str,
@@ -216,9 +267,7 @@ def _convolution(
     ws_nbytes_limit: int | None = None,
     **kwargs: Any,
 ) -> BlobReference:
-    dim_in, dim_out, group = size("dim_in", dim_in), size("dim_out", dim_out), size("group", group)
-    if dim_in % group or dim_out % group:
-        raise BrewError(f"group={group} must divide both dim_in={dim_in} and dim_out={dim_out}.")
+    dim_in, dim_out, group = _grouped_sizes(dim_in, dim_out, group)
     leading, grouped = (dim_in, dim_out) if op_type == "ConvTranspose" else (dim_out, dim_in)
     shape = [leading, *sizes]
     shape.insert(1 if order == "NCHW" else len(shape), grouped // group)

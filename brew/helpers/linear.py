@@ -1,10 +1,10 @@
-"""Fully connected layers."""
+"""Fully connected layers and matrix products."""
 
 from typing import Any
 
-from brew.graph.blob import Blob, BlobReference
+from brew.graph.blob import Blob, BlobOrBlobs, BlobReference
 from brew.helpers.common import InitializerClass, bias, output_name, size, weight
-from brew.helpers.registry import helper
+from brew.helpers.registry import helper, undecorated
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill
 
@@ -20,6 +20,8 @@ def fc(
     bias_init: Fill | None = None,
     WeightInitializer: InitializerClass = None,
     BiasInitializer: InitializerClass = None,
+    enable_tensor_core: bool = False,
+    float16_compute: bool = False,
     **kwargs: Any,
 ) -> BlobReference:
     """`x @ w.T + b`, where `x` is flattened from `axis` (by default 1) on into `dim_in` features.
@@ -31,4 +33,57 @@ def fc(
     blob_out = output_name(model, blob_out)
     w = weight(model, blob_out, [dim_out, dim_in], weight_init, WeightInitializer)
     b = bias(model, blob_out, dim_out, bias_init, BiasInitializer, kwargs.get("freeze_bias", False))
-    return model.net.FC([blob_in, w, b], blob_out, **kwargs)
+    kwargs = _on_tensor_cores(enable_tensor_core, kwargs)
+    return model.net.FC(
+        [blob_in, w, b], blob_out, float16_compute=float16_compute or None, **kwargs
+    )
+
+
+@helper
+def packed_fc(model: ModelHelper, *args: Any, **kwargs: Any) -> BlobReference:
+    """`fc`. How weights are laid out for speed is the executor's business."""
+    return undecorated(fc)(model, *args, **kwargs)
+
+
+@helper
+def elementwise_linear(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim: int,
+    weight_init: Fill | None = None,
+    bias_init: Fill | None = None,
+    **kwargs: Any,
+) -> BlobReference:
+    """`x * w + b`, where `x` is flattened from `axis` (by default 1) on into `dim` features.
+
+    The parameters `<blob_out>_w` and `<blob_out>_b` start as ones and zeros.
+    """
+    blob_out, dim = output_name(model, blob_out), size("dim", dim)
+    w = weight(model, blob_out, [dim], weight_init or ("ConstantFill", {"value": 1.0}), None)
+    b = bias(model, blob_out, dim, bias_init or ("ConstantFill", {"value": 0.0}), None)
+    return model.net.ElementwiseLinear([blob_in, w, b], blob_out, **kwargs)
+
+
+@helper
+def mat_mul(
+    model: ModelHelper, blob_in: BlobOrBlobs, blob_out: Blob | None, **kwargs: Any
+) -> BlobReference:
+    """From `[a, b]`, the matrix product. `trans_a` and `trans_b` transpose them first."""
+    return model.net.MatMul(blob_in, blob_out, **kwargs)
+
+
+@helper
+def batch_mat_mul(
+    model: ModelHelper,
+    blob_in: BlobOrBlobs,
+    blob_out: Blob | None,
+    enable_tensor_core: bool = False,
+    **kwargs: Any,
+) -> BlobReference:
+    """`mat_mul` over the last two axes, for each index of the others."""
+    return model.net.BatchMatMul(blob_in, blob_out, **_on_tensor_cores(enable_tensor_core, kwargs))
+
+
+def _on_tensor_cores(enabled: bool, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {**kwargs, "engine": "TENSORCORE"} if enabled else kwargs

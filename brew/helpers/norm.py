@@ -1,5 +1,6 @@
 """Normalisation."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from brew.graph.blob import Blob, BlobReference
@@ -58,19 +59,142 @@ def spatial_bn(
     the batch's own.
     """
     name, channels = output_name(model, blob_out), size("dim_in", dim_in)
-    computed = ParameterTags.COMPUTED_PARAM
-    scale, bias, mean, variance = (
-        constant_parameter(model, name + suffix, channels, value, tag, initializer)
-        for suffix, value, tag, initializer in (
-            ("_s", init_scale, ParameterTags.WEIGHT, ScaleInitializer),
-            ("_b", init_bias, ParameterTags.BIAS, BiasInitializer),
-            ("_rm", 0, computed, RunningMeanInitializer),
-            ("_riv", 1, computed, RunningVarianceInitializer),
-        )
+    affine = _affine(
+        model, name, channels, init_scale, init_bias, ScaleInitializer, BiasInitializer
     )
-    inputs = [blob_in, scale, bias, mean, variance]
+    running = _running(model, name, channels, RunningMeanInitializer, RunningVarianceInitializer)
+    inputs = [blob_in, *affine, *running]
     kwargs.setdefault("is_test", False)
     if kwargs["is_test"]:
         return model.net.SpatialBN(inputs, name, order=order, **kwargs)
-    outputs = [name, mean, variance, name + "_sm", name + "_siv"]
+    outputs = [name, *running, name + "_sm", name + "_siv"]
     return model.net.SpatialBN(inputs, outputs, order=order, **kwargs)[0]
+
+
+@helper
+def instance_norm(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim_in: int,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> BlobReference:
+    """Standardises each of an example's `dim_in` channels on its own.
+
+    The scale `<blob_out>_s` and the bias `<blob_out>_b` are trained.
+    """
+    name = output_name(model, blob_out)
+    inputs = [blob_in, *_affine(model, name, size("dim_in", dim_in))]
+    if kwargs.get("is_test"):
+        return model.net.InstanceNorm(inputs, name, order=order, **kwargs)
+    outputs = [name, name + "_sm", name + "_siv"]
+    return model.net.InstanceNorm(inputs, outputs, order=order, **kwargs)[0]
+
+
+@helper
+def spatial_gn(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim_in: int,
+    init_scale: float = 1.0,
+    init_bias: float = 0.0,
+    ScaleInitializer: Initializer | None = None,
+    BiasInitializer: Initializer | None = None,
+    RunningMeanInitializer: Initializer | None = None,
+    RunningVarianceInitializer: Initializer | None = None,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> BlobReference:
+    """Group normalisation: `instance_norm` over each of `group` (32) runs of channels.
+
+    There are no running statistics, so their initializers are accepted and not used.
+    """
+    name, channels = output_name(model, blob_out), size("dim_in", dim_in)
+    affine = _affine(
+        model, name, channels, init_scale, init_bias, ScaleInitializer, BiasInitializer
+    )
+    outputs = [name, name + "_mean", name + "_std"]
+    return model.net.GroupNorm(
+        [blob_in, *affine], outputs, order=None if order == "NCHW" else order, **kwargs
+    )[0]
+
+
+@helper
+def layer_norm(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim_in: int | Sequence[int],
+    axis: int = 1,
+    epsilon: float = 1e-4,
+    initial_scale: float = 1.0,
+    initial_bias: float = 0.0,
+) -> tuple[BlobReference, BlobReference, BlobReference]:
+    """Standardises each example over the axes from `axis` on, whose sizes are `dim_in`.
+
+    It returns the result, the means and the deviations. The parameters are `<blob_out>_scale`
+    and `<blob_out>_bias`.
+    """
+    name = output_name(model, blob_out)
+    shape = [size("dim_in", n) for n in (dim_in if isinstance(dim_in, Sequence) else [dim_in])]
+    scale = constant_parameter(model, name + "_scale", shape, initial_scale, ParameterTags.WEIGHT)
+    bias = constant_parameter(model, name + "_bias", shape, initial_bias, ParameterTags.BIAS)
+    return model.net.LayerNorm(
+        [blob_in, scale, bias],
+        [name, name + "_mean", name + "_std"],
+        axis=axis,
+        epsilon=epsilon,
+        elementwise_affine=True,
+    )
+
+
+@helper
+def moments_with_running_stats(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim_in: int,
+    RunningMeanInitializer: Initializer | None = None,
+    RunningVarianceInitializer: Initializer | None = None,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> tuple[BlobReference, BlobReference]:
+    """Each channel's mean `<blob_out>_sm` and variance `<blob_out>_sv` over a batch of images.
+
+    The computed parameters `_rm` and `_riv` are made as by `spatial_bn`, for you to update.
+    """
+    name, channels = output_name(model, blob_out), size("dim_in", dim_in)
+    _running(model, name, channels, RunningMeanInitializer, RunningVarianceInitializer)
+    kwargs = {"axes": [0, 2, 3] if order == "NCHW" else [0, 1, 2], "keepdims": False} | kwargs
+    return model.net.Moments(blob_in, [name + "_sm", name + "_sv"], order=order, **kwargs)
+
+
+def _affine(
+    model: ModelHelper,
+    name: Blob,
+    channels: int,
+    scale: float = 1.0,
+    bias: float = 0.0,
+    of_scale: Initializer | None = None,
+    of_bias: Initializer | None = None,
+) -> tuple[BlobReference, BlobReference]:
+    return (
+        constant_parameter(model, name + "_s", channels, scale, ParameterTags.WEIGHT, of_scale),
+        constant_parameter(model, name + "_b", channels, bias, ParameterTags.BIAS, of_bias),
+    )
+
+
+def _running(
+    model: ModelHelper,
+    name: Blob,
+    channels: int,
+    of_mean: Initializer | None,
+    of_variance: Initializer | None,
+) -> tuple[BlobReference, BlobReference]:
+    computed = ParameterTags.COMPUTED_PARAM
+    return (
+        constant_parameter(model, name + "_rm", channels, 0, computed, of_mean),
+        constant_parameter(model, name + "_riv", channels, 1, computed, of_variance),
+    )

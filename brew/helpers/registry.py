@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, ParamSpec, TypeVar
 
+from brew.errors import BrewError, did_you_mean
 from brew.graph.scope import scoped
 from brew.model.helper import ModelHelper
 
@@ -19,6 +20,18 @@ ArgScope = Mapping[str, Mapping[str, Any]]
 
 _helpers: dict[str, Helper] = {}
 _arg_scope: ContextVar[ArgScope] = ContextVar("arg_scope", default=MappingProxyType({}))
+
+# Caffe2's other helpers, and what to use instead.
+_LEFT_OUT = {
+    "fc_decomp": "Use two brew.fc layers, with rank_approx features between them.",
+    "fc_prune": "Use brew.fc, and multiply its weights by a mask after each update.",
+    "fc_sparse": "Use brew.fc with the weights as a dense matrix.",
+    "video_input": "Decode the clips in Python, and feed them with workspace.FeedBlob.",
+}
+
+
+class _LeftOut(BrewError, AttributeError):
+    """An AttributeError too, so that `hasattr` says no and `Register` can fill the gap."""
 
 
 def helper(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -45,6 +58,11 @@ def helper(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
     return call
 
 
+def undecorated(helper: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """For one helper to call another, without taking on that one's `arg_scope`."""
+    return inspect.unwrap(helper)
+
+
 def Register(helper_function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make your own function `f(model, ...)` the helper `brew.f`. It works as a decorator too."""
     name = helper_function.__name__
@@ -58,8 +76,13 @@ def has_helper(helper: Helper | str) -> bool:
     return (helper if isinstance(helper, str) else helper.__name__) in _helpers
 
 
-def registered_helpers() -> Mapping[str, Helper]:
-    return _helpers
+def find_helper(name: str, other_names: Iterable[str]) -> Helper:
+    if name in _helpers:
+        return _helpers[name]
+    if name in _LEFT_OUT:
+        raise _LeftOut(f"Caffe2's brew.{name} is not supported. {_LEFT_OUT[name]}")
+    hint = did_you_mean(name, [*_helpers, *other_names])
+    raise AttributeError(f"brew has no helper {name!r}.{hint}")
 
 
 def get_current_scope() -> ArgScope:
