@@ -58,6 +58,8 @@ from brew.helpers.registry import find_helper as _find_helper
 from brew.helpers.training import accuracy, add_weight_decay, iter
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
 from brew.io.nets import export, load
+from brew.io.single_device import export_single_device
+from brew.io.weights import read_weights
 from brew.model.helper import ModelHelper
 from brew.model.parameters import ParameterInfo, ParameterTags
 from brew.model.sharing import ParameterSharing
@@ -93,6 +95,7 @@ __all__ = [
     "dropout",
     "elementwise_linear",
     "export",
+    "export_single_device",
     "fc",
     "fused_8bit_rowwise_quantized_to_float",
     "get_current_scope",
@@ -119,6 +122,7 @@ __all__ = [
     "packed_fc",
     "prelu",
     "proto",
+    "read_weights",
     "recurrent",
     "reduce_sum",
     "regularizer",

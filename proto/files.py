@@ -1,6 +1,8 @@
 """Nets on disk, in protobuf's binary and text forms."""
 
+import codecs
 import os
+import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,30 +14,60 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from brew.errors import BrewError, FileFormatError
 from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.mistaken import real_kind
 
 StrPath = str | os.PathLike[str]
 
 TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txtpb", ".txt")
+
+# Strings and comments are matched first, so that the old field name is left alone inside them.
+_OLD_FIELD = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|\b(cuda_gpu_id)\b""")
+_CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x19\x1b-\x1f]")
 
 
 def parse_net(data: bytes, source: str = "The data") -> NetDef:
     """Decode a net in either form. `source` names the data in an error."""
     if not data:
         raise FileFormatError(f"{source} is empty, so it holds no net.")
-    # Some text is valid wire format by accident, but then it is no net with operators.
+    # Other data can be valid wire format by accident, but then it is no net with operators.
     with suppress(DecodeError, UnicodeDecodeError):
         net = NetDef.FromString(data)
-        if net.op or _all_fields_known(net):
+        if all(op.type for op in net.op) and (net.op or _all_fields_known(net)):
             return net
-    try:
-        return text_format.Parse(data.decode("utf-8-sig"), NetDef())
-    except UnicodeDecodeError:
-        reason = "it is damaged, cut short or another kind of file"
-    except text_format.ParseError as error:
-        reason = f"read as text, it fails at {error!s:.200}"
-    except RecursionError:
-        reason = "its nets are nested too deeply"
+    text = _as_text(data)
+    if text is None:
+        starts_as_net = data[:1] in (b"\x0a", b"\x12")
+        reason = "it is cut short or damaged" if starts_as_net else "it is another kind of file"
+    else:
+        try:
+            return text_format.Parse(_with_current_field_names(text), NetDef())
+        except text_format.ParseError as error:
+            cut = "it looks cut short: " * (text.count("{") > text.count("}"))
+            reason = f"{cut}read as text, it fails at {error!s:.200}"
+        except RecursionError:
+            reason = "its nets are nested too deeply"
+    if kind := real_kind(data):
+        reason = f"it is {kind}"
     raise FileFormatError(f"{source} is not a Caffe2 net in binary or text form: {reason}.")
+
+
+def _as_text(data: bytes) -> str | None:
+    # What PowerShell's `>` and Notepad's "Unicode" write.
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if _CONTROL_BYTE.search(data):
+        return None
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _with_current_field_names(text: str) -> str:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "cuda_gpu_id" not in text:
+        return text
+    return _OLD_FIELD.sub(lambda match: "device_id" if match[1] else match[0], text)
 
 
 def _all_fields_known(net: NetDef) -> bool:

@@ -1,33 +1,42 @@
 """Telling what a file really is, when it is not what it was opened as."""
 
 import re
+from pathlib import Path
+
+PICKLE = "a pickle"
+MINIDB = "a minidb"
+ZIP = "a zip archive. Unpack it, or open a brewnet checkpoint with brew.load_checkpoint"
 
 _BY_FIRST_BYTES = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the file itself with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|\?xml)": (
         "an HTML or XML page, as a failed download leaves. Download the raw file"
     ),
-    rb"PK\x03\x04": (
-        "a zip archive. Unpack it, or open a brewnet checkpoint with brew.load_checkpoint"
-    ),
+    rb"PK\x03\x04": ZIP,
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|(?s:.{257})ustar": "a compressed or tar file. Unpack it",
     rb"\x89HDF\r\n": "an HDF5 file",
     rb"\x93NUMPY": "one numpy array",
     rb"\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0-\xef]": "an image",
     # `ir_version`, then the producer or the graph. No Caffe2 file starts with a number.
     rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model",
-    rb"\x80[\x02-\x05][}c(\]\x95\x8a]|\(dp\d\n": "a pickle",
-    rb"(?s:.{8})!!META_NET_DEF": "a predictor database. Open it alone, with brew.load(path)",
+    rb"\x80[\x02-\x05][^\0]|\(dp\d\n|\}q[\0\x01][(UX]|ccollections\n": PICKLE,
     rb"(?s:.{16})\xde\xc0\xef\xbe": 'the data of an LMDB. Open its folder with db_type="lmdb"',
+    # The length of the first key, which is short, and after the next length the key itself.
+    rb"(?s:[^\0].\0\0.{4})[^\0-\x1f]": MINIDB,
     rb"(?s:.*?)(?m:^layers? *:? *\{)": "a model for Caffe, the older framework",
 }
 
-# How much of a file `real_kind` needs.
-HEAD_SIZE = 4096
+_HEAD_SIZE = 4096
 
 
-def real_kind(head: bytes) -> str | None:
+def real_kind(data: bytes) -> str | None:
     """The end of a sentence "it is ...", if the file that starts so is of a well-known kind."""
     return next(
-        (kind for start, kind in _BY_FIRST_BYTES.items() if re.match(start, head[:HEAD_SIZE])), None
+        (kind for start, kind in _BY_FIRST_BYTES.items() if re.match(start, data[:_HEAD_SIZE])),
+        None,
     )
+
+
+def kind_of_file(path: Path) -> str | None:
+    with path.open("rb") as file:
+        return real_kind(file.read(_HEAD_SIZE))

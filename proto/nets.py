@@ -1,6 +1,8 @@
 """Questions about a `NetDef` that need no knowledge of its operators."""
 
-from brew.proto.caffe2_pb2 import NetDef
+from collections.abc import Iterator
+
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 
 def read_from_outside(net: NetDef) -> list[str]:
@@ -11,3 +13,25 @@ def read_from_outside(net: NetDef) -> list[str]:
         read |= dict.fromkeys(name for name in op.input if name not in written)
         written.update(op.output)
     return list(read)
+
+
+def nested_nets(definition: OperatorDef) -> Iterator[NetDef]:
+    """The nets in an operator's arguments."""
+    for argument in definition.arg:
+        if argument.HasField("n"):
+            yield argument.n
+        yield from argument.nets
+
+
+def all_nets(net: NetDef) -> Iterator[NetDef]:
+    """The net, and those inside it at any depth."""
+    yield net
+    for definition in net.op:
+        for inner in nested_nets(definition):
+            yield from all_nets(inner)
+
+
+def copy_of_net(net: NetDef) -> NetDef:
+    copy = NetDef()
+    copy.CopyFrom(net)
+    return copy

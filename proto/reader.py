@@ -18,6 +18,8 @@ class DBReader:
     shard_id: int = 0
     # Just after the last record that was taken.
     position: Position = None
+    # False for a file from a stranger, in which a stored reader could name any other file.
+    trusted: bool = True
     lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     def peek(self, start: Position, count: int) -> list[Record]:

@@ -5,7 +5,9 @@ processes can use one database, and none has to be closed.
 """
 
 import os
+import shutil
 import struct
+import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -17,7 +19,7 @@ import lmdb
 
 from brew.errors import BrewError, FileFormatError, did_you_mean
 from brew.proto.files import StrPath, replacing
-from brew.proto.mistaken import HEAD_SIZE, real_kind
+from brew.proto.mistaken import MINIDB, kind_of_file
 
 Pair = tuple[bytes, bytes]
 # Where reading goes on: an offset in a minidb, the last key read in an LMDB, or None at first.
@@ -79,12 +81,11 @@ class MiniDB(Store):
                 key_size, value_size = _LENGTHS.unpack(file.read(8).ljust(8, b"\xff"))
                 end = offset + _LENGTHS.size + key_size + value_size
                 if min(key_size, value_size) < 0 or end > size:
-                    raise self._unreadable(file, offset)
+                    raise self._unreadable(offset)
                 yield Record(file.read(key_size), file.read(value_size), offset := end)
 
-    def _unreadable(self, file: BinaryIO, offset: int) -> FileFormatError:
-        file.seek(0)
-        if not offset and (kind := real_kind(file.read(HEAD_SIZE))) and "predictor" not in kind:
+    def _unreadable(self, offset: int) -> FileFormatError:
+        if (kind := kind_of_file(self.path)) not in (None, MINIDB):
             return FileFormatError(f"{self.name} is not a minidb: it is {kind}.")
         return FileFormatError(
             f"{self.name} is cut short, damaged or not a minidb: "
@@ -122,12 +123,18 @@ if hasattr(os, "register_at_fork"):
     )
 
 _RECORDS_PER_OPENING = 64
+_LARGEST_COPY = 1 << 30
+
+
+class _StillOpen(BrewError):
+    """The user's own code has the LMDB open."""
 
 
 class LMDB(Store):
     """A folder that holds `data.mdb`. Records come in the order of their keys."""
 
     db_type = "lmdb"
+    _copy: tempfile.TemporaryDirectory[str] | None = None
 
     def exists(self) -> bool:
         return (self.path / "data.mdb").is_file()
@@ -138,11 +145,14 @@ class LMDB(Store):
             with _lmdb_lock, lmdb.open(os.fspath(path), **options) as environment:
                 yield environment
         except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
-            with (self.path / "data.mdb").open("rb") as file:
-                kind = real_kind(file.read(HEAD_SIZE))
+            kind = kind_of_file(self.path / "data.mdb")
             cause = f"data.mdb is {kind}" if kind and "LMDB" not in kind else error
             raise FileFormatError(f"{self.name} is damaged or not an LMDB: {cause}.") from None
         except lmdb.Error as error:
+            if "already open" in str(error):
+                raise _StillOpen(
+                    f"The LMDB {self.name} is still open from lmdb.open. Call its close() first."
+                ) from None
             raise BrewError(f"Cannot use the LMDB {self.name}: {error}") from None
 
     def records(self, start: Position = None) -> Generator[Record, None, None]:
@@ -152,9 +162,22 @@ class LMDB(Store):
             start = some[-1].after
 
     def _some_records(self, start: Position) -> list[Record]:
-        # By the data file and with no lock file: the folder may be read-only, or still open in
-        # the script that wrote it.
         file = self.path / "data.mdb"
+        try:
+            return self._read(file, start)
+        except _StillOpen:
+            # Scripts often leave open the database that they have just written.
+            if file.stat().st_size > _LARGEST_COPY:
+                raise
+        with _lmdb_lock:
+            if self._copy is None:
+                folder = tempfile.TemporaryDirectory(prefix="brew-lmdb-")
+                shutil.copyfile(file, Path(folder.name, file.name))
+                self._copy = folder
+        return self._read(Path(self._copy.name, file.name), start)
+
+    def _read(self, file: Path, start: Position) -> list[Record]:
+        # With no lock file, since the folder may be read-only.
         with self._opened(file, subdir=False, readonly=True, lock=False) as environment:
             # Touching a mapped page that is past the end of the file would kill the process.
             used = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]

@@ -70,7 +70,7 @@ def array_to_tensor_proto(array: ArrayLike, name: str | None = None) -> TensorPr
 
 def tensor_proto_to_array(proto: TensorProto) -> Array:
     """Decode a tensor. Strings come back as an object array of `bytes`."""
-    flat = _elements(proto)
+    flat = tensor_elements(proto)
     if min(proto.dims, default=0) < 0 or flat.size != math.prod(proto.dims):
         raise FileFormatError(
             f"Tensor {proto.name!r} has shape {tuple(proto.dims)} but holds {flat.size} values."
@@ -78,7 +78,8 @@ def tensor_proto_to_array(proto: TensorProto) -> Array:
     return flat.reshape(tuple(proto.dims))
 
 
-def _elements(proto: TensorProto) -> Array:
+def tensor_elements(proto: TensorProto) -> Array:
+    """The values in the message as a vector: only a part of the tensor, if it has a segment."""
     if proto.data_type == TensorProto.STRING:
         return np.array(list(proto.string_data), dtype=object)
     if proto.data_type == TensorProto.BYTE:

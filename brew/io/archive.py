@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from brew.ops.base import Blobs
 from brew.ops.schedule import Mutex
 from brew.proto.caffe2_pb2 import NetDef, TensorProto
 from brew.proto.files import StrPath, replacing
+from brew.proto.mistaken import ZIP, kind_of_file
+from brew.proto.reader import DBReader
+from brew.proto.stores import open_store
 from brew.proto.tensors import array_to_tensor_proto, tensor_proto_to_array
 from brew.runtime.blobs import from_blob
 from brew.runtime.devices import available
@@ -70,7 +74,28 @@ def _write_blob(member: IO[bytes], name: str, blob: Any) -> dict[str, str]:
         return {"kind": "bytes"}
     if isinstance(blob, Mutex):
         return {"kind": "mutex"}
+    if isinstance(blob, DBReader):
+        member.write(json.dumps(_describe_reader(blob)).encode())
+        return {"kind": "reader"}
     raise BlobError(f"Blob {name!r} is a {type(blob).__name__}, which a checkpoint cannot hold.")
+
+
+def _describe_reader(reader: DBReader) -> dict[str, Any]:
+    at = reader.position
+    return {
+        "db": reader.store.name,
+        "db_type": reader.store.db_type,
+        "num_shards": reader.num_shards,
+        "shard_id": reader.shard_id,
+        "position": at.hex() if isinstance(at, bytes) else at,
+    }
+
+
+def _rebuild_reader(
+    db: str, db_type: str, num_shards: int, shard_id: int, position: str | int | None
+) -> DBReader:
+    at = bytes.fromhex(position) if isinstance(position, str) else position
+    return DBReader(open_store(db_type, db), num_shards, shard_id, at)
 
 
 def _read_blob(member: IO[bytes], entry: Mapping[str, str]) -> Any:
@@ -86,6 +111,8 @@ def _read_blob(member: IO[bytes], entry: Mapping[str, str]) -> Any:
             return member.read()
         case "mutex":
             return Mutex()
+        case "reader":
+            return _rebuild_reader(**json.loads(member.read()))
     raise ValueError(f"blob {entry['name']!r} is of the unknown kind {entry['kind']!r}")
 
 
@@ -123,3 +150,10 @@ def read_archive(path: StrPath) -> Archive:
             with members.open(f"blobs/{index}") as member:
                 blobs[entry["name"]] = _read_blob(member, entry)
     return Archive(manifest, nets, blobs)
+
+
+def is_archive(path: Path) -> bool:
+    """Whether the file is a checkpoint, and not just any zip archive."""
+    return kind_of_file(path) == ZIP and (
+        not zipfile.is_zipfile(path) or zipfile.Path(path, "manifest.json").exists()
+    )

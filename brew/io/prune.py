@@ -1,20 +1,48 @@
 """Cutting the part that predicts out of a net that trains."""
 
+import itertools
 from collections.abc import Sequence
 
 from brew.autodiff.naming import Forward
 from brew.errors import BlobError, did_you_mean
-from brew.ops.base import instantiate
-from brew.proto.caffe2_pb2 import NetDef
+from brew.ops.base import instantiate, is_registered
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.nets import all_nets, copy_of_net
 
 
 def in_test_mode(net: NetDef) -> NetDef:
     """A copy in which dropout, batch norm and the like no longer train."""
-    copy = NetDef()
-    copy.CopyFrom(net)
-    for definition in copy.op:
-        instantiate(definition).switch_to_test_mode()
+    copy = copy_of_net(net)
+    for each in all_nets(copy):
+        for definition in each.op:
+            # An unknown operator, such as one that joins devices, may yet be pruned away.
+            if is_registered(definition.type) and not definition.is_gradient_op:
+                instantiate(definition).switch_to_test_mode()
     return copy
+
+
+def forward_part(net: NetDef) -> NetDef:
+    """The operators before the first that belongs to a gradient."""
+
+    def is_forward(op: OperatorDef) -> bool:
+        return not op.is_gradient_op and not any("_autogen_grad" in name for name in op.output)
+
+    return NetDef(name=net.name, op=itertools.takewhile(is_forward, net.op))
+
+
+def make_portable(net: NetDef) -> None:
+    """Edit a pruned net so that it needs no particular device."""
+    used = set(net.external_output)
+    for each in all_nets(net):
+        each.ClearField("device_option")
+        used.update(each.external_output, *(op.input for op in each.op))
+    for each in all_nets(net):
+        for op in each.op:
+            op.ClearField("device_option")
+            # Caffe2 has this operator only for CUDA.
+            if op.type == "MaxPoolWithIndex" and each is net and used.isdisjoint(op.output[1:]):
+                op.type = "MaxPool"
+                del op.output[1:]
 
 
 def pruned(net: NetDef, inputs: Sequence[str], outputs: Sequence[str]) -> NetDef:

@@ -6,14 +6,20 @@ from typing import Any
 
 import torch
 
-from brew.errors import BlobError, did_you_mean
-from brew.graph.blob import blob_name
+from brew.errors import BlobError, BrewError, FileFormatError, did_you_mean
+from brew.graph.blob import BlobOrBlobs, blob_name, blob_names
 from brew.graph.net import definition_of, origins_of
 from brew.ops.base import CPU
-from brew.proto.caffe2_pb2 import NetDef
-from brew.runtime.devices import available
+from brew.proto.caffe2_pb2 import DeviceOption, NetDef
+from brew.proto.nets import read_from_outside
+from brew.proto.reader import DBReader
+from brew.runtime.blobs import to_blob
+from brew.runtime.devices import available, torch_device
 from brew.runtime.executor import Executor
+from brew.runtime.interface import inputs_of, unread_outputs
 from brew.runtime.store import AnyNet, Workspace, as_net
+
+Device = str | torch.device | DeviceOption | None
 
 
 class Predictor:
@@ -22,7 +28,12 @@ class Predictor:
     Args:
         init_net: The net that makes the parameters.
         predict_net: The net that computes the outputs.
-        device: Where everything runs, such as `"cuda:0"`. By default, where the nets say.
+        device: Where everything runs, such as `"cuda:0"` or a `DeviceOption`. By default, where
+            the nets say.
+        inputs: The blobs to pass in. By default they are worked out from the nets.
+        outputs: The blobs to give back. By default the net's external outputs, or else what it
+            computes and does not use.
+        blobs: Arrays by name, which are fed before `init_net` runs.
 
     Attributes:
         inputs: The names of the blobs to pass in, in order.
@@ -30,26 +41,46 @@ class Predictor:
     """
 
     def __init__(
-        self, init_net: AnyNet, predict_net: AnyNet, device: str | torch.device | None = None
+        self,
+        init_net: AnyNet,
+        predict_net: AnyNet,
+        device: Device = None,
+        *,
+        inputs: BlobOrBlobs | None = None,
+        outputs: BlobOrBlobs | None = None,
+        blobs: Mapping[str, Any] | None = None,
     ) -> None:
-        place = None if device is None else available(torch.device(device))
-        net = as_net(predict_net)
+        place = _place(device)
+        # An init net with nothing in it serializes to no bytes.
+        init, net = as_net(NetDef() if init_net == b"" else init_net), as_net(predict_net)
         definition = definition_of(net)
+        check_order(definition_of(init), definition, "The first net")
         self._device = place or CPU
         self._lock = threading.Lock()
         self._workspace = Workspace()
-        self.outputs = list(definition.external_output) or _unread_outputs(definition)
+        self.outputs = _outputs(definition, outputs)
         self._executor = Executor(
             definition, origins_of(net), self._workspace.streams, keep=self.outputs, device=place
         )
-        self._workspace.run_once(init_net, place)
-        read = self._executor.program.inputs
-        self._feedable = [
-            name for name in dict.fromkeys([*definition.external_input, *read]) if name in read
+        for name, value in (blobs or {}).items():
+            is_reader = isinstance(value, DBReader)
+            self._workspace.blobs[name] = value if is_reader else to_blob(name, value, self._device)
+        self._workspace.run_once(init, place)
+        self._declared = list(dict.fromkeys(definition.external_input))
+        self._read = self._executor.program.inputs
+        read = [
+            name for name in dict.fromkeys([*self._declared, *self._read]) if name in self._read
         ]
-        # Some exporters fill the input with a placeholder; by convention it is listed first.
-        self._required = [name for name in self._feedable if name not in self._workspace.blobs]
-        self.inputs = list(self._required or self._feedable[:1])
+        if inputs is None:
+            self.inputs, self._required = inputs_of(
+                definition, definition_of(init), read, self._workspace.blobs
+            )
+        else:
+            self.inputs = blob_names(inputs)
+            self._declared += [name for name in self.inputs if name not in self._declared]
+            self._required = [
+                name for name in read if name in self.inputs or name not in self._workspace.blobs
+            ]
 
     def __call__(self, feeds: Mapping[Any, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         """The outputs by name, from inputs given as keywords or in a dictionary."""
@@ -57,11 +88,11 @@ class Predictor:
             raise TypeError(f"Pass the inputs {self.inputs} by name, or as a list to run().")
         given = {blob_name(name): value for name, value in (feeds or {}).items()} | named
         for name in given:
-            if name not in self._feedable:
+            if name not in self._read and name not in self._declared:
                 hint = did_you_mean(name, self.inputs)
                 raise BlobError(f"The model has no input {name!r}; it takes {self.inputs}.{hint}")
         if missing := [name for name in self._required if name not in given]:
-            raise BlobError(f"The model needs {missing}: not passed in, and not in its init net.")
+            raise BlobError(f"The model needs {missing}: not passed in, and not among its weights.")
         with self._lock:
             for name, value in given.items():
                 self._workspace.feed(name, value, self._device)
@@ -71,17 +102,40 @@ class Predictor:
     def run(self, inputs: Mapping[Any, Any] | Sequence[Any]) -> list[Any]:
         """The outputs in order, from a dictionary of inputs or a list in the order of `inputs`."""
         if not isinstance(inputs, Mapping):
-            if not isinstance(inputs, Sequence) or len(inputs) != len(self.inputs):
-                raise BlobError(f"Expected a list with one array for each of {self.inputs}.")
-            inputs = dict(zip(self.inputs, inputs, strict=True))
+            inputs = dict(zip(self._names_for(inputs), inputs, strict=True))
         results = self(inputs)
         return [results[name] for name in self.outputs]
 
+    def _names_for(self, arrays: Sequence[Any]) -> list[str]:
+        if isinstance(arrays, Sequence):
+            # The last is Caffe2's rule, for scripts that pass more than the net seems to need.
+            for names in (self.inputs, self._required, self._declared[: len(arrays)]):
+                if len(names) == len(arrays) and set(names) >= set(self._required):
+                    return names
+        raise BlobError(f"Expected a list with one array for each of {self.inputs}.")
 
-def _unread_outputs(net: NetDef) -> list[str]:
-    unread: dict[str, None] = {}
-    for definition in net.op:
-        for name in definition.input:
-            unread.pop(name, None)
-        unread |= dict.fromkeys(definition.output[:1])
-    return list(unread)
+
+def check_order(init: NetDef, predict: NetDef, source: str) -> None:
+    """Refuse a pair that was given the wrong way round. `source` names the first of them."""
+    if predict.op and read_from_outside(init) and not read_from_outside(predict):
+        raise FileFormatError(f"{source} looks like a predict net: pass the init net first.")
+
+
+def _place(device: Device) -> torch.device | None:
+    if isinstance(device, DeviceOption):
+        return torch_device(device)
+    try:
+        place = None if device is None else torch.device(device)
+    except RuntimeError:
+        raise BrewError(f"device is {device!r}, but expected 'cpu', 'cuda' or 'cuda:1'.") from None
+    return place and available(place)
+
+
+def _outputs(net: NetDef, chosen: BlobOrBlobs | None) -> list[str]:
+    names = list(net.external_output) if chosen is None else blob_names(chosen)
+    known = {name for op in net.op for name in (*op.input, *op.output)}
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known)
+            raise BlobError(f"Net {net.name!r} has no blob {name!r} to be an output.{hint}")
+    return names or unread_outputs(net)

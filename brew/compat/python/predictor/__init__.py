@@ -1,0 +1,1 @@
+"""Exporting trained models in the two forms that Caffe2 has."""

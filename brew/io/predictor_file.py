@@ -1,0 +1,71 @@
+"""Predictor files: a database that holds a `MetaNetDef`, and then the parameters."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from brew.errors import FileFormatError
+from brew.ops.blob_records import blob_records, read_blobs
+from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.metanet_pb2 import MetaNetDef
+from brew.proto.stores import Pair, Store
+
+META_BLOB = "!!META_NET_DEF"
+READER_BLOB = "!!PREDICTOR_DBREADER"
+
+# The keys of the `MetaNetDef`. A model with a name has it after each, with a `_` between.
+GLOBAL_INIT_NET = "GLOBAL_INIT_NET_TYPE"
+PREDICT_INIT_NET = "PREDICT_INIT_NET_TYPE"
+PREDICT_NET = "PREDICT_NET_TYPE"
+PARAMETERS = "PARAMETERS_BLOB_TYPE"
+INPUTS = "INPUTS_BLOB_TYPE"
+OUTPUTS = "OUTPUTS_BLOB_TYPE"
+
+
+class Parts(NamedTuple):
+    # Loads the parameters from `READER_BLOB`, and gives inputs and outputs a first value.
+    init: NetDef
+    predict: NetDef
+    inputs: list[str]
+    outputs: list[str]
+
+
+def write_predictor_file(store: Store, meta: MetaNetDef, parameters: Mapping[str, Any]) -> None:
+    def pairs() -> Iterator[Pair]:
+        yield from blob_records(META_BLOB, meta.SerializeToString())
+        for name, blob in parameters.items():
+            yield from blob_records(name, blob)
+
+    store.write(pairs, keep_old=False)
+
+
+def read_meta(store: Store) -> MetaNetDef:
+    found = read_blobs(store, META_BLOB.__eq__).get(META_BLOB)
+    if found is None or not isinstance(found.blob, bytes):
+        raise FileFormatError(
+            f"{store.name} is a database, but no predictor file: it holds no net. If it is a "
+            "checkpoint, pass the net too: brew.load(checkpoint, predict_net)."
+        )
+    try:
+        return MetaNetDef.FromString(found.blob)
+    except DecodeError:
+        raise FileFormatError(f"{store.name} is damaged: its nets cannot be read.") from None
+
+
+def read_parts(store: Store) -> Parts:
+    return parts_of(read_meta(store), store.name)
+
+
+def parts_of(meta: MetaNetDef, source: str) -> Parts:
+    nets = {entry.key: entry.value for entry in reversed(meta.nets)}
+    lists: dict[str, Sequence[str]] = {entry.key: entry.value for entry in reversed(meta.blobs)}
+    names = [key.removeprefix(PREDICT_NET) for key in nets if key.startswith(PREDICT_NET)]
+    if "" not in names and len(names) != 1:
+        raise FileFormatError(f"{source} should hold one predict net, but has {sorted(nets)}.")
+    name = min(names)
+    init = NetDef()
+    for key in (GLOBAL_INIT_NET, PREDICT_INIT_NET):
+        init.MergeFrom(nets.get(key + name, NetDef()))
+    inputs, outputs = (list(lists.get(key + name, ())) for key in (INPUTS, OUTPUTS))
+    return Parts(init, nets[PREDICT_NET + name], inputs, outputs)
