@@ -6,23 +6,27 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.arithmetic import common_type
 from brew.ops.backward import Backward
-from brew.ops.base import GradientOperator, Operator, register
+from brew.ops.base import GradientOperator, register
 from brew.ops.layout import Order
+from brew.ops.moving import Moving, expect_vector
 from brew.ops.reshape import sizes_tensor
-from brew.ops.spec import Shape, Spec, optional_spec
+from brew.ops.segments import Segmented
+from brew.ops.spec import Shape, ShapeUnknown, Spec, optional_spec
 
 
-class _AlongAxis(Operator):
+class _AlongAxis(Moving):
     """The axis is `axis`, or else the channels' in `order`."""
 
     axis: int | None = None
     add_axis: bool = False
     order: Order = "NCHW"
 
-    keeps_storage = True
-
-    def setup(self) -> None:
-        self._axis = self.axis if self.axis is not None else 1 if self.order == "NCHW" else -1
+    def along(self, ndim: int) -> int:
+        """The axis, when the joined tensor has `ndim` axes."""
+        if self.axis is not None:
+            return self.axis
+        # In Caffe2, NHWC means axis 3 even where there are more.
+        return 1 if self.order == "NCHW" else 3 if ndim > 3 else -1
 
 
 @register("X:tensor* -> Y sizes?", "Concat", "DepthConcat")
@@ -34,7 +38,7 @@ class Concat(_AlongAxis):
 
     def infer(self, *inputs: Spec) -> tuple[Spec, Spec]:
         first = inputs[0]
-        axis = first.axis(self._axis, extra=self.add_axis)
+        axis = first.axis(self.along(first.ndim + self.add_axis), extra=self.add_axis)
         after = axis + (not self.add_axis)
         others = first.shape[:axis], first.shape[after:]
         for x in inputs[1:]:
@@ -45,10 +49,11 @@ class Concat(_AlongAxis):
         y = Spec((*others[0], sum(sizes), *others[1]), common_type(*inputs))
         return y, Spec.holding(sizes, torch.int32)
 
-    def run(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        parts = [x.unsqueeze(self._axis) for x in inputs] if self.add_axis else inputs
-        sizes = tuple(part.shape[self._axis] for part in parts)
-        return torch.cat(parts, self._axis), sizes_tensor(sizes, torch.int32)
+    def move(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        axis = self.along(inputs[0].ndim + self.add_axis)
+        parts = [x.unsqueeze(axis) for x in inputs] if self.add_axis else inputs
+        sizes = tuple(part.shape[axis] for part in parts)
+        return torch.cat(parts, axis), sizes_tensor(sizes, torch.int32)
 
     def gradient(self, backward: Backward) -> None:
         inputs = [backward.output_grad(), backward.side_output("concat_dims")]
@@ -65,30 +70,32 @@ class Split(_AlongAxis):
 
     split: tuple[int, ...] = ()
 
+    moved_outputs = None
     ignored_arguments = ("dimensions",)
 
     def piece_sizes(self, x: Spec, sizes: Spec | None) -> Shape:
-        length, count = x.shape[x.axis(self._axis)], self.output_count
+        axis = self.along(x.ndim)
+        length, count = x.shape[x.axis(axis)], self.output_count
         given = self.split if sizes is None else sizes.integers()
         pieces = (1,) * count if self.add_axis else given or (length // count,) * count
         if len(pieces) != count:
             raise OperatorError(f"it has {count} outputs for the {len(pieces)} sizes {pieces}.")
         if sum(pieces) != length or min(pieces) < 0:
             parts = f"pieces of sizes {given}" if given else f"{count} equal pieces"
-            x.fail(f"an axis {self._axis} that splits into {parts}")
+            x.fail(f"an axis {axis} that splits into {parts}")
         return pieces
 
     def infer(self, x: Spec, sizes: Spec | None) -> list[Spec]:
-        axis = x.axis(self._axis)
+        axis = x.axis(self.along(x.ndim))
         return [
             x.like([*x.shape[:axis], *[size] * (not self.add_axis), *x.shape[axis + 1 :]])
             for size in self.piece_sizes(x, sizes)
         ]
 
-    def run(self, x: Tensor, sizes: Tensor | None) -> tuple[Tensor, ...]:
+    def move(self, x: Tensor, sizes: Tensor | None) -> tuple[Tensor, ...]:
         if self.add_axis:
-            return x.unbind(self._axis)
-        return x.split(self.piece_sizes(Spec.of(x), optional_spec(sizes)), self._axis)
+            return x.unbind(self.along(x.ndim))
+        return x.split(self.piece_sizes(Spec.of(x), optional_spec(sizes)), self.along(x.ndim))
 
     def gradient(self, backward: Backward) -> None:
         grads = [backward.output_grad(i) for i in range(self.output_count)]
@@ -96,11 +103,42 @@ class Split(_AlongAxis):
         backward.emit_with_arguments("Concat", grads, outputs, split=None, dimensions=None)
 
 
-class _Slicing(Operator):
+@register("X:tensor lengths:sizes -> Y*")
+class SplitByLengths(_AlongAxis, Segmented):
+    """`X` cut along an axis. Each output takes an equal number of the segments in `lengths`.
+
+    With `use_scaling_lengths` the axis may be a multiple of their sum, and they grow to fit.
+    """
+
+    use_scaling_lengths: bool = False
+
+    moved_outputs = None
+
+    def setup(self) -> None:
+        self.check_argument("add_axis", not self.add_axis, "0")
+
+    def infer(self, x: Spec, lengths: Spec) -> list[Spec]:
+        x.axis(self.along(x.ndim))
+        if expect_vector(lengths) % self.output_count:
+            lengths.fail(f"the same number of lengths for each of {self.output_count} outputs")
+        raise ShapeUnknown
+
+    def move(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
+        axis, count = self.along(x.ndim), self.output_count
+        size, total = x.shape[axis], int(lengths.sum())
+        scale = size // total if self.use_scaling_lengths and total > 0 and not size % total else 1
+        lengths = self.checked_lengths(lengths * scale, size)
+        return x.split(lengths.reshape(count, len(lengths) // count).sum(1).tolist(), axis)
+
+    def gradient(self, backward: Backward) -> None:
+        grads = [backward.output_grad(i) for i in range(self.output_count)]
+        outputs = [backward.input_grad(), backward.temporary("dims")]
+        backward.emit_with_arguments("Concat", grads, outputs, use_scaling_lengths=None)
+
+
+class _Slicing(Moving):
     starts: tuple[int, ...] = ()
     ends: tuple[int, ...] = ()
-
-    keeps_storage = True
 
     def slices(self, x: Spec, starts: Spec | None, ends: Spec | None) -> tuple[slice, ...]:
         firsts = self.starts if starts is None else starts.integers()
@@ -133,7 +171,7 @@ class Slice(_Slicing):
     def infer(self, x: Spec, starts: Spec | None, ends: Spec | None) -> Spec:
         return self.piece(x, starts, ends)
 
-    def run(self, x: Tensor, starts: Tensor | None, ends: Tensor | None) -> Tensor:
+    def move(self, x: Tensor, starts: Tensor | None, ends: Tensor | None) -> Tensor:
         return self.view(x, starts, ends)
 
 
@@ -143,7 +181,7 @@ class SliceGradient(_Slicing, GradientOperator):
         dy.expect_like(self.piece(x, starts, ends))
         return x.like()
 
-    def run(self, x: Tensor, starts: Tensor | None, ends: Tensor | None, dy: Tensor) -> Tensor:
+    def move(self, x: Tensor, starts: Tensor | None, ends: Tensor | None, dy: Tensor) -> Tensor:
         dx = torch.zeros_like(x)
         self.view(dx, starts, ends).copy_(dy)
         return dx

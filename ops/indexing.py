@@ -1,50 +1,90 @@
-"""Selecting elements by index, and finding the indices of the largest."""
+"""Reading and writing slices of a tensor by index."""
+
+import math
 
 import torch
 from torch import Tensor
 
 from brew.ops.backward import Backward, SparseGradient
-from brew.ops.base import ConstantOperator, GradientOperator, Operator, register
-from brew.ops.spec import Shape, Spec, optional_spec
+from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
+from brew.ops.moving import Moving, assign_rows, expect_rows, expect_vector
+from brew.ops.spec import Shape, Spec, optional_spec, type_name
 
 
-class _Gathering(Operator):
-    axis: int = 0
-
-    def gathered_shape(self, x: Spec, indices: Spec) -> Shape:
-        axis = x.axis(self.axis)
-        return (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-
+class _Indexing(Operator):
     def flat_indices(self, indices: Tensor, size: int) -> Tensor:
         """Negative indices count from the end."""
         self.check_indices("indices", indices, size, lowest=-size)
         return torch.where(indices < 0, indices + size, indices).flatten()
 
 
+class _Gathering(_Indexing):
+    axis: int = 0
+    match_outer: bool = False
+
+    def gathered_shape(self, x: Spec, indices: Spec) -> Shape:
+        axis = x.axis(self.axis)
+        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+        if not self.match_outer:
+            return (*outer, *indices.shape, *inner)
+        if indices.shape[:axis] != outer:
+            indices.fail(f"a shape that begins with {outer}, as that of {x.label} does")
+        return (*indices.shape, *inner)
+
+    def selection(self, shape: Shape, indices: Tensor) -> tuple[Shape, int, Tensor]:
+        """The same gathering with a vector of indices: the shape to see `X` in, axis and vector."""
+        axis = self.axis % len(shape)
+        flat = self.flat_indices(indices, shape[axis])
+        if not self.match_outer:
+            return tuple(shape), axis, flat
+        outer = math.prod(shape[:axis])
+        firsts = torch.arange(outer, device=flat.device) * shape[axis]
+        flat = flat + firsts.repeat_interleave(math.prod(indices.shape[axis:]))
+        return (outer * shape[axis], *shape[axis + 1 :]), 0, flat
+
+
 @register("X:tensor indices:int -> Y")
-class Gather(_Gathering):
-    """The slices of `X` at `indices` along `axis`. Along axis 0 its gradient is sparse."""
+class Gather(_Gathering, Moving):
+    """The slices of `X` at `indices` along `axis`. Along axis 0 its gradient is sparse.
+
+    With `match_outer`, `indices` begins with the axes of `X` before `axis`, and each position
+    on those has indices of its own.
+    """
 
     dense_gradient: bool = False
-
-    keeps_storage = True
 
     def infer(self, x: Spec, indices: Spec) -> Spec:
         return x.like(self.gathered_shape(x, indices))
 
-    def run(self, x: Tensor, indices: Tensor) -> Tensor:
-        y = x.index_select(self.axis, self.flat_indices(indices, x.shape[self.axis]))
+    def move(self, x: Tensor, indices: Tensor) -> Tensor:
+        shape, axis, flat = self.selection(x.shape, indices)
+        y = x.reshape(shape).index_select(axis, flat)
         return y.reshape(self.gathered_shape(Spec.of(x), Spec.of(indices)))
 
     def gradient(self, backward: Backward) -> None:
         if self.axis == 0 and not self.dense_gradient:
             backward.input_grads[0] = SparseGradient(backward.inputs[1], backward.output_grad())
         else:
-            inputs = [*backward.inputs, backward.output_grad()]
-            backward.emit("BatchGatherGradient", inputs, [backward.input_grad()], axis=self.axis)
+            backward.emit(
+                "BatchGatherGradient",
+                [*backward.inputs, backward.output_grad()],
+                [backward.input_grad()],
+                axis=self.axis,
+                match_outer=self.match_outer or None,
+            )
 
 
-@register("X:tensor indices:int dY -> dX")
+@register("X:tensor indices:int -> Y")
+class BatchGather(Gather):
+    """`Gather` along axis 1."""
+
+    axis: int = 1
+
+    def setup(self) -> None:
+        self.check_argument("axis", self.axis == 1, "1: Gather takes any other")
+
+
+@register("X:shape indices:int dY -> dX")
 class BatchGatherGradient(_Gathering, GradientOperator):
     axis: int = 1
 
@@ -53,14 +93,110 @@ class BatchGatherGradient(_Gathering, GradientOperator):
         return dy.like(x.shape)
 
     def run(self, x: Tensor, indices: Tensor, dy: Tensor) -> Tensor:
-        shape = list(x.shape)
-        shape[self.axis] = indices.numel()
-        flat = self.flat_indices(indices, x.shape[self.axis])
-        return dy.new_zeros(x.shape).index_add_(self.axis, flat, dy.reshape(shape))
+        shape, axis, flat = self.selection(x.shape, indices)
+        slices = dy.reshape(*shape[:axis], len(flat), *shape[axis + 1 :])
+        return dy.new_zeros(shape).index_add_(axis, flat, slices).reshape(x.shape)
+
+
+@register("X:tensor indices:int -> Y")
+class BatchPermutation(Moving):
+    """The rows of `X` in the order `indices`."""
+
+    def infer(self, x: Spec, indices: Spec) -> Spec:
+        indices.expect_shape([expect_rows(x)], f"(one for each row of {x.label})")
+        return x.like()
+
+    def move(self, x: Tensor, indices: Tensor) -> Tensor:
+        self.check_indices("indices", indices, len(x))
+        return x.index_select(0, indices)
+
+
+@register("indices:int dY -> dX")
+class BatchPermutationGradient(GradientOperator):
+    def infer(self, indices: Spec, dy: Spec) -> Spec:
+        indices.expect_shape([expect_rows(dy)])
+        return dy.like()
+
+    def run(self, indices: Tensor, dy: Tensor) -> Tensor:
+        self.check_indices("indices", indices, len(dy))
+        return torch.zeros_like(dy).index_add_(0, indices, dy)
+
+
+class _Assigning(Moving):
+    differentiable = False
+
+    def expect_type(self, values: Spec, x: Spec) -> None:
+        if values.dtype != x.dtype and not (
+            values.dtype.is_floating_point and x.dtype.is_floating_point
+        ):
+            values.fail(f"{type_name(x.dtype)}, as {x.label} is", "Add a Cast operator.")
+
+
+@register("X:tensor indices:int rows:tensor -> X")
+class ScatterAssign(_Assigning):
+    """`X` with the rows `indices` replaced by `rows`. Of equal indices the last wins."""
+
+    def infer(self, x: Spec, indices: Spec, rows: Spec) -> Spec:
+        expect_rows(x)
+        self.expect_type(rows, x)
+        reason = f"(a row of {x.label} for each of {indices.label})"
+        rows.expect_size(indices.size * math.prod(x.shape[1:]), reason)
+        return x.like()
+
+    def move(self, x: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+        return self.assign(x.clone(), indices, rows)
+
+    def assign(self, x: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+        self.check_indices("indices", indices, len(x))
+        rows = rows.reshape(indices.numel(), *x.shape[1:])
+        return assign_rows(x, indices.flatten(), rows.to(x.dtype))
+
+    def tune_cpu(self, site: Site) -> Kernel | None:
+        return self.assign if not site.inputs[0].opaque and site.in_place(0, 0) else None
+
+
+@register("X:tensor indices:int row:tensor -> X")
+class CopyRowsToTensor(_Assigning):
+    """The matrix `X` with each of the rows `indices` replaced by the vector `row`."""
+
+    def infer(self, x: Spec, indices: Spec, row: Spec) -> Spec:
+        self.expect_type(row, x)
+        x.expect_shape([expect_rows(x), expect_vector(row)], f"to hold rows like {row.label}")
+        return x.like()
+
+    def move(self, x: Tensor, indices: Tensor, row: Tensor) -> Tensor:
+        self.check_indices("indices", indices, len(x))
+        return x.index_put((indices.flatten(),), row.to(x.dtype))
+
+
+@register("X:tensor indices:int updates:tensor -> Y")
+class Scatter(_Assigning):
+    """`X` with `updates` written into it, each at the position along `axis` that `indices` gives.
+
+    Of equal positions the last wins.
+    """
+
+    axis: int = 1
+
+    def infer(self, x: Spec, indices: Spec, updates: Spec) -> Spec:
+        axis = x.axis(self.axis)
+        self.expect_type(updates, x)
+        for whole, free in (x, axis), (updates, None):
+            sizes = enumerate(zip(indices.shape, whole.shape, strict=False))
+            if indices.ndim != whole.ndim or any(n > most for i, (n, most) in sizes if i != free):
+                indices.fail(f"a shape that fits within {whole.label}, which is {whole}")
+        return x.like()
+
+    def move(self, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        self.check_indices("indices", indices, x.shape[self.axis])
+        numbers = torch.arange(x.numel(), device=x.device).reshape(x.shape)
+        positions = numbers.gather(self.axis, indices.long()).flatten()
+        values = updates[tuple(map(slice, indices.shape))].flatten().to(x.dtype)
+        return assign_rows(x.flatten().clone(), positions, values).reshape(x.shape)
 
 
 @register("indices:int values:number like:tensor? -> Y")
-class SparseToDense(_Gathering):
+class SparseToDense(_Indexing):
     """Adds each row of `values` into the row `indices` of a tensor of zeros.
 
     That has as many rows as `like`, or `output_first_dim`, or else just enough.
@@ -108,75 +244,3 @@ class JoinSparse(GradientOperator):
             torch.cat([indices.flatten().long() for indices, _ in pairs]),
             torch.cat([values.reshape(indices.numel(), *row) for indices, values in pairs]),
         )
-
-
-@register("indices:int size:sizes -> Y")
-class OneHot(ConstantOperator):
-    """One float32 row of `size` columns for each index, with a 1 in that column."""
-
-    def infer(self, indices: Spec, size: Spec) -> Spec:
-        size.expect_size(1)
-        if indices.ndim != 1:
-            indices.fail("a vector")
-        if size.integers()[0] < 0:
-            size.fail("a size that is not negative")
-        return Spec(indices.shape + size.integers())
-
-    def run(self, indices: Tensor, size: Tensor) -> Tensor:
-        self.check_indices("indices", indices, int(size))
-        y = torch.zeros(len(indices), int(size), device=indices.device)
-        return y.scatter_(1, indices.long()[:, None], 1.0)
-
-
-@register("X:number -> index", "ArgMax", "ArgMin")
-class ArgMax(ConstantOperator):
-    """The index of the first largest, or smallest, value along `axis`."""
-
-    axis: int = -1
-    keepdims: bool = True
-
-    def infer(self, x: Spec) -> Spec:
-        axis = x.axis(self.axis)
-        if not x.shape[axis]:
-            x.fail(f"at least one value along axis {self.axis}")
-        return Spec((*x.shape[:axis], *[1] * self.keepdims, *x.shape[axis + 1 :]), torch.int64)
-
-    def run(self, x: Tensor) -> Tensor:
-        find = torch.argmax if self.definition.type == "ArgMax" else torch.argmin
-        return find(x, self.axis, keepdim=self.keepdims)
-
-
-class _Top(Operator):
-    k: int
-    axis: int = -1
-
-
-@register("X:number -> values indices?")
-class TopK(_Top):
-    """The `k` largest values along `axis`, in order. A tie goes to the lower index."""
-
-    def infer(self, x: Spec) -> tuple[Spec, Spec]:
-        axis = x.axis(self.axis)
-        if not 0 <= self.k <= x.shape[axis]:
-            x.fail(f"at least k={self.k} values along axis {self.axis}")
-        values = x.like([*x.shape[:axis], self.k, *x.shape[axis + 1 :]])
-        return values, values.like(dtype=torch.int64)
-
-    def run(self, x: Tensor) -> list[Tensor]:
-        ranked = x.sort(dim=self.axis, descending=True, stable=True)
-        return [each.narrow(self.axis, 0, self.k).contiguous() for each in ranked]
-
-    def gradient(self, backward: Backward) -> None:
-        backward.side_output("indices")
-        super().gradient(backward)
-
-
-@register("dvalues indices:int X -> dX")
-class TopKGradient(_Top, GradientOperator):
-    def infer(self, dvalues: Spec, indices: Spec, x: Spec) -> Spec:
-        dvalues.expect_like(indices)
-        return x.like()
-
-    def run(self, dvalues: Tensor, indices: Tensor, x: Tensor) -> Tensor:
-        self.check_indices("indices", indices, x.shape[self.axis])
-        return torch.zeros_like(x).scatter_(self.axis, indices.long(), dvalues)

@@ -1,4 +1,4 @@
-"""Operators that rearrange one tensor's elements."""
+"""Operators that rearrange one tensor's elements, or tell its shape."""
 
 import math
 from typing import Any
@@ -8,19 +8,19 @@ from torch import Tensor
 
 from brew.ops.arguments import MissingArgument
 from brew.ops.backward import Backward
-from brew.ops.base import ConstantOperator, Operator, register
+from brew.ops.base import ConstantOperator, register
+from brew.ops.moving import Moving, expect_rows
 from brew.ops.spec import Shape, Spec, matrix_shape, optional_spec
 
 
-class _View(Operator):
+class _View(Moving):
     returns_view = True
-    keeps_storage = True
 
 
 class _Reshaping(_View):
     """The same elements in the shape that the shape rule gives."""
 
-    def run(self, x: Tensor, *others: Tensor) -> Any:
+    def move(self, x: Tensor, *others: Tensor) -> Any:
         return x.reshape(self.infer(Spec.of(x), *map(Spec.of, others)).shape)
 
     def gradient(self, backward: Backward) -> None:
@@ -40,9 +40,8 @@ class Reshape(_View):
 
     def resolve(self, x: Spec, new_shape: Spec | None) -> Shape:
         asked = (self.shape or ()) if new_shape is None else new_shape.integers()
-        if not x.size and 0 in asked and -1 not in asked:
-            return asked  # the old shape of an empty tensor, on its way back in a gradient
-        sizes = [x.shape[i] if n == 0 and i < x.ndim else n for i, n in enumerate(asked)]
+        # For an empty tensor 0 means 0, so that its old shape can come back in a gradient.
+        sizes = [x.shape[i] if n == 0 and i < x.ndim and x.size else n for i, n in enumerate(asked)]
         if sizes.count(-1) == 1:
             others = -math.prod(sizes)
             sizes[sizes.index(-1)] = x.size // others if others > 0 else 0
@@ -51,11 +50,13 @@ class Reshape(_View):
         return tuple(sizes)
 
     def infer(self, x: Spec, new_shape: Spec | None) -> tuple[Spec, Spec]:
-        return x.like(self.resolve(x, new_shape)), Spec.holding(x.shape, torch.int64)
+        dtype = torch.int64 if new_shape is None else new_shape.dtype
+        return x.like(self.resolve(x, new_shape)), Spec.holding(x.shape, dtype)
 
-    def run(self, x: Tensor, new_shape: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def move(self, x: Tensor, new_shape: Tensor | None) -> tuple[Tensor, Tensor | None]:
         shape = self.resolve(Spec.of(x), optional_spec(new_shape))
-        return x.reshape(shape), sizes_tensor(x.shape) if self.wants(1) else None
+        dtype = torch.int64 if new_shape is None else new_shape.dtype
+        return x.reshape(shape), sizes_tensor(x.shape, dtype) if self.wants(1) else None
 
     def gradient(self, backward: Backward) -> None:
         inputs = [backward.output_grad(), backward.side_output("old_shape")]
@@ -83,6 +84,36 @@ class ShapeOf(ConstantOperator):
 
     def run(self, x: Any) -> Tensor:
         return sizes_tensor(self.sizes(Spec.of(x)))
+
+
+@register("X:shape -> size")
+class Size(ConstantOperator):
+    """The number of elements in `X`, as an int64 scalar."""
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec((), torch.int64, reader=lambda: (x.size,))
+
+    def run(self, x: Any) -> Tensor:
+        return torch.tensor(Spec.of(x).size)
+
+
+@register("X:shape* -> Y")
+class HasElements(ConstantOperator):
+    """Whether any input has an element, as a bool scalar."""
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec((), torch.bool)
+
+    def run(self, *inputs: Any) -> Tensor:
+        return torch.tensor(any(Spec.of(x).size for x in inputs))
+
+
+@register("X:shape -> Y")
+class IsEmpty(HasElements):
+    """Whether `X` has no elements, as a bool scalar."""
+
+    def run(self, *inputs: Any) -> Tensor:
+        return ~super().run(*inputs)
 
 
 @register("X:tensor like:shape -> Y")
@@ -139,6 +170,30 @@ class Squeeze(_Reshaping):
         return x.like(size for axis, size in enumerate(x.shape) if axis not in dropped)
 
 
+@register("X:tensor -> Y")
+class PrependDim(_Reshaping):
+    """`X` with its first axis split in two, of which the outer has size `dim_size`."""
+
+    dim_size: int
+
+    def setup(self) -> None:
+        self.check_argument("dim_size", self.dim_size > 0, "1 or more")
+
+    def infer(self, x: Spec) -> Spec:
+        inner, left = divmod(expect_rows(x), self.dim_size)
+        if left:
+            x.fail(f"a first axis that is a multiple of dim_size={self.dim_size}")
+        return x.like([self.dim_size, inner, *x.shape[1:]])
+
+
+@register("X:tensor -> Y")
+class MergeDim(_Reshaping):
+    """`X` with its first two axes merged into one."""
+
+    def infer(self, x: Spec) -> Spec:
+        return x.like([x.shape[x.axis(1)] * x.shape[0], *x.shape[2:]])
+
+
 class _Permuting(_View):
     def permutation(self, ndim: int) -> Shape:
         raise NotImplementedError
@@ -149,7 +204,7 @@ class _Permuting(_View):
             x.fail(f"{len(axes)} axes, to be put in the order {axes}")
         return x.like(x.shape[axis] for axis in axes)
 
-    def run(self, x: Tensor) -> Tensor:
+    def move(self, x: Tensor) -> Tensor:
         return x.permute(self.permutation(x.ndim))
 
 

@@ -18,7 +18,8 @@ def as_bytes(data):
 
 def fetch(name):
     array = workspace.FetchBlob(name)
-    return array.astype(bytes) if array.dtype == object else array
+    # Not `astype(bytes)`, which pads a scalar to 64 bytes.
+    return np.array(array.tolist(), bytes).reshape(array.shape) if array.dtype == object else array
 
 
 def start(arrays):
