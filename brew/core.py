@@ -2,24 +2,63 @@
 
 from enum import IntEnum
 
+from brew import _c as C
 from brew.graph.blob import BlobReference, GradientSlice, ScopedBlobReference
+from brew.graph.gradient_registry import GradientRegistry
 from brew.graph.net import Net
-from brew.graph.operators import CreateOperator, IsOperator
+from brew.graph.operators import (
+    CreateOperator,
+    CreatePythonOperator,
+    IsOperator,
+    IsOperatorWithEngine,
+)
+from brew.graph.placement import (
+    InferBlobDevices,
+    InjectCrossDeviceCopies,
+    InjectDeviceCopiesAmongNets,
+    InjectDeviceCopiesAmongNetsWithoutB2D,
+    IsGPUDeviceType,
+    device_option_equal,
+)
 from brew.graph.scope import DeviceOption, DeviceScope, NameScope, ScopedName
+from brew.graph.steps import (
+    ExecutionStep,
+    Plan,
+    execution_step,
+    scoped_execution_step,
+    to_execution_step,
+)
 from brew.proto.caffe2_pb2 import TensorProto
+from brew.workspace import GlobalInit
 
 __all__ = [
     "BlobReference",
+    "C",
     "CreateOperator",
+    "CreatePythonOperator",
     "DataType",
     "DeviceOption",
     "DeviceScope",
+    "ExecutionStep",
+    "GlobalInit",
+    "GradientRegistry",
     "GradientSlice",
+    "InferBlobDevices",
+    "InjectCrossDeviceCopies",
+    "InjectDeviceCopiesAmongNets",
+    "InjectDeviceCopiesAmongNetsWithoutB2D",
+    "IsGPUDeviceType",
     "IsOperator",
+    "IsOperatorWithEngine",
     "NameScope",
     "Net",
+    "Plan",
     "ScopedBlobReference",
     "ScopedName",
+    "device_option_equal",
+    "execution_step",
+    "scoped_execution_step",
+    "to_execution_step",
 ]
 
 

@@ -1,11 +1,12 @@
 """What brewnet raises and warns with, and how it finds the user's line to point at."""
 
 import difflib
+import importlib
 import linecache
 import sys
 import warnings
 from collections.abc import Iterable
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import NamedTuple
 
 __all__ = ["BlobError", "BrewError", "BrewWarning", "FileFormatError", "OperatorError"]
@@ -57,13 +58,23 @@ def user_line() -> Origin:
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = BrewWarning) -> None:
     """Warn at the user's line, however deep in the library the cause was found."""
-    warnings.warn(message, BrewWarning, stacklevel=_user_frame()[1] + 1)
+    warnings.warn(message, category, stacklevel=_user_frame()[1] + 1)
+
+
+def optional_module(name: str, extra: str) -> ModuleType:
+    """Import a package that only one of brewnet's extras installs."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name}: pip install 'brewnet[{extra}]'", name=error.name
+        ) from None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no known word is close."""
-    spellings = {name.lower(): name for name in known if name != word}
+    spellings = {name.lower(): name for name in list(known) if name != word}
     close = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0.7)
     return f" Did you mean {spellings[close[0]]!r}?" if close else ""

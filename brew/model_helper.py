@@ -1,5 +1,6 @@
 """The model that helpers add to."""
 
+from brew.model.extract import ExtractPredictorNet
 from brew.model.helper import ModelHelper
 
-__all__ = ["ModelHelper"]
+__all__ = ["ExtractPredictorNet", "ModelHelper"]

@@ -1,6 +1,7 @@
 """Name and device scopes."""
 
 from brew.graph.scope import (
+    SEPARATOR,
     CurrentDeviceScope,
     CurrentNameScope,
     DeviceScope,
@@ -17,3 +18,6 @@ __all__ = [
     "EmptyNameScope",
     "NameScope",
 ]
+
+# Private in Caffe2 too, but scripts use it.
+_NAMESCOPE_SEPARATOR = SEPARATOR

@@ -1,40 +1,107 @@
 """Feeding blobs, running nets and fetching results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
-from brew.errors import BrewError, warn
+import numpy as np
+
+from brew import _c as C
+from brew.errors import BlobError, BrewError, warn
 from brew.graph.blob import Blob, blob_name
 from brew.graph.net import Net
-from brew.graph.operators import origin_of_loose
-from brew.graph.scope import CurrentDeviceScope
-from brew.ops.base import CPU, registered_operators
-from brew.ops.provenance import Origins
-from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
-from brew.runtime.blobs import Unavailable
-from brew.runtime.current import current_workspace, reset_workspace
-from brew.runtime.devices import torch_device
-from brew.runtime.executor import Executor
+from brew.graph.scope import CurrentNameScope as GetNameScope
+from brew.ops.base import registered_operators
+from brew.proto.caffe2_pb2 import PROTO_CUDA, BlobProto, DeviceOption, NetDef, OperatorDef
+from brew.proto.tensors import array_to_tensor_proto
+from brew.runtime import python_operator  # noqa: F401  (registers it)
+from brew.runtime.current import (
+    CurrentWorkspace,
+    ResetWorkspace,
+    RootFolder,
+    SwitchWorkspace,
+    WorkspaceGuard,
+    Workspaces,
+    current_workspace,
+)
+from brew.runtime.devices import (
+    GetCUDAVersion,
+    GetCuDNNVersion,
+    GetGpuPeerAccessPattern,
+    NumCudaDevices,
+    feeding_device,
+)
+from brew.runtime.immediate import (
+    FeedImmediate,
+    FetchImmediate,
+    ImmediateBlobs,
+    IsImmediate,
+    RunOperatorImmediate,
+    StartImmediate,
+    StopImmediate,
+)
 from brew.runtime.predictor import Predictor
+from brew.runtime.shapes import InferShapesAndTypes
+from brew.runtime.steps import AnyPlan, run_plan
 from brew.runtime.store import AnyNet
 
 __all__ = [
     "Blobs",
+    "C",
     "CreateBlob",
     "CreateNet",
+    "CurrentWorkspace",
+    "DeserializeBlob",
     "FeedBlob",
+    "FeedImmediate",
     "FetchBlob",
     "FetchBlobs",
+    "FetchImmediate",
+    "GetCUDAVersion",
+    "GetCuDNNVersion",
+    "GetGpuPeerAccessPattern",
+    "GetNameScope",
+    "GlobalInit",
+    "GpuDeviceType",
     "HasBlob",
+    "ImmediateBlobs",
+    "InferShapesAndTypes",
+    "IsImmediate",
     "Nets",
+    "NumCudaDevices",
+    "NumGpuDevices",
     "Predictor",
     "RegisteredOperators",
+    "ResetBlob",
     "ResetWorkspace",
+    "RootFolder",
     "RunNet",
     "RunNetOnce",
+    "RunOperatorImmediate",
+    "RunOperatorMultiple",
     "RunOperatorOnce",
     "RunOperatorsOnce",
+    "RunPlan",
+    "SerializeBlob",
+    "StartImmediate",
+    "StopImmediate",
+    "SwitchWorkspace",
+    "WorkspaceGuard",
+    "Workspaces",
+    "blobs",
+    "has_cuda_support",
+    "has_gpu_support",
+    "has_hip_support",
 ]
+
+GpuDeviceType = PROTO_CUDA
+NumGpuDevices = NumCudaDevices
+has_gpu_support = has_cuda_support = NumCudaDevices() > 0
+# torch presents a ROCm device as a CUDA one.
+has_hip_support = False
+
+
+def GlobalInit(args: Sequence[str]) -> None:
+    """Accepted for Caffe2's sake. Its flags set the logging and allocators of its C++ library."""
 
 
 def FeedBlob(name: Blob, arr: Any, device_option: DeviceOption | None = None) -> bool:
@@ -42,8 +109,7 @@ def FeedBlob(name: Blob, arr: Any, device_option: DeviceOption | None = None) ->
 
     It goes to `device_option`, or else to the device scope. Name scopes do not apply.
     """
-    option = CurrentDeviceScope() if device_option is None else device_option
-    current_workspace().feed(blob_name(name), arr, CPU if option is None else torch_device(option))
+    current_workspace().feed(blob_name(name), arr, feeding_device(device_option))
     return True
 
 
@@ -59,9 +125,33 @@ def FetchBlobs(names: Iterable[Blob]) -> list[Any]:
 
 def CreateBlob(name: Blob) -> bool:
     """Reserve a blob's name, without giving it a value."""
-    empty = Unavailable("was created but never given a value. Feed it with workspace.FeedBlob.")
-    current_workspace().blobs.setdefault(blob_name(name), empty)
+    current_workspace().create_blob(blob_name(name))
     return True
+
+
+def ResetBlob(name: Blob) -> None:
+    """Free a blob's value, and keep its name."""
+    current_workspace().blobs.pop(blob_name(name), None)
+    CreateBlob(name)
+
+
+def SerializeBlob(name: Blob) -> bytes:
+    """A tensor or a string as the bytes of a `BlobProto`."""
+    name, held = blob_name(name), current_workspace().read(blob_name(name))
+    if isinstance(held, bytes):
+        return BlobProto(name=name, type="std::string", content=held).SerializeToString()
+    if not isinstance(array := FetchBlob(name), np.ndarray):
+        raise BlobError(f"Cannot serialize {array.decode()}.")
+    tensor = array_to_tensor_proto(array, name)
+    return BlobProto(name=name, type="Tensor", tensor=tensor).SerializeToString()
+
+
+def DeserializeBlob(name: Blob, serialized: bytes) -> None:
+    """Feed what `SerializeBlob` gave."""
+    proto = BlobProto.FromString(serialized)
+    if proto.type not in ("Tensor", "std::string"):
+        raise BlobError(f"Cannot feed {str(name)!r} from a blob of type {proto.type!r}.")
+    FeedBlob(name, proto.tensor if proto.type == "Tensor" else proto.content)
 
 
 def HasBlob(name: Blob) -> bool:
@@ -82,12 +172,6 @@ def Nets() -> list[str]:
 def RegisteredOperators() -> list[str]:
     """The names of all operators."""
     return registered_operators()
-
-
-def ResetWorkspace(root_folder: str | None = None) -> bool:
-    """Forget all blobs and nets. `root_folder` is accepted for Caffe2's sake."""
-    reset_workspace()
-    return True
 
 
 def CreateNet(
@@ -120,7 +204,7 @@ def RunNet(name: Net | NetDef | str, num_iter: int = 1, allow_fail: bool = False
     executor = workspace.created_net(name)
     try:
         for _ in range(num_iter):
-            executor.run(workspace.blobs)
+            workspace.run_created(executor)
     except BrewError as error:
         if not allow_fail:
             raise
@@ -143,7 +227,44 @@ def RunOperatorOnce(operator: OperatorDef) -> bool:
 def RunOperatorsOnce(operators: Iterable[OperatorDef]) -> bool:
     """Run operators from `core.CreateOperator`, in order."""
     for definition in operators:
-        origins = Origins()
-        origins.record(definition, origin_of_loose(definition))
-        Executor(NetDef(op=[definition]), origins, {}, planned=False).run(current_workspace().blobs)
+        current_workspace().run_operator(definition)
     return True
+
+
+def RunOperatorMultiple(operator: OperatorDef, num_runs: int) -> bool:
+    """Run one operator several times."""
+    return RunOperatorsOnce([operator] * num_runs)
+
+
+def RunPlan(plan_or_step: AnyPlan) -> bool:
+    """Run a `core.Plan`, or one execution step."""
+    run_plan(current_workspace(), plan_or_step)
+    return True
+
+
+class _Blobs(MutableMapping[Blob, Any]):
+    """The current workspace as a dictionary: reading fetches, and assigning feeds."""
+
+    def __getitem__(self, name: Blob) -> Any:
+        return FetchBlob(name)
+
+    def __setitem__(self, name: Blob, value: Any) -> None:
+        FeedBlob(name, value)
+
+    def __delitem__(self, name: Blob) -> None:
+        del current_workspace().blobs[blob_name(name)]
+
+    def __contains__(self, name: Any) -> bool:
+        return HasBlob(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(Blobs())
+
+    def __len__(self) -> int:
+        return len(current_workspace().blobs)
+
+    def get(self, name: Blob, default: Any = None) -> Any:
+        return FetchBlob(name) if HasBlob(name) else default
+
+
+blobs = _Blobs()

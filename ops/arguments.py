@@ -30,6 +30,11 @@ IGNORED = frozenset(
         "force_algo_dgrad",
         "force_algo_wgrad",
         "freeze_bias",
+        # Left in files by Caffe2's mobile engines and net rewriters.
+        "algo",
+        "convolution_transform_strategy",
+        "net_pos",
+        "training_mode",
     }
 )
 

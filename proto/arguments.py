@@ -1,5 +1,6 @@
 """Python values to operator arguments and back."""
 
+import os
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -17,6 +18,8 @@ def make_argument(name: str, value: Any) -> Argument:
     argument = Argument(name=name)
     if isinstance(value, np.generic):
         value = value.item()
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if isinstance(value, Integral):
         argument.i = int(value)
     elif isinstance(value, Real):

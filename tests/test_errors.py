@@ -120,3 +120,33 @@ def test_misspelt_names():
 def test_bad_call(build, message):
     with pytest.raises(brew.BrewError, match=message):
         build(brew.ModelHelper())
+
+
+def cell(model):
+    return model.SoftmaxWithLoss([brew.fc(model, "x", "y", 3, 2), "label"], ["prob", "loss"])[1]
+
+
+def test_cell_run_twice_names_both_lines():
+    model = brew.ModelHelper()
+    _, first = model.AddGradientOperators([cell(model)]), here()
+    with pytest.raises(brew.BrewError, match="notebook") as error:
+        model.AddGradientOperators([cell(model)])
+    assert f"first added at {first}" in str(error.value)
+    assert f"added again at {__file__}:{error.tb.tb_lineno}" in str(error.value)
+
+
+def test_gradients_added_twice_to_a_net_work():
+    model, grads = brew.ModelHelper(), []
+    for _ in range(2):
+        grads.append(model.net.AddGradientOperators([cell(model)])["y_w"])
+    workspace.RunNetOnce(model.param_init_net)
+    run(model.net, {"x": randn(2, 3), "label": np.int32([0, 1])})
+    np.testing.assert_array_equal(*workspace.FetchBlobs(grads))
+
+
+def test_layer_added_again_in_another_shape_names_both_lines():
+    model = brew.ModelHelper()
+    _, first = brew.fc(model, "x", "y", 3, 2), here()
+    with pytest.raises(brew.BlobError, match=r"added again at.*3, 4\)") as error:
+        brew.fc(model, "x", "y", 3, 4)
+    assert f"first added at {first}" in str(error.value)

@@ -1,5 +1,7 @@
 """What feeding, running and fetching promise."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -163,3 +165,92 @@ def test_plain_kernels_stay_on_their_device(case):
     for name, want in case.group("out").items():
         assert blobs[name].shape == want.shape
         assert blobs[name].is_meta or want.dtype.kind == "i"
+
+
+def test_named_workspaces_are_apart():
+    workspace.blobs["x"] = np.float32(1)
+    with workspace.WorkspaceGuard("other"):
+        assert (workspace.CurrentWorkspace(), "x" in workspace.blobs) == ("other", False)
+        workspace.ResetWorkspace()
+    assert workspace.C.Workspace.current.blobs["x"].fetch() == 1
+    with pytest.raises(brew.BrewError, match="Did you mean 'other'"):
+        workspace.SwitchWorkspace("othre")
+
+
+def test_immediate_mode_runs_operators_as_they_are_made():
+    workspace.StartImmediate(i_know=True)
+    try:
+        workspace.FeedImmediate("x", np.float32([-1, 2]))
+        core.CreateOperator("Relu", "x", "y")
+        core.Net("eager").Add(["x", "y"], "z")
+        assert workspace.FetchImmediate("z").tolist() == [-1, 4]
+    finally:
+        workspace.StopImmediate()
+    core.CreateOperator("Relu", "unfed", "y")
+    assert workspace.Blobs() == workspace.ImmediateBlobs() == []
+
+
+def test_shapes_are_inferred_without_running():
+    model = brew.ModelHelper()
+    model.SoftmaxWithLoss([brew.fc(model, "x", "y", 4, 3), "label"], ["prob", "loss"])
+    model.Relu("unknown", "left_out")
+    model.AddGradientOperators(["loss"])
+    nets = [model.param_init_net, model.net]
+    shapes, types = workspace.InferShapesAndTypes(nets, {"x": [2, 4], "label": [2]})
+    assert (shapes["loss"], shapes["y_w_grad"], "left_out" in shapes) == ([], [3, 4], False)
+    assert (types["label"], types["prob"]) == (core.DataType.INT32, core.DataType.FLOAT)
+    with pytest.warns(brew.BrewWarning, match="4 features"):
+        assert "y" not in workspace.InferShapesAndTypes(nets, {"x": [2, 5]})[0]
+    assert not workspace.Blobs()
+
+
+@pytest.mark.parametrize("value", [b"text", np.arange(4, dtype=np.int16).reshape(2, 2)])
+def test_serialized_blob_comes_back(value):
+    workspace.FeedBlob("x", value)
+    workspace.DeserializeBlob("y", workspace.SerializeBlob("x"))
+    np.testing.assert_array_equal(workspace.FetchBlob("y"), value, strict=True)
+
+
+def test_loader_threads_feed_while_a_net_runs():
+    def load(thread):
+        for step in range(50):
+            workspace.FeedBlob(name := f"{thread}/{step}", np.float32([step]))
+            workspace.RunOperatorOnce(core.CreateOperator("Add", [name, name], name + "/twice"))
+
+    net = two_layers()
+    run(net, {"x": randn(3, 4)})
+    want = workspace.FetchBlob("y")
+    with ThreadPoolExecutor(3) as pool:
+        loaders = [pool.submit(load, thread) for thread in range(3)]
+        while not all(loader.done() for loader in loaders):
+            workspace.RunNet(net)
+            assert_matches(workspace.FetchBlob("y"), want)
+            with pytest.raises(brew.BlobError):
+                workspace.FetchBlob("missing")
+    assert [loader.exception() for loader in loaders] == [None] * 3
+    assert workspace.FetchBlob("2/49/twice") == 98
+
+
+def test_model_moved_to_a_missing_gpu_warns_once(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    warn_no_cuda.cache_clear()
+    model = brew.ModelHelper()
+    brew.fc(model, "x", "y", 4, 2, weight_init=("ConstantFill", {"value": 1.0}))
+    model.RunAllOnGPU(gpu_id=3, use_cudnn=True)
+    x = np.ones((1, 4), np.float32)
+    with pytest.warns(brew.BrewWarning, match="runs on the CPU") as warnings:
+        workspace.RunNetOnce(model.param_init_net)
+        workspace.FeedBlob("x", x, core.DeviceOption(workspace.GpuDeviceType, 3))
+        run(model.net)
+    assert len(warnings) == 1
+    warn_no_cuda.cache_clear()
+    predictor = workspace.Predictor(model.InitProto(), model.Proto(), device="cpu")
+    assert predictor.run([x])[0].tolist() == workspace.FetchBlob("y").tolist() == [[4, 4]]
+
+
+def test_cast_to_float16_on_the_cpu(interpret):
+    net, x = core.Net("half"), randn(5)
+    net.Cast("x", "half", to=core.DataType.FLOAT16).Cast([], "back", to=core.DataType.FLOAT)
+    run(net, {"x": x}, interpret=interpret)
+    assert_matches(workspace.FetchBlob("half"), x.astype(np.float16), rtol=0, atol=0)
+    assert_matches(workspace.FetchBlob("back"), np.float32(np.float16(x)), rtol=0, atol=0)

@@ -1,39 +1,33 @@
 """`Net`: a `NetDef` under construction."""
 
 import functools
-import weakref
-from collections import Counter
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from brew.autodiff.naming import FreshNames
 from brew.autodiff.walk import differentiate
-from brew.errors import BlobError, BrewError, did_you_mean, user_line
-from brew.graph.blob import (
-    Blob,
-    BlobOrBlobs,
-    BlobReference,
-    GradientSlice,
-    ScopedBlobReference,
-    blob_name,
-    blob_names,
-)
+from brew.errors import BrewError, did_you_mean, user_line
+from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, GradientSlice, blob_name, blob_names
+from brew.graph.callbacks import Callback, Function, register_callbacks
+from brew.graph.constants import constant_fill
+from brew.graph.copying import Copying
+from brew.graph.ledger import definition_of, origins_of, writer
 from brew.graph.operators import define_operator, origin_of_loose
-from brew.graph.scope import ScopedName
+from brew.graph.rewrite import nested_nets
+from brew.graph.scope import DeviceOption
 from brew.ops.arguments import MissingArgument
 from brew.ops.base import instantiate, is_registered, registered_operators
-from brew.ops.provenance import Origins, blamed_on
-from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.ops.provenance import blamed_on
+from brew.proto.arguments import set_arguments
+from brew.proto.caffe2_pb2 import PROTO_CUDA, NetDef, OperatorDef
+
+__all__ = ["GradientMap", "Net", "definition_of", "gradient_map", "origins_of", "writer"]
 
 GradientMap = dict[BlobReference, BlobReference | GradientSlice]
 
-_net_names = FreshNames()
-# Lets a `NetDef` from `Net.Proto()` be traced back to the lines that built it.
-_nets_by_proto: "weakref.WeakValueDictionary[int, Net]" = weakref.WeakValueDictionary()
 
-
-class Net:
+class Net(Copying):
     """A list of operators. `net.Relu("x", "y")` appends one and returns its outputs.
 
     Args:
@@ -42,114 +36,24 @@ class Net:
     """
 
     def __init__(self, name_or_proto: str | NetDef, inplace: bool = False) -> None:
-        self._origins = Origins()
-        if isinstance(name_or_proto, NetDef):
-            self._origins.absorb(origins_of(name_or_proto))
-            self._proto = name_or_proto if inplace else NetDef()
-            if not inplace:
-                self._proto.CopyFrom(name_or_proto)
-        else:
-            self._proto = NetDef(name=name_or_proto)
-        self._proto.name = _net_names.claim(self._proto.name)
-        # Each blob's last writer, or None for an external input that nothing writes.
-        self._known: dict[str, OperatorDef | None] = {}
-        self._declared_inputs: set[str] = set()
-        # False once `Proto()` has handed the net out for editing.
-        self._known_is_current = False
-        self._name_counts: Counter[str] = Counter()
-        _nets_by_proto[id(self._proto)] = self
-
-    def Name(self) -> str:
-        """The net's name."""
-        return self._proto.name
-
-    def __str__(self) -> str:
-        return self.Name()
-
-    def Proto(self) -> NetDef:
-        """The `NetDef` itself, which may be edited in place."""
-        self._known_is_current = False
-        return self._proto
-
-    def _defined(self) -> dict[str, OperatorDef | None]:
-        if not self._known_is_current:
-            self._declared_inputs = set(self._proto.external_input)
-            self._known = dict.fromkeys(self._proto.external_input)
-            self._known |= {name: op for op in self._proto.op for name in op.output}
-            self._known_is_current = True
-        return self._known
-
-    def BlobIsDefined(self, blob: Blob) -> bool:
-        """Whether the blob is an external input or an operator's output."""
-        return blob_name(blob) in self._defined()
-
-    def GetBlobRef(self, blob_name: Blob) -> BlobReference:
-        """A reference to a blob that the net defines."""
-        if not self.BlobIsDefined(blob_name):
-            raise KeyError(f"Net {self.Name()!r} does not define the blob {str(blob_name)!r}.")
-        return BlobReference(blob_name, self)
-
-    def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
-        """A blob name that is not in use yet."""
-        if not prefix:
-            self._name_counts[""] += 1
-            return f"{self.Name()}_blob_{self._name_counts[''] - 1}"
-        base, suffix = f"{self.Name()}/{prefix}", "" if output_id is None else f":{output_id}"
-        name = base + suffix
-        wish = ScopedName(name)
-        while self.BlobIsDefined(ScopedName(name)):
-            self._name_counts[wish] += 1
-            name = f"{base}_{self._name_counts[wish] + 1}{suffix}"
-        return name
-
-    def AddExternalInput(self, *inputs: Blob) -> Any:
-        """Declare blobs that come from outside. Returns a reference, or a list of them."""
-        references = self.AddExternalInputs(*inputs)
-        return references[0] if len(references) == 1 else references
-
-    def AddExternalInputs(self, *inputs: Blob) -> list[BlobReference]:
-        """Declare blobs that come from outside. Name scopes do not apply."""
-        for name in map(blob_name, inputs):
-            self._defined().setdefault(name)
-            if name not in self._declared_inputs:
-                self._declared_inputs.add(name)
-                self._proto.external_input.append(name)
-        return [BlobReference(blob, self) for blob in inputs]
-
-    def AddScopedExternalInputs(self, *inputs: Blob) -> list[BlobReference]:
-        """`AddExternalInputs` inside the current name scope."""
-        return self.AddExternalInputs(*map(ScopedBlobReference, inputs))
-
-    def AddExternalOutput(self, *outputs: Blob) -> None:
-        """Declare the blobs that are the net's results."""
-        for name in map(blob_name, outputs):
-            if name not in self._defined():
-                hint = did_you_mean(name, self._defined())
-                raise BlobError(f"Net {self.Name()!r} has no blob {name!r} to output.{hint}")
-            self._proto.external_output.append(name)
-
-    AddExternalOutputs = AddExternalOutput
-
-    @property
-    def external_inputs(self) -> list[BlobReference]:
-        return [BlobReference(name, self) for name in self._proto.external_input]
-
-    @property
-    def external_outputs(self) -> list[BlobReference]:
-        return [BlobReference(name, self) for name in self._proto.external_output]
+        super().__init__(name_or_proto, inplace)
+        self._attributes: dict[str, list[Any]] = {}
 
     def extend_ops(self, new_ops: Iterable[OperatorDef]) -> "Net":
         """Append copies of operators, such as those from `CreateOperator`."""
-        for definition in new_ops:
+        for definition in list(new_ops):
             self._origins.record(definition, origin_of_loose(definition))
             self._append(definition)
         return self
 
-    def _append(self, definition: OperatorDef) -> None:
-        defined = self._defined()
-        self.AddExternalInputs(*(name for name in definition.input if name not in defined))
-        self._proto.op.append(definition)
-        defined |= dict.fromkeys(definition.output, self._proto.op[-1])
+    _ExtendOps = extend_ops
+
+    def insert_op_at_idx(self, op: OperatorDef, op_idx: int) -> None:
+        """Put a copy of an operator at a position."""
+        self.extend_ops([op])
+        operators = self.Proto().op
+        del operators[-1]
+        operators.insert(op_idx, op)
 
     def _add_operator(
         self,
@@ -180,6 +84,81 @@ class Net:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *registered_operators()]
 
+    def Const(self, array: Any, blob_out: Blob | None = None, dtype: Any = None) -> BlobReference:
+        """Append a fill that gives `array`: as bool, int32, int64 or strings, or else float32."""
+        op_type, arguments = constant_fill(array, dtype)
+        return self._add_operator(op_type, [], blob_out or 1, **arguments)
+
+    def Python(
+        self,
+        f: Callback,
+        grad_f: Callback | None = None,
+        python_func_type: Function | None = None,
+        pass_workspace: bool = False,
+        grad_output_indices: Sequence[int] | None = None,
+        grad_input_indices: Sequence[int] | None = None,
+    ) -> Callable[..., Any]:
+        """An operator that calls a function: `net.Python(f)(["x"], ["y"])`.
+
+        Args:
+            f: Called as `f(inputs, outputs)`. Each tensor has `data` and `shape`. An output is set
+                with `feed(array)`, or with `reshape(shape)` and then `data[...] = array`.
+            grad_f: Called with the inputs, the outputs and the outputs' gradients in one list, and
+                with the inputs' gradients to set.
+            python_func_type: Makes from `f` an object with `forward` and `backward` methods.
+            pass_workspace: Give the functions the workspace as a third argument.
+            grad_output_indices: The outputs whose gradients `grad_f` gets. By default, all.
+            grad_input_indices: The inputs whose gradients `grad_f` sets. By default, all.
+        """
+        return functools.partial(
+            self._add_operator,
+            "Python",
+            token=register_callbacks(f, grad_f, python_func_type, pass_workspace),
+            grad_output_indices=grad_output_indices,
+            grad_input_indices=grad_input_indices,
+        )
+
+    def LogInfo(self, *msg_or_blobs: Blob) -> None:
+        """Print strings, and the blobs that are given as references, whenever the net runs."""
+        for item in msg_or_blobs:
+            is_blob = isinstance(item, BlobReference)
+            self.Print(item if is_blob else self.Const(str(item), self.NextName("log")), [])
+
+    def DeduplicateGradientSlices(self, g: GradientSlice, aggregator: str = "sum") -> GradientSlice:
+        """A sparse gradient with each index once: its rows' `"sum"` or `"mean"`."""
+        if aggregator.lower() not in ("sum", "mean"):
+            raise ValueError(f"aggregator is {aggregator!r}, but expected 'sum' or 'mean'.")
+        indices, segments = self.Unique([g.indices], 2)
+        reduce = getattr(self, f"UnsortedSegment{aggregator.title()}")
+        return GradientSlice(indices, reduce([g.values, segments], 1))
+
+    def AddArgument(self, arg_name: str, arg_value: Any) -> None:
+        """Set an argument of the net itself."""
+        set_arguments(self._proto, **{arg_name: arg_value})
+
+    def add_attribute(self, name: str, obj: Any) -> None:
+        """Keep any object with the net, under a name. It is not saved."""
+        self._attributes.setdefault(name, []).append(obj)
+
+    def get_attributes(self, name: str) -> list[Any]:
+        """The objects that `add_attribute` was given under this name."""
+        return self._attributes.get(name, [])
+
+    def set_rand_seed(
+        self, seed: int = 100, sequence_seed: bool = True, seed_on_op_def: bool = False
+    ) -> None:
+        """Seed the operators that the net now has: by position, by definition, or all alike."""
+        if sequence_seed and seed_on_op_def:
+            raise ValueError("Choose one of sequence_seed and seed_on_op_def.")
+        for position, definition in enumerate(self._proto.op):
+            offset = zlib.crc32(definition.SerializeToString()) if seed_on_op_def else 0
+            offset += position if sequence_seed else 0
+            definition.device_option.random_seed = (seed + offset) % 2**32
+
+    def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
+        """Make a CUDA device that of all operators which have none of their own."""
+        _move_to_gpu(self._proto, gpu_id, use_cudnn)
+
     def AddGradientOperators(
         self, ys: BlobOrBlobs | Mapping[Any, Blob | None], skip: int = 0
     ) -> GradientMap:
@@ -201,6 +180,17 @@ class Net:
         return gradient_map(gradients, self)
 
 
+def _move_to_gpu(net: NetDef, gpu_id: int, use_cudnn: bool) -> None:
+    # Merged, so that the net keeps its seed.
+    net.device_option.MergeFrom(DeviceOption(PROTO_CUDA, gpu_id))
+    for definition in net.op:
+        if use_cudnn:
+            definition.engine = "CUDNN"
+        if definition.type.startswith("RecurrentNetwork"):
+            for step_net in nested_nets(definition):
+                _move_to_gpu(step_net, gpu_id, use_cudnn)
+
+
 def gradient_map(names: Mapping[str, str | Sequence[str]], net: Net) -> GradientMap:
     """References from names. A sparse gradient has two: its indices' and its values'."""
     reference = functools.partial(BlobReference, net=net)
@@ -210,19 +200,3 @@ def gradient_map(names: Mapping[str, str | Sequence[str]], net: Net) -> Gradient
         else GradientSlice(*map(reference, grad))
         for name, grad in names.items()
     }
-
-
-def origins_of(net: Net | NetDef) -> Origins:
-    """The lines that built a net, as far as they are known."""
-    built = net if isinstance(net, Net) else _nets_by_proto.get(id(net))
-    return Origins() if built is None else built._origins
-
-
-def definition_of(net: Net | NetDef) -> NetDef:
-    """A net's `NetDef`, to be read and not edited."""
-    return net._proto if isinstance(net, Net) else net
-
-
-def writer(net: Net, blob: Blob) -> OperatorDef | None:
-    """The last operator that writes a blob."""
-    return net._defined().get(blob_name(blob))

@@ -1,11 +1,12 @@
 """Making single operators."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from brew.errors import Origin, user_line, warn
 from brew.graph.blob import BlobOrBlobs, blob_list
+from brew.graph.callbacks import Callback, Function, register_callbacks
 from brew.graph.scope import CurrentDeviceScope
 from brew.ops.base import is_registered, unknown_arguments
 from brew.proto.arguments import set_arguments
@@ -15,6 +16,9 @@ from brew.proto.caffe2_pb2 import Argument, DeviceOption, OperatorDef
 # attributes and no weak references, so the latest few are held here.
 _loose: OrderedDict[int, tuple[OperatorDef, Origin]] = OrderedDict()
 _LOOSE_LIMIT = 256
+
+# Called with each new operator. Immediate mode runs them from here.
+on_creation: list[Callable[[OperatorDef], None]] = []
 
 
 def define_operator(
@@ -36,7 +40,6 @@ def define_operator(
         output=map(str, blob_list(outputs)),
         control_input=map(str, blob_list(control_input or ())),
         device_option=CurrentDeviceScope() if device_option is None else device_option,
-        arg=arg,
         engine=engine,
         debug_info=debug_info,
     )
@@ -45,6 +48,10 @@ def define_operator(
     set_arguments(definition, **{key: value for key, value in kwargs.items() if value is not None})
     for message in unknown_arguments(definition):
         warn(message)
+    # Ready-made arguments come from existing nets, so unknown ones among them are no slip.
+    definition.arg.extend(each for each in arg or () if kwargs.get(each.name) is None)
+    for observe in on_creation:
+        observe(definition)
     return definition
 
 
@@ -53,7 +60,11 @@ def CreateOperator(
     inputs: BlobOrBlobs,
     outputs: BlobOrBlobs,
     name: str = "",
-    *args: Any,
+    control_input: BlobOrBlobs | None = None,
+    device_option: DeviceOption | None = None,
+    arg: Iterable[Argument] | None = None,
+    engine: str | None = None,
+    debug_info: str | None = None,
     **kwargs: Any,
 ) -> OperatorDef:
     """An operator that is in no net, under the current name and device scopes.
@@ -61,11 +72,27 @@ def CreateOperator(
     The keywords `control_input`, `device_option`, `arg`, `engine`, `debug_info` and
     `random_seed` set those fields. Any other becomes an argument, unless it is None.
     """
-    definition = define_operator(operator_type, inputs, outputs, name, *args, **kwargs)
+    fields = name, control_input, device_option, arg, engine, debug_info
+    definition = define_operator(operator_type, inputs, outputs, *fields, **kwargs)
     _loose[id(definition)] = definition, user_line()
     if len(_loose) > _LOOSE_LIMIT:
         _loose.popitem(last=False)
     return definition
+
+
+def CreatePythonOperator(
+    f: Callback,
+    inputs: BlobOrBlobs,
+    outputs: BlobOrBlobs,
+    grad_f: Callback | None = None,
+    pass_workspace: bool = False,
+    python_func_type: Function | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> OperatorDef:
+    """`CreateOperator` for an operator that calls a function, as `Net.Python` describes."""
+    token = register_callbacks(f, grad_f, python_func_type, pass_workspace)
+    return CreateOperator("Python", inputs, outputs, *args, token=token, **kwargs)
 
 
 def origin_of_loose(definition: OperatorDef) -> Origin:
@@ -76,4 +103,9 @@ def origin_of_loose(definition: OperatorDef) -> Origin:
 
 def IsOperator(op_type: str) -> bool:
     """Whether an operator of this name exists."""
+    return is_registered(op_type)
+
+
+def IsOperatorWithEngine(op_type: str, engine: str) -> bool:
+    """Whether an operator of this name exists. Each accepts every engine."""
     return is_registered(op_type)

@@ -50,9 +50,9 @@ def EmptyNameScope() -> AbstractContextManager[None]:
     return NameScope("", reset=True)
 
 
-def ScopedName(name: str) -> str:
+def ScopedName(name: str | bytes) -> str:
     """`name` inside the current name scope."""
-    return CurrentNameScope() + name
+    return CurrentNameScope() + (name.decode() if isinstance(name, bytes) else name)
 
 
 def DeviceOption(
@@ -62,11 +62,15 @@ def DeviceOption(
     node_name: str | None = None,
     numa_node_id: int | None = None,
     extra_info: Sequence[str] | None = None,
+    *,
+    cuda_gpu_id: int | None = None,
 ) -> caffe2_pb2.DeviceOption:
-    """A device, of type `caffe2_pb2.PROTO_CPU` or `PROTO_CUDA`."""
+    """A device, of type `caffe2_pb2.CPU` or `CUDA`. `cuda_gpu_id` is `device_id`'s old name."""
+    if cuda_gpu_id is not None and device_id not in (0, cuda_gpu_id):
+        raise ValueError("cuda_gpu_id is the old name of device_id, so give only one of them.")
     return caffe2_pb2.DeviceOption(
         device_type=device_type,
-        device_id=device_id,
+        device_id=cuda_gpu_id or device_id,
         random_seed=random_seed,
         node_name=node_name,
         numa_node_id=numa_node_id,

@@ -1,11 +1,12 @@
 """`ModelHelper`: two nets and a table of parameters."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from brew.errors import BlobError, BrewError, did_you_mean
+from brew.errors import BlobError, BrewError, Origin, did_you_mean, user_line
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, blob_name
-from brew.graph.net import GradientMap, Net
+from brew.graph.net import GradientMap, Net, origins_of, writer
 from brew.graph.scope import CurrentNameScope, as_prefix
 from brew.model.initializers import Initializer
 from brew.model.parameters import ParameterInfo, ParameterTable, ParameterTags
@@ -73,9 +74,11 @@ class ModelHelper:
         self.param_to_grad: GradientMap = param_model.param_to_grad if param_model else {}
         self.grad_map: GradientMap = {}
         self.gradient_ops_added = False
+        self._differentiated_at: Origin | None = None
         self.init_params = init_params
         self.allow_not_known_ops = allow_not_known_ops
         self.skip_sparse_optim = skip_sparse_optim
+        self._devices: list[int] = []
         defaults = {"order": "NCHW", "use_cudnn": True, "cudnn_exhaustive_search": False}
         self._arg_scope: dict[str, Any] = defaults | dict(arg_scope or {})
 
@@ -95,6 +98,40 @@ class ModelHelper:
     def InitProto(self) -> NetDef:
         """The `NetDef` of `param_init_net`."""
         return self.param_init_net.Proto()
+
+    def GetCompleteNet(self) -> Net:
+        """One net that fills the parameters and then computes."""
+        return self.param_init_net.Clone(f"{self.name}_complete_net").AppendNet(self.net)
+
+    def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
+        """`RunAllOnGPU` of both nets."""
+        self.param_init_net.RunAllOnGPU(gpu_id, use_cudnn)
+        self.net.RunAllOnGPU(gpu_id, use_cudnn)
+
+    def GetDevices(self) -> list[int]:
+        """The devices that the model has been spread over."""
+        if not self._devices:
+            raise BrewError(f"Model {self.name!r} has not been spread over devices.")
+        return self._devices
+
+    def CreateDB(
+        self, blob_out: Blob, db: str | os.PathLike[str], db_type: str, **kwargs: Any
+    ) -> BlobReference:
+        """A reader of a database, which `param_init_net` opens."""
+        return self.param_init_net.CreateDB([], blob_out, db=db, db_type=db_type, **kwargs)
+
+    def TensorProtosDBInput(
+        self,
+        unused_blob_in: Any,
+        blob_out: BlobOrBlobs,
+        batch_size: int,
+        db: str | os.PathLike[str],
+        db_type: str,
+        **kwargs: Any,
+    ) -> Any:
+        """Read a batch from a database of `TensorProtos` on every run of the net."""
+        reader = self.CreateDB(f"dbreader_{os.fspath(db)}", db, db_type)
+        return self.net.TensorProtosDBInput(reader, blob_out, batch_size=batch_size, **kwargs)
 
     def create_param(
         self, param_name: Blob, shape: Sequence[int], initializer: Initializer, tags: Tags = None
@@ -117,8 +154,16 @@ class ModelHelper:
             raise BlobError(
                 f"Parameter {name!r} already exists with shape {tuple(known.shape)}, so it cannot "
                 f"be shared as {tuple(shape)}. Give this layer a name of its own."
+                + _both_lines(self._line_of_fill(name))
             )
         return known.blob
+
+    def _line_of_fill(self, name: str) -> Origin | None:
+        fill = writer(self.param_init_net, name)
+        return None if fill is None else origins_of(self.param_init_net).of([fill])[0]
+
+    def Validate(self) -> None:
+        """Accepted for Caffe2's sake: it looks for a parameter listed twice, and none can be."""
 
     def AddParameter(self, param: Blob, tags: Tags = None) -> None:
         """Make an existing blob a parameter."""
@@ -148,7 +193,9 @@ class ModelHelper:
         """`net.AddGradientOperators`, which also fills in `param_to_grad`."""
         if self.gradient_ops_added:
             raise BrewError(
-                "The model already has its gradient operators. Pass all the losses to one call."
+                "The model already has its gradient operators. Pass all the losses to one call. "
+                "If a notebook cell was run again, make the model in the same cell as its layers."
+                + _both_lines(self._differentiated_at)
             )
         set_gradients(self, self.net.AddGradientOperators(ys, skip))
         return self.grad_map
@@ -192,9 +239,14 @@ def table_of(model: ModelHelper) -> ParameterTable:
 
 def set_gradients(model: ModelHelper, gradients: GradientMap) -> None:
     model.grad_map, model.gradient_ops_added = gradients, True
+    model._differentiated_at = user_line()
     model.param_to_grad = model.get_param_to_grad(model.params)
     for info in model._table:
         info.grad = model.param_to_grad.get(info.blob)
+
+
+def _both_lines(first: Origin | None) -> str:
+    return f"\n  first added at {first}\n  added again at {user_line()}" if first else ""
 
 
 def _tag_list(tags: Tags) -> list[str]:

@@ -27,7 +27,7 @@ def read_blob(blobs: Blobs, name: str) -> Any:
         hint = did_you_mean(name, blobs) or next(
             (
                 f" Did you mean {n!r}?"
-                for n in blobs
+                for n in list(blobs)
                 if n.endswith(f"/{name}") or name.endswith(f"/{n}")
             ),
             "",

@@ -2,11 +2,14 @@
 
 import functools
 
+import numpy as np
 import torch
 
 from brew.errors import BrewError, warn
+from brew.graph.scope import CurrentDeviceScope
 from brew.ops.base import CPU
 from brew.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP, DeviceOption
+from brew.proto.tensors import Array
 
 
 def torch_device(option: DeviceOption) -> torch.device:
@@ -14,6 +17,14 @@ def torch_device(option: DeviceOption) -> torch.device:
     if option.device_type not in (PROTO_CUDA, PROTO_HIP):
         return CPU
     return available(torch.device("cuda", option.device_id))
+
+
+def feeding_device(option: DeviceOption | bytes | None) -> torch.device:
+    """Where a fed blob goes: to `option`, or else to the device scope."""
+    if isinstance(option, bytes):
+        option = DeviceOption.FromString(option)
+    option = CurrentDeviceScope() if option is None else option
+    return CPU if option is None else torch_device(option)
 
 
 def available(device: torch.device) -> torch.device:
@@ -32,3 +43,26 @@ def available(device: torch.device) -> torch.device:
 @functools.cache
 def warn_no_cuda() -> None:
     warn("CUDA was asked for but is not available, so everything runs on the CPU.")
+
+
+def NumCudaDevices() -> int:
+    """How many CUDA devices torch can use."""
+    return torch.cuda.device_count()
+
+
+def GetCUDAVersion() -> int:
+    """CUDA's version as it writes it, such as 12080 for 12.8, or 0 without CUDA."""
+    major, minor, *_ = map(int, (torch.version.cuda or "0.0").split("."))
+    return 1000 * major + 10 * minor
+
+
+def GetCuDNNVersion() -> int:
+    """cuDNN's version, or 0 without it."""
+    return torch.backends.cudnn.version() or 0
+
+
+def GetGpuPeerAccessPattern() -> Array:
+    """A bool matrix of which CUDA device can reach the memory of which."""
+    indices = range(NumCudaDevices())
+    rows = [[i == j or torch.cuda.can_device_access_peer(i, j) for j in indices] for i in indices]
+    return np.array(rows, bool).reshape(len(indices), len(indices))

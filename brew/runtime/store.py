@@ -1,7 +1,9 @@
 """`Workspace`: named blobs, and the nets that have been created over them."""
 
+from collections import ChainMap
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import torch
 
@@ -9,10 +11,12 @@ from brew.autodiff.naming import FreshNames
 from brew.errors import BlobError, BrewError, did_you_mean
 from brew.graph.blob import Blob, blob_names
 from brew.graph.net import Net, definition_of, origins_of
+from brew.graph.operators import origin_of_loose
 from brew.ops.base import Blobs
-from brew.proto.caffe2_pb2 import NetDef
+from brew.ops.provenance import Origins
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import parse_net
-from brew.runtime.blobs import from_blob, read_blob, to_blob
+from brew.runtime.blobs import Unavailable, from_blob, read_blob, to_blob
 from brew.runtime.executor import Executor
 from brew.runtime.randomness import Stream
 
@@ -28,14 +32,38 @@ def as_net(net: AnyNet) -> Net | NetDef:
     return net
 
 
+class _Inherited(ChainMap[str, Any]):
+    """A child's own blobs, then its parent's, which are updated where they are."""
+
+    def __setitem__(self, name: str, blob: Any) -> None:
+        own, parent = self.maps
+        (parent if name in parent and name not in own else own)[name] = blob
+
+
 class Workspace:
-    def __init__(self) -> None:
-        self.blobs: Blobs = {}
+    def __init__(self, blobs: Blobs | None = None, root_folder: str = ".") -> None:
+        self.blobs: Blobs = {} if blobs is None else blobs
+        self.root_folder = root_folder
         self.nets: dict[str, Executor] = {}
         # Nets that `create_net` may replace without being told to.
         self.replaceable: set[str] = set()
         # The streams of operators that have a `random_seed`, by that seed.
         self.streams: dict[int, Stream] = {}
+
+    def child(self) -> "Workspace":
+        """A workspace that shares this one's blobs, and keeps new ones to itself."""
+        child = Workspace(cast(Blobs, _Inherited({}, self.blobs)), self.root_folder)
+        child.streams = self.streams
+        return child
+
+    def create_blob(self, name: str) -> None:
+        empty = Unavailable("was created but never given a value. Feed it with workspace.FeedBlob.")
+        self.blobs.setdefault(name, empty)
+
+    def has_value(self, name: str) -> bool:
+        with suppress(BlobError):
+            return name in self.blobs and read_blob(self.blobs, name) is not None
+        return False
 
     def feed(self, name: str, value: Any, device: torch.device) -> None:
         self.blobs[name] = to_blob(name, value, device)
@@ -94,9 +122,22 @@ class Workspace:
             )
         return self.nets[name]
 
+    def run_created(self, executor: Executor) -> None:
+        executor.run(self.blobs)
+
+    def run_operator(self, definition: OperatorDef | bytes) -> None:
+        if isinstance(definition, bytes):
+            definition = OperatorDef.FromString(definition)
+        if not isinstance(definition, OperatorDef):
+            kind = type(definition).__name__
+            raise TypeError(f"Expected an operator from core.CreateOperator, not {kind}.")
+        origins = Origins()
+        origins.record(definition, origin_of_loose(definition))
+        self.run_created(Executor(NetDef(op=[definition]), origins, {}, planned=False))
+
     def run_once(self, net: AnyNet, device: torch.device | None = None) -> None:
         net = as_net(net)
         # New streams, so that a net with a `random_seed` gives the same values every time.
-        Executor(definition_of(net), origins_of(net), {}, planned=False, device=device).run(
-            self.blobs
+        self.run_created(
+            Executor(definition_of(net), origins_of(net), {}, planned=False, device=device)
         )

@@ -1,1 +1,32 @@
-"""The modules of `caffe2.python`."""
+"""The modules of `caffe2.python`. Those named here are brewnet's own, and not copies."""
+
+import brew
+from brew import (
+    core,
+    gru_cell,
+    model_helper,
+    optimizer,
+    recurrent,
+    regularizer,
+    rnn_cell,
+    scope,
+    workspace,
+)
+from caffe2._aliases import alias as _alias
+from caffe2.proto import caffe2_pb2
+
+__all__ = [
+    "brew",
+    "caffe2_pb2",
+    "core",
+    "gru_cell",
+    "model_helper",
+    "optimizer",
+    "recurrent",
+    "regularizer",
+    "rnn_cell",
+    "scope",
+    "workspace",
+]
+
+_alias(__name__, **{name: globals()[name] for name in __all__})
