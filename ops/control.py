@@ -102,6 +102,9 @@ def _as_scope(blob: object, name: str) -> Scope:
 class CreateScope(ConstantOperator):
     """An empty scope, in which `Do` keeps its net's own blobs."""
 
+    # Each run needs a new one.
+    stands_alone = True
+
     def infer(self) -> Spec:
         return Spec.of(Scope())
 
@@ -185,7 +188,7 @@ class Do(TapedOperator):
                 blob = own.pop(inner)
                 if inner in self.parts[0].writes:
                     blobs[name] = blob
-                if self.copy_external_blobs and not backward:
+                if self.copy_external_blobs and not (backward or self.has_tape):
                     own[inner] = private_copy(blob)
         if not backward:
             frames.append(own)

@@ -9,7 +9,15 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.backward import Backward, Differentiator
-from brew.ops.base import Blobs, GradientOperator, Kernel, Site, instantiate, register
+from brew.ops.base import (
+    Blobs,
+    ConstantOperator,
+    GradientOperator,
+    Kernel,
+    Site,
+    instantiate,
+    register,
+)
 from brew.ops.fused_lstm import fuse_lstm
 from brew.ops.recurrence import Gradients, Recurrence, Tape
 from brew.ops.spec import Spec
@@ -207,3 +215,14 @@ class RecurrentNetworkGradient(Recurrence, GradientOperator):
             *(grads.parameters[at] for at in self.param),
             *(g[:1].sum_to_size(x.shape) for g, x in zip(state_grads, initial, strict=True)),
         ]
+
+
+@register("X:shape ->")
+class ZeroGradient(ConstantOperator):
+    """Does nothing. Caffe2 marks unused outputs with it, whose gradients here are zero anyway."""
+
+    def infer(self, x: Spec) -> list[Spec]:
+        return []
+
+    def run(self, x: Any) -> list[Any]:
+        return []

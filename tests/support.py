@@ -32,6 +32,13 @@ class Case:
             if key.startswith(prefix + "/")
         }
 
+    def recorded_gradients(self):
+        """Where Caffe2's gradient operators leave each input's gradient."""
+        return {
+            name: grad if isinstance(grad, str) else core.GradientSlice(**grad)
+            for name, grad in self.meta["grad_blobs"].items()
+        }
+
     def check(self, got, want, name):
         assert_matches(got, want, name, self.meta["rtol"], self.meta["atol"])
 

@@ -4,10 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from support import cases, feed, fetch_gradient, run
+from support import REFERENCE, cases, feed, fetch_gradient, run
 
 import brew
 from brew import core, gru_cell, rnn_cell, workspace
+from brew.proto import caffe2_pb2
 
 CASES = cases("ops/*", "graphs/*")
 DIFFERENTIATED = [case for case in CASES if case.group("gout")]
@@ -53,10 +54,14 @@ def test_generated_gradients(case, mode):
         check_gradients(case, grads)
 
 
-def test_the_gradient_operators_that_caffe2_generated_exist():
-    generated = {op["type"] for case in CASES for op in case.meta["grad_ops"]}
-    assert generated
-    assert not generated.difference(brew.ops.registered_operators())
+@pytest.mark.parametrize("case", DIFFERENTIATED, ids=repr)
+def test_gradient_operators_that_caffe2_generated(case, interpret):
+    with np.load(REFERENCE / "differentiated.npz") as nets:
+        net = caffe2_pb2.NetDef.FromString(nets[case.name].tobytes())
+    added = [(op.type, [*op.input], [*op.output]) for op in net.op[len(case.net().op) :]]
+    assert sorted(added) == sorted(tuple(op.values()) for op in case.meta["grad_ops"])
+    run(net, inputs_and_seeds(case), interpret=interpret)
+    check_gradients(case, case.recorded_gradients())
 
 
 @pytest.mark.parametrize("case", cases("graphs/lstm_*", "graphs/gru_*"), ids=repr)

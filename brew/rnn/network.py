@@ -8,7 +8,7 @@ from brew.graph.blob import Blob, BlobReference, ScopedBlobReference, blob_name
 from brew.graph.net import Net, definition_of, origins_of
 from brew.ops.nesting import net_access
 from brew.ops.recurrent import RecurrentNetwork
-from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 
 def recurrent_net(
@@ -94,3 +94,9 @@ def _next_values(step: NetDef, previous: Sequence[str], links: Mapping[str, str]
                 f"The step net never writes {links[name]!r}.{did_you_mean(links[name], written)}"
             )
     return [links[name] for name in previous]
+
+
+def set_rnn_executor_config(
+    rnn_op: OperatorDef, num_threads: int | None = None, max_cuda_streams: int | None = None
+) -> None:
+    """Accepted for Caffe2's sake. A step's operators run in turn, each on torch's threads."""

@@ -214,6 +214,6 @@ class UnrolledCell(RNNCell):
             history.append(states)
         outputs = []
         for values in zip(*history, strict=True):
-            name = BlobReference(f"{values[-1]}_concat")
+            name = BlobReference(f"{values[0]}_concat".replace("timestep_0/", "", 1))
             outputs += [model.net.Concat(values, [name, name + "_info"], axis=0)[0], values[-1]]
         return self.cell._prepare_output_sequence(model, outputs), outputs

@@ -17,11 +17,7 @@ def compare(case):
             _run(case, net, interpret)
             _check_gradients(case, ours)
             _run(case, case.net("differentiated"), interpret)
-            theirs = {
-                name: grad if isinstance(grad, str) else core.GradientSlice(**grad)
-                for name, grad in case.meta["grad_blobs"].items()
-            }
-            _check_gradients(case, theirs)
+            _check_gradients(case, case.recorded_gradients())
 
 
 def _run(case, net, interpret):

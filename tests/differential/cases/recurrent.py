@@ -3,8 +3,9 @@ from differential.call import EXEMPT, Call, calls
 
 EXEMPT |= dict.fromkeys(
     ["RecurrentNetwork", "If", "While", "Do", "CreateScope", "HasScope"],
-    "it holds nets or scopes: `python -m differential.nested` compares whole nets",
+    "it holds nets or scopes: nested_nets.py compares whole nets",
 )
+EXEMPT["ZeroGradient"] = "it has no outputs; the unrolled LSTM of nested_nets.py runs it"
 
 
 @calls("LSTMUnit", "GRUUnit")
