@@ -15,8 +15,13 @@ from brew.proto.caffe2_pb2 import PROTO_CPU, TensorProto
 
 @helper
 def iter(model: ModelHelper, blob_out: Blob, **kwargs: Any) -> BlobReference:
-    """An int64 counter that starts at 0 and goes up by one on every run of the net."""
+    """An int64 counter that starts at 0 and goes up by one on every run of the net.
+
+    Without `init_params` nothing resets it: a loaded counter goes on from where it was.
+    """
     kwargs.pop("device_option", None)
+    if not model.init_params:
+        return model.net.Iter([], blob_out, **kwargs)
     on_cpu = DeviceOption(PROTO_CPU)
     model.param_init_net.ConstantFill(
         [], blob_out, shape=[1], value=0, dtype=TensorProto.INT64, device_option=on_cpu, **kwargs
@@ -38,8 +43,8 @@ def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
     """
     if weight_decay <= 0:
         return
-    rate = named_constant(model.param_init_net, "wd", weight_decay)
-    one = named_constant(model.param_init_net, "ONE", 1)
+    constants = model.param_init_net if model.init_params else model.net
+    rate, one = named_constant(constants, "wd", weight_decay), named_constant(constants, "ONE", 1)
     for info in decayed_weights(model):
         with on_device_of(model, info):
             add_decay(model.net, info, one, rate)
