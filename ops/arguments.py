@@ -30,6 +30,8 @@ IGNORED = frozenset(
         "force_algo_dgrad",
         "force_algo_wgrad",
         "freeze_bias",
+        # Caffe2's tutorials give it to fills, which never read it.
+        "run_once",
         # Left in files by Caffe2's mobile engines and net rewriters.
         "algo",
         "convolution_transform_strategy",

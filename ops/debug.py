@@ -11,6 +11,7 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.backward import Backward
 from brew.ops.base import ConstantOperator, Operator, register
+from brew.ops.root_folder import ROOT_FOLDER
 from brew.ops.spec import Spec, type_name
 from brew.proto.files import replacing
 
@@ -57,7 +58,7 @@ class _Reporter(ConstantOperator):
             raise OperatorError(f"it cannot write its {suffix} file: {error}.") from None
 
     def _log_path(self, suffix: str) -> Path:
-        folder, name = Path.cwd().resolve(), self.definition.input[0]
+        folder, name = Path(ROOT_FOLDER.get()).resolve(), self.definition.input[0]
         path = Path(f"{folder}/{name}{suffix}").resolve()
         if not path.is_relative_to(folder):
             raise OperatorError(
@@ -71,7 +72,7 @@ class _Reporter(ConstantOperator):
 class Print(_Reporter):
     """Shows a blob's first `limit` elements, on the first of every `every_n` runs.
 
-    The line goes to standard error, or with `to_file` to `<blob>.log` in the current folder.
+    The line goes to standard error, or with `to_file` to `<blob>.log` in the root folder.
     """
 
     limit: int = 1000
@@ -106,7 +107,7 @@ class Print(_Reporter):
 class Summarize(_Reporter):
     """The minimum, maximum, mean and sample standard deviation of `X`.
 
-    With `to_file`, each run adds them as a line to `<blob>.summary` in the current folder.
+    With `to_file`, each run adds them as a line to `<blob>.summary` in the root folder.
     """
 
     def infer(self, x: Spec) -> Spec:

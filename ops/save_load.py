@@ -1,6 +1,7 @@
 """Operators that save blobs to a database and load them back."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 from brew.errors import BlobError, OperatorError, did_you_mean
 from brew.ops.base import CPU, Blobs, ConstantOperator, WorkspaceOperator, register
 from brew.ops.blob_records import DEFAULT_CHUNK_SIZE, Stored, blob_records, read_blobs
+from brew.ops.root_folder import ROOT_FOLDER
 from brew.ops.signature import Signature, Slot, Slots
 from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP
@@ -20,11 +22,15 @@ from brew.proto.stores import Pair, Store, open_store
 
 class _UsesFiles(ConstantOperator):
     db_type: str = ""
-    # Without it Caffe2 starts from the workspace's root folder. Here that is the current one.
+    # With it a relative path starts from the current folder, and not the workspace's root.
     absolute_path: bool = False
 
     stands_alone = True
     needs_trust = True
+
+    def store_at(self, path: str) -> Store:
+        root = "" if self.absolute_path else ROOT_FOLDER.get()
+        return open_store(self.db_type, path if root == os.curdir else os.path.join(root, path))
 
 
 def _after(prefix: str, name: str) -> str:
@@ -66,7 +72,7 @@ class Save(_UsesFiles):
         return []
 
     def run(self, *blobs: Any) -> list[Any]:
-        self.write(open_store(self.db_type, self.db), blobs)
+        self.write(self.store_at(self.db), blobs)
         return []
 
     def write(self, store: Store, blobs: Sequence[Any]) -> None:
@@ -109,7 +115,7 @@ class Checkpoint(Save):
 
     def run(self, *blobs: Any) -> list[Any]:
         iteration = int(blobs[0])
-        store = open_store(self.db_type, self._path(iteration))
+        store = self.store_at(self._path(iteration))
         if iteration % self.every == 0:
             self.write(store, blobs)
         return []
@@ -127,7 +133,7 @@ class DBExists(_UsesFiles):
         return Spec((), torch.bool)
 
     def run(self) -> Tensor:
-        return torch.tensor(open_store(self.db_type, self.db_name).exists())
+        return torch.tensor(self.store_at(self.db_name).exists())
 
 
 @register("readers:any* -> blobs*")
@@ -181,7 +187,7 @@ class Load(WorkspaceOperator, _UsesFiles):
             if not isinstance(blobs.get(name), DBReader):
                 raise BlobError(f"input {name!r} is not a reader. Run its CreateDB first.")
         return [blobs[name] for name in self.definition.input] or [
-            DBReader(open_store(self.db_type, path)) for path in self.dbs or [self.db]
+            DBReader(self.store_at(path)) for path in self.dbs or [self.db]
         ]
 
     def _read(self, readers: Sequence[DBReader]) -> tuple[dict[str, Stored], dict[str, str]]:

@@ -6,7 +6,7 @@ from brew import workspace
 
 @pytest.fixture(autouse=True)
 def fresh_workspace():
-    workspace.ResetWorkspace()
+    workspace.ResetWorkspace(".")
     brew.seed(0)
 
 

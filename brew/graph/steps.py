@@ -1,5 +1,6 @@
 """Plans and execution steps: nets, and the loops that `workspace.RunPlan` runs them in."""
 
+import abc
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -110,7 +111,15 @@ class ExecutionStep:
         self._proto.report_net, self._proto.report_interval = report_net.Name(), report_interval
 
 
-Runnable = ExecutionStep | Net | Iterable[ExecutionStep | Net]
+class StepSource(abc.ABC):
+    """What can stand for a step, as a `NetBuilder` does."""
+
+    @abc.abstractmethod
+    def as_step(self) -> ExecutionStep:
+        """The step that runs it."""
+
+
+Runnable = ExecutionStep | StepSource | Net | Iterable[ExecutionStep | StepSource | Net]
 
 
 class Plan:
@@ -199,7 +208,9 @@ def execution_step(
             raise BrewError("A report_net needs a report_interval, in seconds.")
         step.SetReportNet(report_net, report_interval)
     parts = _listed(steps_or_nets)
-    only_nets = not any(isinstance(part, ExecutionStep | list | tuple) for part in parts)
+    only_nets = not any(
+        isinstance(part, ExecutionStep | StepSource | list | tuple) for part in parts
+    )
     for part in parts:
         if only_nets:
             step.AddNet(part)
@@ -217,4 +228,6 @@ def to_execution_step(step_or_nets: Runnable, default_name: str | None = None) -
     """A step as it is, or a step that runs the given nets once."""
     if isinstance(step_or_nets, ExecutionStep):
         return step_or_nets
+    if isinstance(step_or_nets, StepSource):
+        return step_or_nets.as_step()
     return execution_step(default_name or "step", step_or_nets)

@@ -14,6 +14,7 @@ from brew.graph.net import Net, definition_of, origins_of
 from brew.graph.operators import origin_of_loose
 from brew.ops.base import Blobs
 from brew.ops.provenance import Origins
+from brew.ops.root_folder import ROOT_FOLDER
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import parse_net
 from brew.runtime.blobs import Unavailable, from_blob, read_blob, to_blob
@@ -21,6 +22,8 @@ from brew.runtime.executor import Executor
 from brew.runtime.randomness import Stream
 
 AnyNet = Net | NetDef | bytes
+
+_EMPTY = Unavailable("was created but never given a value. Feed it with workspace.FeedBlob.")
 
 
 def as_net(net: AnyNet) -> Net | NetDef:
@@ -57,8 +60,7 @@ class Workspace:
         return child
 
     def create_blob(self, name: str) -> None:
-        empty = Unavailable("was created but never given a value. Feed it with workspace.FeedBlob.")
-        self.blobs.setdefault(name, empty)
+        self.blobs.setdefault(name, _EMPTY)
 
     def has_value(self, name: str) -> bool:
         with suppress(BlobError):
@@ -76,6 +78,9 @@ class Workspace:
             raise BlobError(f"The {error}") from None
 
     def fetch(self, name: str) -> Any:
+        if self.blobs.get(name) is _EMPTY:
+            # As in Caffe2, a description: scripts fetch every blob to print or to save it.
+            return f"{name}, an uninitialized blob".encode()
         return from_blob(name, self.read(name))
 
     def create_net(
@@ -100,6 +105,11 @@ class Workspace:
         executor = Executor(definition, origins_of(net), self.streams, keep=names, planned=planned)
         self.nets[definition.name] = executor
         self.replaceable.discard(definition.name)
+        # As in Caffe2, `HasBlob` and `Blobs` know a net's results before it has run.
+        pending = Unavailable(f"has no value until net {definition.name!r} has run.")
+        for name in executor.program.results:
+            if name not in executor.program.inputs:
+                self.blobs.setdefault(name, pending)
         return executor
 
     def adopt(self, net: NetDef) -> None:
@@ -123,7 +133,11 @@ class Workspace:
         return self.nets[name]
 
     def run_created(self, executor: Executor) -> None:
-        executor.run(self.blobs)
+        outer = ROOT_FOLDER.set(self.root_folder)
+        try:
+            executor.run(self.blobs)
+        finally:
+            ROOT_FOLDER.reset(outer)
 
     def run_operator(self, definition: OperatorDef | bytes) -> None:
         if isinstance(definition, bytes):

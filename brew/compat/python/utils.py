@@ -1,5 +1,9 @@
 """Conversions between arrays, arguments and messages."""
 
+import functools
+import pdb
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +35,7 @@ __all__ = [
     "Caffe2TensorToNumpyArray",
     "CaffeBlobToNumpyArray",
     "ConvertProtoToBinary",
+    "DebugMode",
     "GetContentFromProto",
     "GetContentFromProtoString",
     "MakeArgument",
@@ -38,6 +43,7 @@ __all__ = [
     "OpAlmostEqual",
     "ResetBlobs",
     "TryReadProtoWithClass",
+    "debug",
 ]
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
@@ -152,3 +158,28 @@ def NHWC2NCHW(tensor: Array) -> Array:
 def NCHW2NHWC(tensor: Array) -> Array:
     """A view with the second axis last."""
     return np.moveaxis(tensor, 1, -1)
+
+
+class DebugMode:
+    """Opens the debugger where a function fails, if there is a terminal to use it in."""
+
+    @classmethod
+    def run(cls, func: Callable[[], Any]) -> Any:
+        """Call `func`. Its error is raised again when the debugger ends."""
+        try:
+            return func()
+        except Exception as error:
+            if sys.stdin.isatty():
+                traceback.print_exception(error)
+                pdb.post_mortem(error.__traceback__)
+            raise
+
+
+def debug(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`DebugMode` as a decorator."""
+
+    @functools.wraps(f)
+    def debugged(*args: Any, **kwargs: Any) -> Any:
+        return DebugMode.run(functools.partial(f, *args, **kwargs))
+
+    return debugged
