@@ -15,6 +15,7 @@ from brew.ops.arguments import (
     declared_arguments,
     read_argument,
 )
+from brew.ops.left_out import missing_hint
 from brew.ops.signature import Signature
 from brew.ops.spec import Shape, Spec
 from brew.proto.arguments import argument_value
@@ -271,7 +272,7 @@ def is_registered(name: str) -> bool:
 
 def operator_class(name: str) -> type[Operator]:
     if name not in _REGISTRY:
-        raise OperatorError(f"there is no operator {name!r}.{did_you_mean(name, _REGISTRY)}")
+        raise OperatorError(f"there is no operator {name!r}.{missing_hint(name, _REGISTRY)}")
     return _REGISTRY[name]
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from brew.autodiff.walk import differentiate
-from brew.errors import BrewError, did_you_mean, user_line
+from brew.errors import BrewError, user_line
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, GradientSlice, blob_name, blob_names
 from brew.graph.callbacks import Callback, Function, register_callbacks
 from brew.graph.constants import constant_fill
@@ -18,6 +18,7 @@ from brew.graph.rewrite import nested_nets
 from brew.graph.scope import DeviceOption
 from brew.ops.arguments import MissingArgument
 from brew.ops.base import instantiate, is_registered, registered_operators
+from brew.ops.left_out import missing_hint
 from brew.ops.provenance import blamed_on
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import PROTO_CUDA, NetDef, OperatorDef
@@ -77,7 +78,7 @@ class Net(Copying):
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if not is_registered(op_type):
-            hint = "" if op_type.startswith("_") else did_you_mean(op_type, dir(self))
+            hint = "" if op_type.startswith("_") else missing_hint(op_type, dir(self))
             raise AttributeError(f"There is no operator or Net method {op_type!r}.{hint}")
         return functools.partial(self._add_operator, op_type)
 

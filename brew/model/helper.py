@@ -12,6 +12,7 @@ from brew.model.initializers import Initializer
 from brew.model.parameters import ParameterInfo, ParameterTable, ParameterTags
 from brew.model.sharing import parameter_name
 from brew.ops.base import is_registered, registered_operators
+from brew.ops.left_out import missing_hint
 from brew.proto.caffe2_pb2 import NetDef
 
 Tags = str | Iterable[str] | None
@@ -225,7 +226,7 @@ class ModelHelper:
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if not is_registered(op_type):
-            hint = "" if op_type.startswith("_") else did_you_mean(op_type, dir(self))
+            hint = "" if op_type.startswith("_") else missing_hint(op_type, dir(self))
             raise AttributeError(f"There is no operator or model attribute {op_type!r}.{hint}")
         return getattr(self.net, op_type)
 

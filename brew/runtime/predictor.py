@@ -17,6 +17,7 @@ from brew.runtime.blobs import to_blob
 from brew.runtime.devices import available, torch_device
 from brew.runtime.executor import Executor
 from brew.runtime.interface import inputs_of, unread_outputs
+from brew.runtime.program import refuse_unknown_operators
 from brew.runtime.store import AnyNet, Workspace, as_net
 
 Device = str | torch.device | DeviceOption | None
@@ -55,6 +56,7 @@ class Predictor:
         init, net = as_net(NetDef() if init_net == b"" else init_net), as_net(predict_net)
         definition = definition_of(net)
         check_order(definition_of(init), definition, "The first net")
+        refuse_unknown_operators(definition, origins_of(net), definition_of(init))
         self._device = place or CPU
         self._lock = threading.Lock()
         self._workspace = Workspace()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from brew.errors import OperatorError, Origin, did_you_mean
+from brew.errors import OperatorError, Origin
 from brew.ops.base import (
     CPU,
     Host,
@@ -17,9 +17,11 @@ from brew.ops.base import (
     is_registered,
     registered_operators,
 )
+from brew.ops.left_out import missing_hint
 from brew.ops.provenance import Origins, blamed_on, located
 from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.nets import all_nets
 from brew.runtime.devices import torch_device
 
 
@@ -78,7 +80,7 @@ def build_program(
     net: NetDef, origins: Origins, host: Host, place: Callable[[OperatorDef], torch.device]
 ) -> Program:
     lines = origins.of(net.op)
-    _refuse_unknown_operators(net, lines)
+    refuse_unknown_operators(net, origins)
     program = Program()
     for definition, origin in zip(net.op, lines, strict=True):
         with blamed_on(definition, origin, net.name):
@@ -100,15 +102,19 @@ def by_device_option(definition: OperatorDef) -> torch.device:
     return torch_device(definition.device_option)
 
 
-def _refuse_unknown_operators(net: NetDef, lines: list[Origin | None]) -> None:
-    unknown = {
-        op.type: line for op, line in zip(net.op, lines, strict=True) if not is_registered(op.type)
-    }
+def refuse_unknown_operators(net: NetDef, origins: Origins, *companions: NetDef) -> None:
+    """List all of them at once, with those of nested nets and of the net's `companions`."""
+    unknown: dict[str, Origin | None] = {}
+    for part in (part for whole in (*companions, net) for part in all_nets(whole)):
+        if not all(is_registered(op.type) for op in part.op):
+            for op, line in zip(part.op, origins.of(part.op), strict=True):
+                if not is_registered(op.type):
+                    unknown.setdefault(op.type, line)
     if unknown:
         raise OperatorError(
             f"Net {net.name!r} uses operators that do not exist:"
             + "".join(
-                f"\n  {name!r}.{did_you_mean(name, registered_operators())}"
+                f"\n  {name!r}.{missing_hint(name, registered_operators())}"
                 + (f" Added at {line}" if line else "")
                 for name, line in unknown.items()
             )
