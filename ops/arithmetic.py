@@ -13,7 +13,9 @@ from brew.ops.backward import Backward
 from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
 from brew.ops.cpu import update as cpu
 from brew.ops.layout import flat_array
+from brew.ops.signature import Signature
 from brew.ops.spec import Shape, Spec, type_name
+from brew.proto.caffe2_pb2 import OperatorDef
 
 
 def common_type(*specs: Spec) -> torch.dtype:
@@ -136,8 +138,31 @@ class Div(_Binary):
         return a.div(self.aligned(a, b), rounding_mode=None if a.is_floating_point() else "trunc")
 
 
+class _EarlyDivGradient(_BinaryGradient):
+    """The form in nets from early releases of Caffe2, where `A` had the shape of `Y`."""
+
+    signature = Signature.parse("B Y dY -> dA dB")
+
+    def infer(self, *inputs: Spec, **_: Any) -> tuple[Spec, Spec]:
+        b, y, dy = inputs
+        return super().infer(dy, y, b)
+
+    def run(self, *inputs: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
+        b, y, dy = inputs
+        return super().run(dy, y, b)
+
+    def partials(self, dy: Tensor, y: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return dy / b, -dy / b * y
+
+
 @register("dY A B Y -> dA dB")
 class DivGradient(_BinaryGradient):
+    def __new__(cls, definition: OperatorDef | None = None) -> Any:
+        # `copy.copy` passes no definition.
+        if definition is not None and len(definition.input) == 3:
+            return _EarlyDivGradient(definition)
+        return super().__new__(cls)
+
     def partials(self, dy: Tensor, a: Tensor, b: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         da = dy / b
         return da, -da * y

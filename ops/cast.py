@@ -61,6 +61,13 @@ class Copy(_Identity):
         backward.input_grads[0] = backward.output_grad()
 
 
+@register("X:any -> Y")
+class AliasWithName(Copy):
+    """`X`. torch's exporter leaves it in nets, to give a blob a name."""
+
+    ignored_arguments = ("name", "is_backward")
+
+
 @register("X:any -> Y", "EnsureCPUOutput", "CopyGPUToCPU")
 class EnsureCPUOutput(Copy):
     """`X`, on the CPU."""

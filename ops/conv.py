@@ -145,6 +145,21 @@ class ConvGradient(_Gradient):
         return self.gradients(x, w, self.channels_first(dy), arguments, window)
 
 
+@register("X W b? -> Y")
+class ConvRelu(_Convolution):
+    """`Conv` and then `Relu`, as Caffe2's optimisers for inference write them."""
+
+    def setup(self) -> None:
+        super().setup()
+        self._conv = Conv(self.definition)
+
+    def infer(self, x: Spec, w: Spec, b: Spec | None) -> Spec:
+        return self._conv.infer(x, w, b)
+
+    def run(self, x: Tensor, w: Tensor, b: Tensor | None) -> Tensor:
+        return self._conv.run(x, w, b).relu()
+
+
 class _Transposed(_Convolution):
     adj: int = 0
     adj_h: int | None = None

@@ -13,6 +13,7 @@ from brew.ops.backward import Backward
 from brew.ops.base import ConstantOperator, Operator, register
 from brew.ops.root_folder import ROOT_FOLDER
 from brew.ops.spec import Spec, type_name
+from brew.ops.strings import element_text
 from brew.proto.files import replacing
 
 # As Caffe2 spells them, for the scripts that parse its logs.
@@ -25,9 +26,7 @@ _TYPE_NAMES = {
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return f"{value:g}" if isinstance(value, float) else str(int(value))
+    return element_text(value).decode(errors="backslashreplace")
 
 
 class _Reporter(ConstantOperator):
@@ -165,3 +164,18 @@ class NanCheck(_Check):
 
     def gradient(self, backward: Backward) -> None:
         backward.emit("NanCheck", [backward.output_grad()], [backward.input_grad()])
+
+
+@register(" ->", "ThrowException", "Fail")
+class ThrowException(ConstantOperator):
+    """Stops the net, with `message`."""
+
+    message: str = "the net asked to stop here."
+
+    stands_alone = True
+
+    def infer(self) -> list[Spec]:
+        return []
+
+    def run(self) -> None:
+        raise OperatorError(self.message)

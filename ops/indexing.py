@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from brew.ops.arithmetic import common_type
 from brew.ops.backward import Backward, SparseGradient
 from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
 from brew.ops.moving import Moving, assign_rows, expect_rows, expect_vector
@@ -159,6 +160,8 @@ class ScatterAssign(_Assigning):
 class CopyRowsToTensor(_Assigning):
     """The matrix `X` with each of the rows `indices` replaced by the vector `row`."""
 
+    differentiable = True
+
     def infer(self, x: Spec, indices: Spec, row: Spec) -> Spec:
         self.expect_type(row, x)
         x.expect_shape([expect_rows(x), expect_vector(row)], f"to hold rows like {row.label}")
@@ -167,6 +170,31 @@ class CopyRowsToTensor(_Assigning):
     def move(self, x: Tensor, indices: Tensor, row: Tensor) -> Tensor:
         self.check_indices("indices", indices, len(x))
         return x.index_put((indices.flatten(),), row.to(x.dtype))
+
+    def gradient(self, backward: Backward) -> None:
+        backward.emit_automatic([0])
+
+
+@register("dX -> dX")
+class CopyRowsToTensorGradient(GradientOperator):
+    """As in Caffe2 it passes the gradient on whole, though the rows that were replaced had none."""
+
+    def run(self, dx: Tensor) -> Tensor:
+        return dx
+
+
+@register("X:tensor rows:tensor -> X")
+class Append(Moving):
+    """`X` with `rows` after its own. An empty `X` takes any rows."""
+
+    def infer(self, x: Spec, rows: Spec) -> Spec:
+        if not x.size:
+            return rows.like()
+        rows.expect_shape([expect_rows(rows), *x.shape[1:]], f"(rows like those of {x.label})")
+        return Spec((expect_rows(x) + rows.shape[0], *x.shape[1:]), common_type(x, rows))
+
+    def move(self, x: Tensor, rows: Tensor) -> Tensor:
+        return torch.cat([x, rows]) if x.numel() else rows
 
 
 @register("X:tensor indices:int updates:tensor -> Y")

@@ -85,7 +85,7 @@ class Save(_UsesFiles):
         store.write(pairs, keep_old=False)
 
 
-@register("iteration:sizes blobs:shape* -> ")
+@register("iteration:sizes blobs:shape* -> ", "Checkpoint", "Snapshot")
 class Checkpoint(Save):
     """`Save` of all its inputs, whenever the first is a multiple of `every`.
 

@@ -162,6 +162,14 @@ class SparseLengthsReduction(SegmentReduction):
         return f"SparseLengthsIndicesInGradient{self._reducer}Gradient"
 
 
+@register("X indices:int lengths:int -> Y")
+class SparseLengthsMax(SegmentReduction):
+    """The maximum of the rows of `X` at each segment of `indices`. Tied rows share its gradient."""
+
+    def gradient(self, backward: Backward) -> None:
+        backward.emit_automatic()
+
+
 @register("X weights indices:int lengths:int -> Y")
 class SparseLengthsWeightedSum(_Weighted):
     """`SparseLengthsSum` with a weight for each index. With `grad_on_weights` those get one too."""

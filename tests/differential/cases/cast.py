@@ -18,13 +18,13 @@ TYPES = {
 
 
 def of_type(random, dtype, fewest=1):
-    """Not a scalar by default: Caffe2's numpy pads a lone string, and EnsureDense refuses one."""
+    """Not a scalar by default, since Caffe2's EnsureDense refuses one."""
     return random.between(-100 * ("uint" not in dtype), 100, *random.shape(fewest, 3)).astype(dtype)
 
 
 @calls("Cast")
 def cast(random, op_type):
-    to, x = random.pick(None, "STRING", *TYPES), of_type(random, random.pick(*TYPES.values()))
+    to, x = random.pick(None, "STRING", *TYPES), of_type(random, random.pick(*TYPES.values()), 0)
     if to and "UINT" in to and x.dtype.kind == "f":
         # C leaves the result for a negative float undefined.
         x = np.abs(x)

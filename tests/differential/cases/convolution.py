@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from differential.call import EXEMPT, Call, calls
 
@@ -65,6 +67,11 @@ def convolution(random, op_type):
     # Caffe2's gradient crashes on volumes in order NHWC.
     seeded = () if order == "NHWC" and len(kernel) == 3 else (0,)
     return Call(inputs, arguments, seeded=seeded, atol=1e-4)
+
+
+@calls("ConvRelu")
+def convolution_and_relu(random, op_type):
+    return replace(convolution(random, op_type), seeded=())
 
 
 @calls("ConvTranspose")

@@ -1,5 +1,13 @@
 from differential.call import EXEMPT
 
-for name in ("Save", "Load", "Checkpoint", "DBExists", "CreateDB", "TensorProtosDBInput"):
+for name in (
+    "Save",
+    "Load",
+    "Checkpoint",
+    "Snapshot",
+    "DBExists",
+    "CreateDB",
+    "TensorProtosDBInput",
+):
     EXEMPT[name] = "It acts on files. tests/test_databases.py reads those that Caffe2 wrote."
 EXEMPT["ImageInput"] = "Caffe2's wheel is built without it. See tests/test_image_input.py."

@@ -19,11 +19,6 @@ def shaped(random, shape, others=(), at_random=False, **arguments):
     return Call([*inputs, *others], way | arguments, seeded=(), shape_only=(0,) * at_random)
 
 
-def shape_for(random, strings):
-    """Caffe2's numpy pads a lone string, so strings have at least one axis."""
-    return random.shape(int(strings), 3)
-
-
 def typed_number(random):
     return random.pick(
         {"value": random.pick(None, random.normal(), random.size(-9, 9))},
@@ -40,7 +35,7 @@ def typed_number(random):
 def constant(random, op_type):
     string = {"value": random.maybe("text"), "dtype": DataType.STRING}
     arguments = random.pick(string, *[typed_number(random)] * 3)
-    return shaped(random, shape_for(random, arguments is string), **arguments)
+    return shaped(random, random.shape(0, 3), **arguments)
 
 
 @calls("ConstantFill")
@@ -84,7 +79,7 @@ GIVEN_TYPES = {
 @calls(*(f"GivenTensor{name}Fill" for name in GIVEN_TYPES))
 def given(random, op_type):
     kind = GIVEN_TYPES[op_type.removeprefix("GivenTensor").removesuffix("Fill")]
-    shape = shape_for(random, kind == "S")
+    shape = random.shape(0, 3)
     values = 1.5 * random.floats(math.prod(shape)).round()
     return shaped(random, shape, values=values.astype(kind).tolist())
 
@@ -94,7 +89,7 @@ def given_with_type(random, op_type):
     name, kind = random.pick(
         ("DOUBLE", "f"), ("BOOL", "?"), ("INT32", "i"), ("INT64", "i"), ("STRING", "S")
     )
-    shape = shape_for(random, kind == "S")
+    shape = random.shape(0, 3)
     values = random.indices(3, math.prod(shape)).astype(kind).tolist()
     return shaped(random, shape, values=values, dtype=getattr(DataType, name))
 

@@ -1,3 +1,4 @@
 from differential.call import EXEMPT
 
-EXEMPT["Python"] = "it calls a function of this process, which a net cannot carry to Caffe2"
+for name in ("Python", "PythonGradient"):
+    EXEMPT[name] = "it calls a function of this process, which a net cannot carry to Caffe2"

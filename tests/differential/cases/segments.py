@@ -1,6 +1,6 @@
 import numpy as np
 from differential.call import Call, calls
-from differential.elements import NUMBERS, another, integer_type, lengths, moved, tensor
+from differential.elements import ANY, NUMBERS, another, integer_type, lengths, moved, tensor
 
 from brew import ops
 
@@ -53,7 +53,8 @@ def from_segment_ids(random, op_type):
 @calls("LengthsTile")
 def lengths_tile(random, op_type):
     segments = lengths(random)
-    return moved([rows(random, len(segments)), segments])
+    # Strings corrupt Caffe2's memory here, and a later call crashes.
+    return moved([rows(random, len(segments), ANY[:-1]), segments])
 
 
 @calls("LengthsGather")
