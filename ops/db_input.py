@@ -44,16 +44,25 @@ class OpensDB(ConstantOperator):
 
 @register(" -> reader")
 class CreateDB(OpensDB):
-    """A reader of the minidb or LMDB `db`, or of every `num_shards`-th record from `shard_id`."""
+    """A reader of the minidb or LMDB `db`, or of every `num_shards`-th record from `shard_id`.
+
+    A created net opens it once, so a net that both opens and reads a database moves through it.
+    """
 
     needs_trust = True
     fixed_device = CPU
+
+    def setup(self) -> None:
+        super().setup()
+        self._reader: DBReader | None = None
 
     def infer(self) -> Spec:
         return Spec((), opaque="a DBReader")
 
     def run(self) -> DBReader:
-        return self.open_reader()
+        if self._reader is None:
+            self._reader = self.open_reader()
+        return self._reader
 
 
 class _ReadAhead(threading.Thread):

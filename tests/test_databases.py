@@ -278,3 +278,15 @@ def test_empty_and_truncated_databases(db_type, tmp_path):
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
     with pytest.raises(brew.OperatorError, match="cut short"):
         labels(reading(db_type, f"cut/dataset.{db_type}").net, 3)
+
+
+def test_net_that_opens_its_own_database_moves_through_it(interpret):
+    write("minidb", "db", [(str(n), example(np.int32(n))) for n in range(5)])
+    net = core.Net("reader")
+    net.TensorProtosDBInput(net.CreateDB([], "r", db="db", db_type="minidb"), "n", batch_size=2)
+    workspace.CreateNet(net, interpret=interpret)
+    for batch in ([0, 1], [2, 3], [4, 0]):
+        workspace.RunNet(net)
+        assert workspace.FetchBlob("n").tolist() == batch
+    workspace.RunNetOnce(net)
+    assert workspace.FetchBlob("n").tolist() == [0, 1]
