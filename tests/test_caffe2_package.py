@@ -33,6 +33,7 @@ SHARED = "core workspace scope model_helper optimizer regularizer rnn_cell gru_c
     [
         *((f"python.{name}", f"brew.{name}") for name in SHARED.split()),
         ("python.brew", "brew"),
+        ("python._import_c_extension", "brew._c"),
         ("python.modeling.initializers", "brew.initializers"),
         ("proto.caffe2_pb2", "brew.proto.caffe2_pb2"),
         ("proto.metanet_pb2", "brew.proto.metanet_pb2"),

@@ -2,6 +2,7 @@
 
 import brew
 from brew import (
+    _c,
     core,
     gru_cell,
     model_helper,
@@ -30,3 +31,5 @@ __all__ = [
 ]
 
 _alias(__name__, **{name: globals()[name] for name in __all__})
+_import_c_extension = _c
+_alias(__name__, _import_c_extension=_c)
