@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from brew import _c as C
-from brew.graph.blob import BlobReference, GradientSlice, ScopedBlobReference
+from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_name
 from brew.graph.gradient_registry import GradientRegistry
 from brew.graph.net import Net
 from brew.graph.operators import (
@@ -60,6 +60,11 @@ __all__ = [
     "scoped_execution_step",
     "to_execution_step",
 ]
+
+
+def ScopedBlobReference(name: Blob | bytes, net: Net | None = None) -> BlobReference:
+    """A reference to `name` inside the current name scope, even if it is a reference already."""
+    return BlobReference(ScopedName(blob_name(name)), net)
 
 
 class DataType(IntEnum):

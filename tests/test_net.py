@@ -176,3 +176,12 @@ def test_step_with_a_workspace_updates_only_existing_blobs():
     plan = core.Plan(core.execution_step("step", net, num_iter=3, create_workspace=True))
     workspace.RunPlan(plan.Proto().SerializeToString())
     assert dict(workspace.blobs) == {"x": 8}
+
+
+def test_scoped_reference_scopes_a_reference_too():
+    net = core.Net("net")
+    blob = net.Relu("x", "y")
+    with core.NameScope("gpu_1"):
+        assert core.ScopedBlobReference(blob) == b"gpu_1/y"
+        assert net.Relu(blob, blob) == "y"
+    assert blob._from_net is net

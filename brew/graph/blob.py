@@ -18,7 +18,8 @@ class BlobReference:
 
     def __init__(self, name: "Blob | bytes", net: "Net | None" = None) -> None:
         self._name = blob_name(name)
-        self._net = net
+        # Under Caffe2's name, which scripts read.
+        self._from_net = net
 
     def __str__(self) -> str:
         return self._name
@@ -30,6 +31,8 @@ class BlobReference:
         return hash(self._name)
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, bytes):
+            return self._name.encode() == other
         return isinstance(other, str | BlobReference) and self._name == str(other)
 
     def __lt__(self, other: "Blob") -> bool:
@@ -38,14 +41,14 @@ class BlobReference:
     def __add__(self, suffix: str) -> "BlobReference":
         if not isinstance(suffix, str):
             raise TypeError(f"+ joins {self!r} to a string. To add tensors, use net.Add([a, b]).")
-        return BlobReference(self._name + suffix, self._net)
+        return BlobReference(self._name + suffix, self._from_net)
 
     def __radd__(self, prefix: str) -> "BlobReference":
-        return BlobReference(prefix + self._name, self._net)
+        return BlobReference(prefix + self._name, self._from_net)
 
     def Net(self) -> "Net | None":
         """The net that made this reference."""
-        return self._net
+        return self._from_net
 
     def GetNameScope(self) -> str:
         """The name up to and including its last `/`."""
@@ -56,11 +59,11 @@ class BlobReference:
         return self._name.removeprefix(self.GetNameScope())
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
-        if op_type.startswith("_") or self._net is None:
+        if op_type.startswith("_") or self._from_net is None:
             raise AttributeError(
                 f"This blob reference has no net to add an operator {op_type!r} to."
             )
-        add = getattr(self._net, op_type)
+        add = getattr(self._from_net, op_type)
         return lambda inputs=(), *args, **kwargs: add([self, *blob_list(inputs)], *args, **kwargs)
 
 
