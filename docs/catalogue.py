@@ -44,6 +44,7 @@ SECTIONS = {
     ),
     "Control flow and recurrence": "control tape lstm recurrent python_operator",
     "Files, input and queues": "blob_queue db_input image_input save_load",
+    "Several devices and processes": "collective world",
     "Debugging and bookkeeping": "automatic bookkeeping counter debug",
 }
 LAST_SECTION = "Other operators"

@@ -16,9 +16,9 @@ LEFT_OUT = {
         "Int8* *Stylizer*process ByteWeightDequant FbFCPacked FbGemmPack* QuantDecode "
         "FloatToFusedRandRowwiseQuantized FusedRandRowwiseQuantizedToFloat"
     ),
-    "communication between machines": (
-        "*CommonWorld Allgather Barrier Broadcast Reduce ReduceScatter ReceiveTensor SendTensor "
-        "FileStoreHandlerCreate StoreAdd StoreGet StoreSet StoreWait"
+    "other communication between machines": (
+        "DestroyCommonWorld Reduce ReduceScatter ReceiveTensor SendTensor NCCLAllGather "
+        "NCCLReduce* RedisStoreHandlerCreate StoreAdd StoreGet StoreSet StoreWait"
     ),
     "data sets and readers": (
         "AtomicAppend CheckDatasetConsistency CollectTensor ComputeOffset *TensorVector* *Cursor* "
