@@ -6,7 +6,8 @@ from setuptools import find_packages, setup
 
 IMAGES = ["pillow>=10"]
 DRAWING = ["pydot>=2", "matplotlib>=3.7"]
-EXAMPLES = ["tqdm>=4.60", "mlxtend>=0.22", "scikit-learn>=1.2"]
+TRAINING = ["tqdm>=4.60", "tensorboard>=2.14"]
+EXAMPLES = [*TRAINING, "mlxtend>=0.22", "scikit-learn>=1.2"]
 ALL = IMAGES + DRAWING + EXAMPLES
 DEVELOPMENT = ["pytest", "ruff", "mypy", "import-linter", "types-protobuf", "types-tqdm"]
 
@@ -38,6 +39,7 @@ setup(
     extras_require={
         "images": IMAGES,
         "drawing": DRAWING,
+        "training": TRAINING,
         "examples": EXAMPLES,
         "all": ALL,
         "dev": ALL + DEVELOPMENT,

@@ -15,6 +15,7 @@ from typing import Any as _Any
 
 from brew import (
     core,
+    distributed,
     gru_cell,
     initializers,
     model_helper,
@@ -64,6 +65,9 @@ from brew.model.helper import ModelHelper
 from brew.model.parameters import ParameterInfo, ParameterTags
 from brew.model.sharing import ParameterSharing
 from brew.runtime.randomness import seed
+from brew.train.evaluation import evaluate
+from brew.train.loop import fit
+from brew.train.reporting import History
 
 __version__ = "0.1.0"
 
@@ -72,6 +76,7 @@ __all__ = [
     "BrewError",
     "BrewWarning",
     "FileFormatError",
+    "History",
     "ModelHelper",
     "OperatorError",
     "ParameterInfo",
@@ -92,11 +97,14 @@ __all__ = [
     "core",
     "db_input",
     "depth_concat",
+    "distributed",
     "dropout",
     "elementwise_linear",
+    "evaluate",
     "export",
     "export_single_device",
     "fc",
+    "fit",
     "fused_8bit_rowwise_quantized_to_float",
     "get_current_scope",
     "group_conv",

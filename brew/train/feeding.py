@@ -1,0 +1,75 @@
+"""From a batch to the blobs of a net, and from the net's blobs to numbers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from brew.errors import BlobError, did_you_mean
+from brew.graph.blob import BlobOrBlobs, blob_name, blob_names
+from brew.graph.net import definition_of
+from brew.model.helper import ModelHelper, table_of
+from brew.ops.nesting import operator_access
+from brew.ops.world import World
+from brew.proto.nets import read_from_outside
+from brew.runtime.current import current_workspace
+
+
+class Inputs:
+    """Gives each part of a batch the name of its blob."""
+
+    def __init__(self, model: ModelHelper, names: BlobOrBlobs | None) -> None:
+        net = definition_of(model.net)
+        self._net_name = net.name
+        self._read = {name for op in net.op for name in operator_access(op)[0]}
+        made = {name for op in definition_of(model.param_init_net).op for name in op.output}
+        made.update(info.name for info in table_of(model))
+        self._unfilled = [name for name in read_from_outside(net) if name not in made]
+        self._names = None if names is None else self._checked(blob_names(names))
+
+    def _checked(self, names: list[str], advice: str = "") -> list[str]:
+        for name in names:
+            if name not in self._read:
+                hint = did_you_mean(name, self._unfilled) or f" It reads {self._unfilled}.{advice}"
+                raise BlobError(f"Net {self._net_name!r} does not read a blob {name!r}.{hint}")
+        return names
+
+    def of(self, batch: Any) -> dict[str, Any]:
+        if isinstance(batch, Mapping):
+            parts = {blob_name(key): value for key, value in batch.items()}
+            if self._names is None:
+                self._checked(list(parts), " To feed only some of a batch, list them in inputs.")
+                return parts
+            if missing := [name for name in self._names if name not in parts]:
+                raise BlobError(f"inputs lists {missing}, but a batch has only {list(parts)}.")
+            return {name: parts[name] for name in self._names}
+        values = batch if isinstance(batch, tuple | list) else [batch]
+        if self._names is None:
+            raise BlobError(
+                "A batch that is not a dictionary needs inputs=[...], the blobs of its "
+                f"{len(values)} parts in order. Net {self._net_name!r} reads {self._unfilled}."
+            )
+        if len(values) != len(self._names):
+            raise BlobError(f"A batch has {len(values)} parts, but inputs is {self._names}.")
+        return dict(zip(self._names, values, strict=True))
+
+
+class Means:
+    """Running means of blobs. They stay on their devices until they are asked for."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._sums: list[Any] = [0.0] * len(names)
+        self.weight = 0
+
+    def add(self, blobs: Iterable[str], weight: int = 1) -> None:
+        for at, blob in enumerate(map(current_workspace().read, blobs)):
+            if not isinstance(blob, torch.Tensor):
+                raise BlobError(f"The metric {self._names[at]!r} is not a numeric tensor.")
+            self._sums[at] += blob.double().mean() * weight
+        self.weight += weight
+
+    def over(self, world: World) -> dict[str, float]:
+        own = torch.tensor([*map(float, self._sums), self.weight], dtype=torch.float64)
+        totals = world.sum(own)
+        return dict(zip(self._names, (totals[:-1] / totals[-1]).tolist(), strict=True))

@@ -1,0 +1,225 @@
+"""`fit`: the training loop."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from brew import workspace
+from brew.errors import BrewError
+from brew.graph.blob import BlobOrBlobs, blob_names
+from brew.graph.net import definition_of
+from brew.model.helper import ModelHelper
+from brew.ops.collective import is_collective
+from brew.ops.world import World
+from brew.proto.files import StrPath
+from brew.runtime.current import current_workspace
+from brew.train.batches import END, Batches, Cursor
+from brew.train.evaluation import Evaluator, world_of
+from brew.train.feeding import Inputs, Means
+from brew.train.reporting import History, Reporter
+from brew.train.saving import RunFile
+from brew.train.signals import held_signals
+
+Measure = Callable[[], Mapping[str, float]]
+
+
+def fit(
+    model: ModelHelper,
+    batches: Batches = None,
+    *,
+    inputs: BlobOrBlobs | None = None,
+    steps: int | None = None,
+    epochs: int | None = None,
+    metrics: BlobOrBlobs = "loss",
+    validation: Iterable[Any] | Measure | None = None,
+    validate_every: int | None = None,
+    checkpoint: StrPath | None = None,
+    checkpoint_every: int = 1000,
+    resume: bool = True,
+    keep: BlobOrBlobs = (),
+    log_dir: StrPath | None = None,
+    log_every: int = 10,
+    progress: bool = True,
+    callback: Callable[[History], bool | None] | None = None,
+) -> History:
+    """Train a model that has its gradient and optimizer operators, in the current workspace.
+
+    Parameters that the workspace lacks are filled first. With a `checkpoint`, Ctrl-C and SIGTERM
+    take effect once the step is finished and saved.
+
+    Args:
+        model: The model to train.
+        batches: An iterable of batches, such as a `DataLoader`; a function from a step's number
+            to its batch; or None for a net that reads its own data.
+        inputs: The blob for each part of a batch. A batch that is a dictionary names its own.
+        steps: Stop at this step, counted from the start of the run and not from resuming.
+        epochs: Stop after this many passes over `batches`. Without `steps` the default is 1.
+        metrics: The blobs to report.
+        validation: Batches for `evaluate`, or a function that returns numbers by name.
+        validate_every: Steps between validations: by default an epoch. The end has one too.
+        checkpoint: The file to save to, and to resume from if it exists.
+        checkpoint_every: Steps between saves. The end has one too.
+        resume: False leaves `checkpoint` unread, and replaces it at the first save.
+        keep: Further blobs that can be fetched during the run and are saved with it.
+        log_dir: A folder for TensorBoard's scalars.
+        log_every: Steps over which each reported value of a metric is averaged.
+        progress: Show a progress bar.
+        callback: Called with the history after each step. Returning True ends the run.
+    """
+    counts = {"steps": steps, "epochs": epochs, "validate_every": validate_every}
+    counts |= {"checkpoint_every": checkpoint_every, "log_every": log_every}
+    for name, count in counts.items():
+        if count is not None and not count >= 1:
+            raise ValueError(f"{name} is {count}, but expected a positive number.")
+    if not any(op.is_gradient_op for op in definition_of(model.net).op):
+        raise BrewError(
+            f"Model {model.name!r} has nothing to learn with: call "
+            "model.AddGradientOperators([loss]) and add an optimizer first."
+        )
+    cursor, names, world = Cursor(batches), blob_names(metrics), world_of(model)
+    if cursor.is_endless and steps is None:
+        raise ValueError("These batches have no end, so fit needs steps.")
+    if steps is None and epochs is None:
+        epochs = 1
+    first = world.rank == 0
+    reporter = Reporter(progress and first, log_dir if first else None)
+    file = RunFile(checkpoint, model, blob_names(keep), world) if checkpoint else None
+    run = _Run(
+        model,
+        Inputs(model, inputs),
+        cursor,
+        world,
+        reporter,
+        names,
+        _measure(model, inputs, names, validation),
+        file,
+    )
+    _fill_missing(model)
+    blobs = {name for op in definition_of(model.net).op for name in op.output}
+    kept = [name for name in blob_names(keep) if name in blobs or not workspace.HasBlob(name)]
+    workspace.CreateNet(model.net, overwrite=True, keep=[*names, *kept])
+    if file and resume and file.exists():
+        run.resume(file)
+    with ExitStack() as stack:
+        signals = stack.enter_context(held_signals()) if file else []
+        limits = [steps, epochs and epochs * len(cursor)]
+        reporter.open(min(filter(None, limits), default=None), stack)
+        history, stop = reporter.history, False
+        while (steps is None or history.step < steps) and (epochs is None or cursor.epoch < epochs):
+            stop, batch = run.next_batch(stop or bool(signals))
+            if stop:
+                break
+            if batch is END:
+                run.end_epoch(validate=validate_every is None)
+                continue
+            run.step(batch)
+            if history.step % log_every == 0:
+                run.log()
+            if validate_every and history.step % validate_every == 0:
+                run.validate()
+            stop = bool(callback and callback(history))
+            if history.step % checkpoint_every == 0:
+                run.save()
+        run.log()
+        run.save()
+        if not run.any_process(bool(signals)):
+            run.validate()
+    return history
+
+
+@dataclass
+class _Run:
+    """What `fit` does at each point. In a parallel job all processes make the same calls."""
+
+    model: ModelHelper
+    inputs: Inputs
+    cursor: Cursor
+    world: World
+    reporter: Reporter
+    metrics: list[str]
+    measure: Measure | None
+    file: RunFile | None
+
+    def __post_init__(self) -> None:
+        self._means, self._fed = Means(self.metrics), set[str]()
+        self._validated_at: int | None = None
+        self._unsaved = False
+
+    def resume(self, file: RunFile) -> None:
+        record = file.load()
+        if "batches" in record:
+            self.cursor.seek(record["batches"])
+        else:
+            self.cursor.skip_to(record["step"], record.get("epoch", 0))
+        self.reporter.history.step, self.reporter.history.epoch = record["step"], self.cursor.epoch
+
+    def any_process(self, condition: bool) -> bool:
+        if self.world.size == 1:
+            return condition
+        return bool(self.world.sum(torch.tensor(int(condition))))
+
+    def next_batch(self, stop: bool) -> tuple[bool, Any]:
+        """All processes stop, or end the epoch, as soon as one does: none is left waiting."""
+        if self.any_process(stop):
+            return True, None
+        batch = self.cursor.next()
+        ended = not self.cursor.is_endless and self.any_process(batch is END)
+        return False, END if ended else batch
+
+    def step(self, batch: Any) -> None:
+        parts = self.inputs.of(batch)
+        for name, value in parts.items():
+            workspace.FeedBlob(name, value)
+        workspace.RunNet(self.model.net)
+        self._means.add(self.metrics)
+        self._fed.update(parts)
+        self._unsaved = True
+        self.reporter.advance()
+
+    def end_epoch(self, validate: bool) -> None:
+        self.cursor.end_epoch()
+        self.reporter.history.epoch, self._unsaved = self.cursor.epoch, True
+        if validate:
+            self.validate()
+
+    def log(self) -> None:
+        if self._means.weight:
+            self.reporter.record("train", self._means.over(self.world))
+            self._means = Means(self.metrics)
+
+    def validate(self) -> None:
+        if self.measure and self._validated_at != self.reporter.history.step:
+            # So that training takes the same course however often it is validated.
+            with self.cursor.generators.undisturbed():
+                self.reporter.record("validation", self.measure())
+            self._validated_at = self.reporter.history.step
+
+    def save(self) -> None:
+        if self.file and self._unsaved:
+            self.reporter.flush()
+            record = {"step": self.reporter.history.step, "batches": self.cursor.state()}
+            self.file.save(record, self._fed)
+            self._unsaved = False
+
+
+def _measure(
+    model: ModelHelper, inputs: BlobOrBlobs | None, metrics: list[str], validation: Any
+) -> Measure | None:
+    if validation is None or callable(validation):
+        return validation
+    evaluator = Evaluator(model, inputs, metrics)
+    return lambda: evaluator(validation)
+
+
+def _fill_missing(model: ModelHelper) -> None:
+    """Run `param_init_net`, but leave alone what has been loaded or trained already."""
+    init, has_value = model.param_init_net, current_workspace().has_value
+    positions = [
+        position
+        for position, op in enumerate(definition_of(init).op)
+        if is_collective(op) or not (op.output and all(map(has_value, op.output)))
+    ]
+    workspace.RunNetOnce(init.Clone(init.Name(), op_id_mask=positions))
