@@ -5,9 +5,7 @@ Ctrl-C saves and stops. The same command then goes on from where it was.
 
 import argparse
 import json
-import signal
 import sys
-import threading
 import zlib
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -126,31 +124,44 @@ def train(args: argparse.Namespace) -> None:
     else:
         brew.seed(args.seed)
         model = new_model(settings)
-    reader, step = Reader(settings), int(workspace.FetchBlob("optimizer_iteration")[0])
-    workspace.CreateNet(model.net, keep=["loss"])
-    print(f"{len(text):,} characters, {len(settings['alphabet'])} different. From step {step}.")
+    reader = Reader(settings)
+    print(f"{len(text):,} characters, {len(settings['alphabet'])} different. From step {step()}.")
 
-    # A step that has begun is finished, so that what is saved is never half updated.
-    interrupted = threading.Event()
-    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
-    with tqdm(total=args.steps, initial=step, unit="step", disable=step >= args.steps) as bar:
-        while step < args.steps and not interrupted.is_set():
-            start = step % ((len(training) - 1) // args.length) * args.length
-            workspace.FeedBlob("chars", training[start : start + args.length])
-            workspace.FeedBlob("targets", training[start + 1 : start + args.length + 1])
-            workspace.RunNet(model.net)
-            step += 1
-            bar.set_postfix(loss=f"{workspace.FetchBlob('loss'):.3f}", refresh=False)
-            bar.update()
-            if step % args.report_every == 0 and step < args.steps:
-                brew.save_checkpoint(model, args.checkpoint, blobs=["settings"])
-                bar.write(f"\nstep {step}: validation loss {reader.loss(validation):.3f}")
-                bar.write(reader.sample(args.prime, 200, args.temperature, step))
-    brew.save_checkpoint(model, args.checkpoint, blobs=["settings"])
-    print(f"\nstep {step}: validation loss {reader.loss(validation):.3f}")
-    if not interrupted.is_set():
-        print(reader.sample(args.prime, 500, args.temperature, args.seed))
-    print(f"\nSaved {args.checkpoint}." + " The same command resumes." * interrupted.is_set())
+    def batch(number: int) -> tuple[Codes, Codes]:
+        start = number % ((len(training) - 1) // args.length) * args.length
+        window = training[start : start + args.length + 1]
+        return window[:-1], window[1:]
+
+    def report() -> dict[str, float]:
+        loss = reader.loss(validation)
+        tqdm.write(f"\nstep {step()}: validation loss {loss:.3f}")
+        length, seed = (200, step()) if step() < args.steps else (500, args.seed)
+        tqdm.write(reader.sample(args.prime, length, args.temperature, seed))
+        return {"loss": loss}
+
+    try:
+        brew.fit(
+            model,
+            batch,
+            inputs=["chars", "targets"],
+            steps=args.steps,
+            validation=report,
+            validate_every=args.report_every,
+            checkpoint=args.checkpoint,
+            checkpoint_every=args.report_every,
+            resume=not args.restart,
+            keep=["settings"],
+            log_dir=args.log_dir,
+        )
+    except KeyboardInterrupt:
+        print(f"\nstep {step()}: validation loss {reader.loss(validation):.3f}")
+        print(f"\nStopped. The same command resumes from {args.checkpoint}.")
+    else:
+        print(f"\nSaved {args.checkpoint}.")
+
+
+def step() -> int:
+    return int(workspace.FetchBlob("optimizer_iteration")[0])
 
 
 def positive(kind: type[float]) -> Any:
@@ -174,6 +185,7 @@ def main() -> None:
     add("--report-every", type=count, default=500, help="steps between saves (%(default)s)")
     add("--checkpoint", type=Path, help="where to save (default: runs/<text's name>.ckpt)")
     add("--restart", action="store_true", help="start afresh, replacing the checkpoint")
+    add("--log-dir", type=Path, help="a folder for TensorBoard's curves")
     add("--sample", type=count, metavar="N", help="only write N characters, from the checkpoint")
     add("--prime", default="", help="how samples begin")
     add("--temperature", type=amount, default=0.8, help="lower is more cautious (%(default)s)")
@@ -191,7 +203,7 @@ def main() -> None:
             train(args)
     except UnicodeDecodeError as error:
         sys.exit(f"{args.text} is not UTF-8 text: {error}")
-    except (OSError, brew.FileFormatError) as error:
+    except (OSError, ModuleNotFoundError, brew.BrewError) as error:
         sys.exit(str(error))
 
 

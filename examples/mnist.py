@@ -1,17 +1,20 @@
-"""Train a small convolutional net on handwritten digits, export it, and test the exported files."""
+"""Train a small convolutional net on handwritten digits, export it, and test the exported files.
+
+Under torchrun, the processes share each batch.
+"""
 
 import argparse
 import gzip
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import trange
 
 import brew
-from brew import optimizer, workspace
+from brew import distributed, optimizer
 
 
 class Digits(NamedTuple):
@@ -61,6 +64,12 @@ def load_digits(source: str) -> tuple[Digits, Digits]:
     return Digits(images[~held_out], labels[~held_out]), Digits(images[held_out], labels[held_out])
 
 
+def in_batches(digits: Digits, first: int = 0, every: int = 1) -> list[Digits]:
+    images, labels = digits.images[first::every], digits.labels[first::every]
+    starts = range(0, len(labels), 250)
+    return [Digits(images[at : at + 250], labels[at : at + 250]) for at in starts]
+
+
 def build_model(height: int, width: int, steps: int) -> brew.ModelHelper:
     model = brew.ModelHelper(name="digits")
     x = brew.conv(model, "data", "conv1", dim_in=1, dim_out=32, kernel=5, pad=2)
@@ -75,6 +84,7 @@ def build_model(height: int, width: int, steps: int) -> brew.ModelHelper:
     x = brew.dropout(model, x, x, ratio=0.5, is_test=False)
     logits = brew.fc(model, x, "logits", dim_in=256, dim_out=10)
     _, loss = model.net.SoftmaxWithLoss([logits, "label"], ["probabilities", "loss"])
+    brew.accuracy(model, [logits, "label"], "accuracy")
     model.AddGradientOperators([loss])
     optimizer.add_weight_decay(model, 1e-4)
     optimizer.build_sgd(model, 0.05, momentum=0.9, policy="poly", power=1.0, max_iter=steps)
@@ -94,31 +104,52 @@ def main() -> None:
     add("--steps", type=int, default=600, help="training steps (%(default)s)")
     add("--batch", type=int, default=64, help="images per step (%(default)s)")
     add("--out", type=Path, default=Path("runs/digits"), help="the export's folder (%(default)s)")
+    add("--checkpoint", type=Path, help="a file to save to as it trains, and to resume from")
+    add("--log-dir", type=Path, help="a folder for TensorBoard's curves")
     add("--seed", type=int, default=0, help="for the first weights, dropout and the batches")
     args = parser.parse_args()
-    if min(args.steps, args.batch) < 1:
-        parser.error("--steps and --batch must be positive")
+    if min(args.steps, args.batch) < 1 or args.seed < 0:
+        parser.error("--steps and --batch must be positive, and --seed not negative")
     try:
         train, test = load_digits(args.data)
     except ImportError as error:
         sys.exit(f"{error}. In the checkout, run: pip install '.[examples]'")
 
-    brew.seed(args.seed)
-    random = np.random.default_rng(args.seed)
+    rank, processes = distributed.rank(), distributed.world_size()
+    if args.batch % processes:
+        parser.error(f"--batch must be a multiple of {processes}, the number of processes")
+
+    def batches() -> Iterator[Digits]:
+        random = np.random.default_rng(args.seed)
+        while True:
+            chosen = random.integers(len(train.labels), size=args.batch)[rank::processes]
+            yield Digits(train.images[chosen], train.labels[chosen])
+
+    brew.seed(args.seed + rank)
     model = build_model(train.images.shape[2], train.images.shape[3], args.steps)
-    workspace.RunNetOnce(model.param_init_net)
-    workspace.CreateNet(model.net, keep=["loss"])
-    for _ in (bar := trange(args.steps, unit="step")):
-        chosen = random.integers(len(train.labels), size=args.batch)
-        workspace.FeedBlob("data", train.images[chosen])
-        workspace.FeedBlob("label", train.labels[chosen])
-        workspace.RunNet(model.net)
-        bar.set_postfix(loss=f"{workspace.FetchBlob('loss'):.3f}", refresh=False)
+    distributed.parallelize(model)
+    try:
+        brew.fit(
+            model,
+            batches(),
+            inputs=["data", "label"],
+            steps=args.steps,
+            metrics=["loss", "accuracy"],
+            validation=in_batches(test, rank, processes) if args.log_dir else None,
+            validate_every=100,
+            checkpoint=args.checkpoint,
+            checkpoint_every=100,
+            log_dir=args.log_dir,
+        )
+    except (OSError, ModuleNotFoundError, brew.BrewError) as error:
+        sys.exit(str(error))
+    if rank:
+        return
 
     brew.export(model, args.out, inputs=["data"], outputs=["logits"])
     predictor = brew.load(args.out)
-    batches = np.split(test.images, range(250, len(test.images), 250))
-    guesses = np.concatenate([predictor(data=images)["logits"].argmax(1) for images in batches])
+    scores = [predictor(data=images)["logits"] for images, _ in in_batches(test)]
+    guesses = np.concatenate(scores).argmax(1)
     print(f"Exported to {args.out}, and loaded again.")
     print(f"Accuracy on {len(guesses):,} held-out images: {np.mean(guesses == test.labels):.2%}")
 
