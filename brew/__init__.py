@@ -64,6 +64,7 @@ from brew.io.weights import read_weights
 from brew.model.helper import ModelHelper
 from brew.model.parameters import ParameterInfo, ParameterTags
 from brew.model.sharing import ParameterSharing
+from brew.proto.limits import limits
 from brew.runtime.randomness import seed
 from brew.train.evaluation import evaluate
 from brew.train.loop import fit
@@ -116,6 +117,7 @@ __all__ = [
     "instance_norm",
     "iter",
     "layer_norm",
+    "limits",
     "load",
     "load_checkpoint",
     "loop",

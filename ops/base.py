@@ -187,7 +187,8 @@ class Operator:
                 floats.append(spec)
         if not self.mixes_precision:
             _check_one_precision(floats)
-        return as_list(self.infer(*labelled))[: self.output_count]
+        outputs = as_list(self.infer(*labelled))[: self.output_count]
+        return [spec.within_limit() for spec in outputs]
 
     def random_key(self) -> int:
         option = self.definition.device_option

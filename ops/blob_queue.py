@@ -53,6 +53,11 @@ class BlobsQueue:
             self._records.extendleft(reversed(records))
             self._changed.notify_all()
 
+    def waiting(self) -> list[Record]:
+        """The records that are in the queue now, oldest first."""
+        with self._changed:
+            return list(self._records)
+
     def close(self) -> None:
         with self._changed:
             self.closed = True

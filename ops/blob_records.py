@@ -1,6 +1,6 @@
 """Blobs as the records of a database, in the form of Caffe2's `Save`."""
 
-import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -10,23 +10,31 @@ import torch
 from google.protobuf.message import DecodeError
 
 from brew.errors import BlobError, FileFormatError
+from brew.ops.counter import Counter
 from brew.ops.schedule import Mutex
 from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import PROTO_CPU, PROTO_CUDA, BlobProto, DBReaderProto, DeviceOption
 from brew.proto.reader import DBReader
 from brew.proto.stores import Pair, Store, open_store
-from brew.proto.tensors import Array, array_to_tensor_proto, tensor_elements
+from brew.proto.tensors import Array, array_to_tensor_proto, is_shape_of, tensor_elements
+from brew.proto.wire import serialized
 
 DEFAULT_CHUNK_SIZE = 1_000_000
 
 _CHUNK_MARK = "#%"
+_CHUNK_NUMBER = re.compile(rf"{_CHUNK_MARK}\d+\Z")
 _STRING, _MUTEX, _READER = "std::string", "std::unique_ptr<std::mutex>", "DBReader"
+_COUNTER = "std::unique_ptr<Counter<int64_t>>"
 
 
 def blob_records(name: str, blob: Any, chunk_size: int = DEFAULT_CHUNK_SIZE) -> Iterator[Pair]:
     """A tensor gives one record for every `chunk_size` elements, or with 0 only one."""
     if isinstance(blob, torch.Tensor | np.ndarray):
         yield from _tensor_records(name, blob, chunk_size)
+        return
+    if isinstance(blob, Counter):
+        count = array_to_tensor_proto(np.array([blob.count], np.int64), name)
+        yield name.encode(), BlobProto(name=name, type=_COUNTER, tensor=count).SerializeToString()
         return
     if isinstance(blob, bytes):
         kind, content = _STRING, blob
@@ -55,7 +63,8 @@ def _tensor_records(name: str, blob: torch.Tensor | Array, chunk_size: int) -> I
         record.tensor.dims[:] = blob.shape
         record.tensor.segment.begin, record.tensor.segment.end = begin, begin + part.size
         record.tensor.device_detail.CopyFrom(device)
-        yield f"{name}{_CHUNK_MARK}{number}".encode(), record.SerializeToString()
+        data = serialized(record, f"A chunk of {name!r}", "Pass a smaller chunk_size.")
+        yield f"{name}{_CHUNK_MARK}{number}".encode(), data
 
 
 class _Chunk(NamedTuple):
@@ -78,15 +87,15 @@ def read_blobs(store: Store, wanted: Callable[[str], bool] = lambda _: True) -> 
     chunks: dict[str, list[_Chunk]] = {}
     with closing(store.records()) as records:
         for key, value, _ in records:
-            name = key.decode(errors="replace").partition(_CHUNK_MARK)[0]
+            name = _CHUNK_NUMBER.sub("", key.decode(errors="replace"))
             if not wanted(name):
                 continue
             try:
                 record = BlobProto.FromString(value)
             except DecodeError:
                 record = BlobProto()
-            if record.HasField("tensor"):
-                chunks.setdefault(name, []).append(_chunk(record))
+            if record.HasField("tensor") and record.type != _COUNTER:
+                chunks.setdefault(name, []).append(_chunk(store, record))
             else:
                 blobs[name] = Stored(_other_blob(store, name, record), DeviceOption())
     for name in list(chunks):
@@ -94,11 +103,14 @@ def read_blobs(store: Store, wanted: Callable[[str], bool] = lambda _: True) -> 
     return blobs
 
 
-def _chunk(record: BlobProto) -> _Chunk:
+def _chunk(store: Store, record: BlobProto) -> _Chunk:
     tensor, device = record.tensor, DeviceOption()
     # A copy, because a part of a message keeps all of it in memory.
     device.CopyFrom(tensor.device_detail)
-    return _Chunk(tensor.segment.begin, tensor_elements(tensor), tuple(tensor.dims), device)
+    try:
+        return _Chunk(tensor.segment.begin, tensor_elements(tensor), tuple(tensor.dims), device)
+    except FileFormatError as error:
+        raise FileFormatError(f"{store.name} cannot be read. {error}") from None
 
 
 def _joined(store: Store, name: str, chunks: Sequence[_Chunk]) -> Stored:
@@ -111,7 +123,7 @@ def _joined(store: Store, name: str, chunks: Sequence[_Chunk]) -> Stored:
                 f"{end}. One is missing, or the blob was stored twice."
             )
         end += chunk.values.size
-    if end != math.prod(first.shape) or min(first.shape, default=0) < 0:
+    if not is_shape_of(first.shape, end):
         raise FileFormatError(
             f"{store.name} is cut short or damaged: {name!r} has shape {first.shape} but "
             f"{end} values."
@@ -125,9 +137,14 @@ def _other_blob(store: Store, name: str, record: BlobProto) -> Any:
         return record.content
     if record.type == _MUTEX:
         return Mutex()
+    if record.type == _COUNTER and len(record.tensor.int64_data) == 1:
+        return Counter(record.tensor.int64_data[0])
     if record.type == _READER:
-        described = DBReaderProto.FromString(record.content)
-        return DBReader(open_store(described.db_type, described.source))
+        try:
+            described = DBReaderProto.FromString(record.content)
+            return DBReader(open_store(described.db_type, described.source))
+        except (DecodeError, TypeError):
+            raise FileFormatError(f"{store.name} is damaged: {name!r} is no reader.") from None
     if record.type:
         raise FileFormatError(
             f"{store.name} holds {name!r} as a {record.type}, which is not supported."

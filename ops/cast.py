@@ -1,8 +1,8 @@
 """Operators that pass a tensor on: unchanged, on another device or as another type."""
 
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,7 +39,7 @@ def names_strings(value: Any) -> bool:
 
 
 def strings_spec(shape: Shape) -> Spec:
-    return Spec.of(np.broadcast_to(string_array(b""), shape))
+    return replace(Spec.of(string_array(b"")), shape=tuple(shape))
 
 
 class _Identity(Operator):

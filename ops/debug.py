@@ -1,5 +1,6 @@
 """Operators that show a blob, or stop the net when one is wrong. They always run."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,12 @@ _TYPE_NAMES = {
     torch.int32: "int",
     torch.int64: "long int",
 }
+
+_NOT_IN_FILE_NAMES = re.compile(r'^\.|[/\\:*?"<>|%\0-\x1f]')
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return f"%{ord(match[0]):02X}"
 
 
 def _text(value: Any) -> str:
@@ -57,14 +64,9 @@ class _Reporter(ConstantOperator):
             raise OperatorError(f"it cannot write its {suffix} file: {error}.") from None
 
     def _log_path(self, suffix: str) -> Path:
-        folder, name = Path(ROOT_FOLDER.get()).resolve(), self.definition.input[0]
-        path = Path(f"{folder}/{name}{suffix}").resolve()
-        if not path.is_relative_to(folder):
-            raise OperatorError(
-                f"the file named after blob {name!r} would lie outside {folder}. "
-                "Copy the blob to a plainer name."
-            )
-        return path
+        """Always a file of the root folder: a `/` in the blob's name becomes `%2F`."""
+        name = _NOT_IN_FILE_NAMES.sub(_escaped, self.definition.input[0])
+        return Path(ROOT_FOLDER.get(), name + suffix).absolute()
 
 
 @register("X:shape ->")

@@ -239,7 +239,8 @@ class Range(ConstantOperator):
             # Rounded in the inputs' own type: in float64, 0.3 / 0.1 of float32 is past 3.
             count = math.ceil(((stop - first) / stride).item())
         else:
-            count = len(range(int(first), int(stop), int(stride)))
+            count = -((int(first) - int(stop)) // int(stride))
+        Spec((count,), stop.dtype).within_limit()
         steps = torch.arange(max(count, 0), dtype=stop.dtype, device=self.device)
         return steps * stride + first
 
@@ -255,5 +256,6 @@ class LengthsRangeFill(ConstantOperator):
 
     def run(self, lengths: Tensor) -> Tensor:
         self.check_indices("lengths", lengths, 2**31)
+        Spec((int(lengths.sum()),), torch.int32).within_limit()
         starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
         return (torch.arange(len(starts), device=self.device) - starts).int()

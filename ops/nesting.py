@@ -8,9 +8,8 @@ from brew.errors import OperatorError
 from brew.ops.arguments import MissingArgument
 from brew.ops.base import WorkspaceOperator, instantiate, is_registered, operator_class
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
-
-# Each level is three protobuf messages, and protobuf reads no file that is over 100 deep.
-MOST_LEVELS = 30
+from brew.proto.limits import too_deep
+from brew.proto.nets import nested_too_deep
 
 
 class Access(NamedTuple):
@@ -79,15 +78,5 @@ def perhaps(part: Access) -> Access:
 
 
 def check_depth(definition: OperatorDef) -> None:
-    level = [definition]
-    for _ in range(MOST_LEVELS + 1):
-        arguments = [argument for op in level for argument in op.arg]
-        nets = [argument.n for argument in arguments if argument.HasField("n")]
-        nets += [net for argument in arguments for net in argument.nets]
-        if not nets:
-            return
-        level = [op for net in nets for op in net.op]
-    raise OperatorError(
-        f"its nets are nested more than {MOST_LEVELS} deep, which is the limit. "
-        "Each brew.cond or brew.loop takes two levels."
-    )
+    if nested_too_deep([definition]):
+        raise OperatorError(f"{too_deep()}. Each brew.cond or brew.loop takes two levels.")

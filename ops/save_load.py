@@ -174,8 +174,10 @@ class Load(WorkspaceOperator, _UsesFiles):
         loaded = dict(found) if self.load_all else {}
         loaded |= {name: found[key] for name, key in self._sources.items() if key in found}
         missing = [key for key in self._sources.values() if key not in found]
-        if missing and not self.allow_incomplete:
+        if (missing or not seen) and not self.allow_incomplete:
             files = " and ".join(reader.store.name for reader in readers)
+            if not seen:
+                raise BlobError(f"{files} is empty: it holds no blobs.")
             raise BlobError(
                 f"{missing} cannot be found in {files}.{did_you_mean(missing[0], seen)} "
                 f"Its {len(seen)} blobs start with {list(itertools.islice(seen, 5))}."

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from brew.errors import OperatorError
+from brew.proto.limits import limits, past_limit
 
 Shape = tuple[int, ...]
 
@@ -17,6 +18,10 @@ HALF_TYPES = (torch.float16, torch.bfloat16)
 
 class ShapeUnknown(Exception):
     """An output's shape depends on data that exists only once the net is running."""
+
+
+class TooLarge(OperatorError):
+    """An output is past `brew.limits.tensor_bytes`."""
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -65,6 +70,17 @@ class Spec:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def within_limit(self) -> "Spec":
+        """Refuse an output that is too large, before any memory is taken for it."""
+        if self.nbytes > limits.tensor_bytes:
+            size = past_limit("tensor_bytes", self.nbytes)
+            raise TooLarge(f"its output would be {self}, which takes {size}.")
+        return self
 
     def like(self, shape: Iterable[int] | None = None, dtype: torch.dtype | None = None) -> "Spec":
         return Spec(self.shape if shape is None else tuple(shape), dtype or self.dtype)

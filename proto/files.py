@@ -3,20 +3,24 @@
 import codecs
 import os
 import re
-import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import TypeVar
 
 from google.protobuf import text_format
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError, Message
 
-from brew.errors import BrewError, FileFormatError
+from brew.errors import FileFormatError
+from brew.proto.atomic import StrPath as StrPath
+from brew.proto.atomic import replacing as replacing
 from brew.proto.caffe2_pb2 import NetDef
-from brew.proto.mistaken import real_kind
+from brew.proto.limits import USUAL_NESTING, limits, too_deep
+from brew.proto.mistaken import ZIP, kind_of_file, kind_of_zip, real_kind
+from brew.proto.nets import all_nets, nested_too_deep
+from brew.proto.wire import LARGEST_MESSAGE, nested_deeper, serialized
 
-StrPath = str | os.PathLike[str]
+AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txtpb", ".txt")
 
@@ -30,25 +34,60 @@ def parse_net(data: bytes, source: str = "The data") -> NetDef:
     if not data:
         raise FileFormatError(f"{source} is empty, so it holds no net.")
     # Other data can be valid wire format by accident, but then it is no net with operators.
-    with suppress(DecodeError, UnicodeDecodeError):
-        net = NetDef.FromString(data)
+    with suppress(DecodeError):
+        net = parse_binary(NetDef, data, source)
         if all(op.type for op in net.op) and (net.op or _all_fields_known(net)):
-            return net
+            return checked(net, source)
     text = _as_text(data)
     if text is None:
         starts_as_net = data[:1] in (b"\x0a", b"\x12")
         reason = "it is cut short or damaged" if starts_as_net else "it is another kind of file"
     else:
         try:
-            return text_format.Parse(_with_current_field_names(text), NetDef())
-        except text_format.ParseError as error:
+            return checked(text_format.Parse(_with_current_field_names(text), NetDef()), source)
+        except (text_format.ParseError, ValueError) as error:
             cut = "it looks cut short: " * (text.count("{") > text.count("}"))
             reason = f"{cut}read as text, it fails at {error!s:.200}"
         except RecursionError:
-            reason = "its nets are nested too deeply"
+            raise _too_deep(source) from None
     if kind := real_kind(data):
         reason = f"it is {kind}"
     raise FileFormatError(f"{source} is not a Caffe2 net in binary or text form: {reason}.")
+
+
+def parse_binary(kind: type[AnyMessage], data: bytes, source: str) -> AnyMessage:
+    """Decode a message that may hold nets. Damage raises protobuf's `DecodeError`."""
+    # Once the limit is raised, protobuf's own no longer protects the stack.
+    if limits.nesting > USUAL_NESTING and nested_deeper(data, kind, limits.nesting):
+        raise _too_deep(source)
+    try:
+        return kind.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        if nested_deeper(data, kind, limits.nesting):
+            raise _too_deep(source) from None
+        raise DecodeError(str(error)) from None
+
+
+def checked(net: NetDef, source: str) -> NetDef:
+    """Refuse what protobuf lets through: too much depth, and names that are not text."""
+    if nested_too_deep(net.op):
+        raise _too_deep(source)
+    for each in all_nets(net):
+        names = [each.name, *each.external_input, *each.external_output]
+        for op in each.op:
+            names += [op.type, op.name, *op.input, *op.output, *(arg.name for arg in op.arg)]
+        check_names(names, source)
+    return net
+
+
+def check_names(names: Iterable[str | bytes], source: str) -> None:
+    for name in names:
+        if isinstance(name, bytes):
+            raise FileFormatError(f"{source} is damaged: the name {name!r:.80} is not UTF-8.")
+
+
+def _too_deep(source: str) -> FileFormatError:
+    return FileFormatError(f"{source} is refused: {too_deep()}.")
 
 
 def _as_text(data: bytes) -> str | None:
@@ -78,45 +117,25 @@ def _all_fields_known(net: NetDef) -> bool:
 
 def read_net(path: StrPath) -> NetDef:
     """Read a net in binary or text form, whatever its suffix."""
-    return parse_net(Path(path).read_bytes(), source=os.fspath(path))
+    file, source = Path(path), os.fspath(path)
+    if file.stat().st_size > LARGEST_MESSAGE:
+        kind = kind_of_file(file) or "past the 2 GiB that protobuf allows"
+        raise FileFormatError(f"{source} is not a Caffe2 net: it is {kind}.")
+    try:
+        return parse_net(file.read_bytes(), source)
+    except FileFormatError:
+        if file.is_file() and kind_of_file(file) == ZIP:
+            raise FileFormatError(f"{source} is not a net: it is {kind_of_zip(file)}.") from None
+        raise
 
 
 def write_net(net: NetDef, path: StrPath) -> None:
     """Write a net: as text if the suffix is `.pbtxt`, `.prototxt`, `.txtpb` or `.txt`."""
-    write_nets({Path(path): net})
+    as_text = Path(path).suffix.lower() in TEXT_SUFFIXES
+    data = text_format.MessageToBytes(net) if as_text else net_bytes(net)
+    with replacing(path) as file:
+        file.write(data)
 
 
-def write_nets(nets: Mapping[Path, NetDef]) -> None:
-    """Write nets that belong together. No file is replaced until all are written."""
-    with ExitStack() as stack:
-        for path, net in nets.items():
-            file = stack.enter_context(replacing(path))
-            as_text = path.suffix.lower() in TEXT_SUFFIXES
-            file.write(text_format.MessageToBytes(net) if as_text else _serialized(net))
-            file.flush()
-
-
-def _serialized(net: NetDef) -> bytes:
-    try:
-        data = net.SerializeToString()
-    except EncodeError:
-        data = None
-    if data is None or len(data) >= 2**31:
-        raise BrewError(f"Net {net.name!r} is past the 2 GiB that protobuf allows a message.")
-    return data
-
-
-@contextmanager
-def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is whole and on disk."""
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+def net_bytes(net: NetDef) -> bytes:
+    return serialized(net, f"Net {net.name!r}", "brew.export writes weights of any size.")

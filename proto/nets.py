@@ -1,8 +1,9 @@
 """Questions about a `NetDef` that need no knowledge of its operators."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.limits import limits
 
 
 def read_from_outside(net: NetDef) -> list[str]:
@@ -29,6 +30,14 @@ def all_nets(net: NetDef) -> Iterator[NetDef]:
     for definition in net.op:
         for inner in nested_nets(definition):
             yield from all_nets(inner)
+
+
+def nested_too_deep(definitions: Iterable[OperatorDef]) -> bool:
+    level, depth = [net for op in definitions for net in nested_nets(op)], 1
+    while level and depth <= limits.nesting:
+        level = [inner for net in level for op in net.op for inner in nested_nets(op)]
+        depth += 1
+    return bool(level)
 
 
 def copy_of_net(net: NetDef) -> NetDef:

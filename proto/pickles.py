@@ -4,16 +4,18 @@ Not even numpy's own functions see the file's values, since they can be made to 
 pointers. Stand-ins collect the arguments, and the arrays are built from those afterwards.
 """
 
+import os
 import pickle
 import re
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from brew.errors import FileFormatError
+from brew.proto.limits import limits, past_limit
 from brew.proto.tensors import Array, string_array
 
 
@@ -32,7 +34,7 @@ class _Type:
     def build(self) -> np.dtype[Any]:
         code = _text(self.byte_order) + _text(self.code)
         if not re.fullmatch(r"[<>=|][biufcSUO]\d+", code):
-            raise ValueError(f"an array has the type {code}, which no tensor has")
+            raise FileFormatError(f"an array has the type {code}, which no tensor has")
         return np.dtype(object if "O" in code else code)
 
 
@@ -54,6 +56,8 @@ class _Array:
     def build(self) -> Array:
         dtype = _Type.build(self.kind)
         if dtype.hasobject:
+            if not all(isinstance(item, str | bytes) for item in self.data):
+                raise FileFormatError("an array of objects holds something other than strings")
             return string_array(self.data).reshape(self.shape)
         flat = np.frombuffer(self.data, dtype).astype(dtype.newbyteorder("="))
         if self.axes is not None:
@@ -76,7 +80,36 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Tuple(tuple[Any, ...]):
+    # Hashing by contents recurses without a check, so deep tuples would overflow the stack.
+    __hash__ = object.__hash__
+
+
+def _making_safe_tuple(load: Callable[[Any], None]) -> Callable[[Any], None]:
+    def load_safely(unpickler: Any) -> None:
+        load(unpickler)
+        unpickler.stack[-1] = _Tuple(unpickler.stack[-1])
+
+    return load_safely
+
+
+def _load_bytearray(unpickler: Any) -> None:
+    """As bytes, since a bytearray is cleared to its stated length before any of it is read."""
+    unpickler.append(unpickler.read(int.from_bytes(unpickler.read(8), "little")))
+
+
+class _Unpickler(pickle._Unpickler):
+    """Python's own, because the one in C takes as much memory as an index in the file says."""
+
+    dispatch = {  # noqa: RUF012
+        **pickle._Unpickler.dispatch,
+        **{
+            code: _making_safe_tuple(pickle._Unpickler.dispatch[code])
+            for code in pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3
+        },
+        pickle.BYTEARRAY8[0]: _load_bytearray,
+    }
+
     def find_class(self, module: str, name: str) -> Any:
         known = f"{module}.{name}".replace("numpy._core", "numpy.core")
         stand_in = _STAND_INS.get(known.replace("__builtin__", "builtins"))
@@ -92,21 +125,38 @@ def read_pickled_arrays(path: Path) -> dict[str, Array]:
     """The arrays and numbers in a pickled dictionary, or in the one under its key `blobs`."""
     with path.open("rb") as file:
         try:
-            return _arrays(_Unpickler(file, encoding="bytes").load())
+            return _arrays(_Unpickler(file, encoding="bytes").load(), path.stat().st_size)
         except FileFormatError as error:
             reason = str(error)
         except Exception as error:
-            cut = isinstance(error, EOFError) or "truncated" in str(error)
-            reason = "it is cut short" if cut else f"it is damaged: {error}"
+            cut = isinstance(error, EOFError) or not _ends_with_stop(file)
+            reason = "it is cut short" if cut else f"it is damaged: {type(error).__name__}"
     raise FileFormatError(f"{path} cannot be read as pickled weights: {reason}.")
 
 
-def _arrays(content: Any) -> dict[str, Array]:
+def _ends_with_stop(file: BinaryIO) -> bool:
+    file.seek(-1, os.SEEK_END)
+    return file.read() == pickle.STOP
+
+
+def _by_name(content: dict[Any, Any]) -> dict[str, Any]:
+    return {
+        str(_text(key)): value
+        for key, value in content.items()
+        if isinstance(key, str | bytes | int)
+    }
+
+
+def _arrays(content: Any, file_size: int) -> dict[str, Array]:
     if not isinstance(content, dict):
         raise FileFormatError("it holds no dictionary from blob names to arrays")
-    entries = {str(_text(key)): value for key, value in content.items()}
+    entries = _by_name(content)
     if isinstance(entries.get("blobs"), dict):
-        entries = {str(_text(key)): value for key, value in entries["blobs"].items()}
+        entries = _by_name(entries["blobs"])
+    # One array may stand under any number of names, and each gets a copy.
+    growth = sum(len(each.data) for each in entries.values() if isinstance(each, _Array))
+    if growth - file_size > limits.model_bytes:
+        raise FileFormatError(f"it would grow by {past_limit('model_bytes', growth - file_size)}")
     arrays = {
         name: _Array.build(value) if isinstance(value, _Array) else np.array(value)
         for name, value in entries.items()

@@ -19,7 +19,7 @@ import lmdb
 
 from brew.errors import BrewError, FileFormatError, did_you_mean
 from brew.proto.files import StrPath, replacing
-from brew.proto.mistaken import MINIDB, kind_of_file
+from brew.proto.mistaken import MINIDB, ZIP, kind_of_file, kind_of_zip
 
 Pair = tuple[bytes, bytes]
 # Where reading goes on: an offset in a minidb, the last key read in an LMDB, or None at first.
@@ -80,12 +80,13 @@ class MiniDB(Store):
             while offset < size:
                 key_size, value_size = _LENGTHS.unpack(file.read(8).ljust(8, b"\xff"))
                 end = offset + _LENGTHS.size + key_size + value_size
-                if min(key_size, value_size) < 0 or end > size:
+                if key_size < 1 or value_size < 0 or end > size:
                     raise self._unreadable(offset)
                 yield Record(file.read(key_size), file.read(value_size), offset := end)
 
     def _unreadable(self, offset: int) -> FileFormatError:
         if (kind := kind_of_file(self.path)) not in (None, MINIDB):
+            kind = kind_of_zip(self.path) if kind == ZIP else kind
             return FileFormatError(f"{self.name} is not a minidb: it is {kind}.")
         return FileFormatError(
             f"{self.name} is cut short, damaged or not a minidb: "
@@ -95,18 +96,18 @@ class MiniDB(Store):
     def write(self, pairs: Callable[[], Iterable[Pair]], *, keep_old: bool) -> None:
         if not (keep_old and self.exists()):
             with replacing(self.path) as file:
-                _write_pairs(file, pairs())
+                write_pairs(file, pairs())
             return
         size = self.path.stat().st_size
         try:
             with self.path.open("ab") as file:
-                _write_pairs(file, pairs())
+                write_pairs(file, pairs())
         except BaseException:
             os.truncate(self.path, size)
             raise
 
 
-def _write_pairs(file: BinaryIO, pairs: Iterable[Pair]) -> None:
+def write_pairs(file: BinaryIO, pairs: Iterable[Pair]) -> None:
     for key, value in pairs:
         if len(value) >= 2**31:
             raise BrewError(f"Record {key!r} is past the 2 GiB that a minidb allows.")
@@ -196,13 +197,19 @@ class LMDB(Store):
         return some
 
     def write(self, pairs: Callable[[], Iterable[Pair]], *, keep_old: bool) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self._opened(self.path) as environment:
+        if keep_old and self.exists():
+            self._commit(self.path, pairs)
+            return
+        # Made aside, since a new LMDB exists, empty, from the moment that it is opened.
+        with replacing(self.path / "data.mdb") as file:
+            self._commit(Path(file.name), pairs, subdir=False, lock=False)
+        (self.path / "lock.mdb").unlink(missing_ok=True)  # it speaks of the old data
+
+    def _commit(self, path: Path, pairs: Callable[[], Iterable[Pair]], **options: Any) -> None:
+        with self._opened(path, **options) as environment:
             while True:
                 try:
                     with environment.begin(write=True) as transaction:
-                        if not keep_old:
-                            transaction.drop(environment.open_db(txn=transaction), delete=False)
                         for key, value in pairs():
                             transaction.put(key, value)
                     return

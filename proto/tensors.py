@@ -1,6 +1,7 @@
 """TensorProto to numpy array and back, for every element type."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from brew.errors import BrewError, FileFormatError
 from brew.proto.caffe2_pb2 import TensorProto
+from brew.proto.wire import delimited
 
 Array = NDArray[Any]
+
+_PACKED_AT_ONCE = 1 << 24
+_MOST_AXES = 32
 
 
 class _Encoding(NamedTuple):
@@ -64,18 +69,36 @@ def array_to_tensor_proto(array: ArrayLike, name: str | None = None) -> TensorPr
         proto.string_data.extend(string_array(array).flat)
     else:
         dtype, field, stored_as = _ENCODINGS[proto.data_type]
-        getattr(proto, field).extend(array.astype(dtype, copy=False).ravel().view(stored_as).data)
+        flat = array.astype(dtype, copy=False).ravel().view(stored_as)
+        if flat.dtype.kind == "f":
+            # Packed floats are their own bytes, which spares making a Python object of each.
+            number = TensorProto.DESCRIPTOR.fields_by_name[field].number
+            for begin in range(0, flat.size, _PACKED_AT_ONCE):
+                part = flat[begin : begin + _PACKED_AT_ONCE].astype(dtype.newbyteorder("<"))
+                proto.MergeFromString(delimited(number, part.tobytes()))
+        else:
+            getattr(proto, field).extend(flat.data)
     return proto
 
 
 def tensor_proto_to_array(proto: TensorProto) -> Array:
     """Decode a tensor. Strings come back as an object array of `bytes`."""
     flat = tensor_elements(proto)
-    if min(proto.dims, default=0) < 0 or flat.size != math.prod(proto.dims):
+    if not is_shape_of(proto.dims, flat.size):
         raise FileFormatError(
             f"Tensor {proto.name!r} has shape {tuple(proto.dims)} but holds {flat.size} values."
         )
     return flat.reshape(tuple(proto.dims))
+
+
+def is_shape_of(dims: Sequence[int], size: int) -> bool:
+    """Whether numpy can give `size` values that shape. It has bounds even for no values."""
+    return (
+        len(dims) <= _MOST_AXES
+        and min(dims, default=0) >= 0
+        and math.prod(dims) == size
+        and math.prod(filter(None, dims)) < 2**60
+    )
 
 
 def tensor_elements(proto: TensorProto) -> Array:

@@ -8,7 +8,6 @@ from test_gradients import check, doubles
 import brew
 from brew import core, workspace
 from brew.helpers.control import cond, loop
-from brew.ops.nesting import MOST_LEVELS
 from brew.proto import caffe2_pb2
 
 
@@ -173,10 +172,10 @@ def test_a_trained_branch_is_exported_in_test_mode(bare, tmp_path):
 def test_nesting_has_a_limit():
     inner = core.Net("innermost")
     inner.Negative("x", "y")
-    for _ in range(MOST_LEVELS):
+    for _ in range(brew.limits.nesting):
         inner, nested = core.Net("level"), inner
         inner.If("flag", [], then_net=nested.Proto())
-    with pytest.raises(brew.OperatorError, match=f"more than {MOST_LEVELS} deep"):
+    with pytest.raises(brew.OperatorError, match=f"more than {brew.limits.nesting} deep"):
         core.Net("too_deep").If("flag", [], then_net=inner.Proto())
     inner.AddGradientOperators(["y"])
     saved = caffe2_pb2.NetDef.FromString(inner.Proto().SerializeToString())

@@ -1,5 +1,7 @@
 """Print, Summarize and the checks: operators whose result is an effect."""
 
+from urllib.parse import unquote
+
 import numpy as np
 import pytest
 from support import run
@@ -52,26 +54,19 @@ def test_files_start_afresh_and_gain_a_line_per_run(folder, interpret):
     run(net, {"x": np.float32([1, 2, 4])}, interpret=interpret)
     workspace.RunNet(net)
     assert (folder / "x.log").read_text() == "Tensor x of type float. Dims: (3,): 1,2,4\n" * 2
-    assert (folder / "gpu_0/x.summary").read_text() == "1 4 2.33333 1.52753\n" * 2
+    assert (folder / "gpu_0%2Fx.summary").read_text() == "1 4 2.33333 1.52753\n" * 2
 
 
 @pytest.mark.parametrize("op_type", ["Print", "Summarize"])
-@pytest.mark.parametrize("name", ["../x", "a/../../x", "link/x"])
-def test_name_of_a_blob_cannot_leave_the_folder(op_type, name, folder):
+@pytest.mark.parametrize("name", ["../x", "a/../../x", "link/x", "{parent}/x", "..\\x", "a\0"])
+def test_name_of_a_blob_is_never_a_path(op_type, name, folder):
     (folder / "link").symlink_to(folder.parent)
-    net = core.Net("logging")
+    name, net = name.format(parent=folder.parent), core.Net("logging")
     getattr(net, op_type)(name, [], to_file=1)
-    with pytest.raises(BrewError, match="would lie outside"):
-        run(net, {name: np.float32([1])})
-    assert list(folder.parent.iterdir()) == [folder]
-
-
-def test_absolute_name_is_taken_inside_the_folder(folder):
-    name = f"{folder.parent}/x"
-    net = core.Net("logging")
-    net.Print(name, [], to_file=1)
     run(net, {name: np.float32([1])})
-    assert list(folder.parent.rglob("*.log")) == [folder / f"{name[1:]}.log"]
+    assert list(folder.parent.iterdir()) == [folder]
+    (log,) = (path for path in folder.iterdir() if path.name != "link")
+    assert log.is_file() and unquote(log.stem) == name
 
 
 @pytest.mark.parametrize(

@@ -6,30 +6,24 @@ and zip's CRC of each member is checked as it is read.
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
-import torch
-from google.protobuf.message import DecodeError
-
-from brew.errors import BlobError, FileFormatError
+from brew.errors import FileFormatError
+from brew.io.archived_blobs import read_blob, write_blob
 from brew.ops.base import Blobs
-from brew.ops.schedule import Mutex
-from brew.proto.caffe2_pb2 import NetDef, TensorProto
-from brew.proto.files import StrPath, replacing
-from brew.proto.mistaken import ZIP, kind_of_file
-from brew.proto.reader import DBReader
-from brew.proto.stores import open_store
-from brew.proto.tensors import array_to_tensor_proto, tensor_proto_to_array
-from brew.runtime.blobs import from_blob
-from brew.runtime.devices import available
+from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.files import StrPath, checked, net_bytes, parse_binary, replacing
+from brew.proto.limits import limits, past_limit
+from brew.proto.mistaken import MINIDB, PICKLE, ZIP, kind_of_file, kind_of_zip
 
 FORMAT = "brewnet checkpoint"
-VERSION = 1
+VERSION = 2
+
+_MANIFEST = "manifest.json"
 
 
 @dataclass
@@ -42,12 +36,12 @@ class Archive:
 
 def write_archive(archive: Archive, path: StrPath) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as members:
-        entries = []
-        for index, (name, blob) in enumerate(archive.blobs.items()):
-            with members.open(f"blobs/{index}", "w", force_zip64=True) as member:
-                entries.append({"name": name, **_write_blob(member, name, blob)})
+        entries = [
+            {"name": name, **write_blob(members, f"blobs/{index}", name, blob)}
+            for index, (name, blob) in enumerate(archive.blobs.items())
+        ]
         for role, net in archive.nets.items():
-            members.writestr(zipfile.ZipInfo(f"{role}.pb"), net.SerializeToString())
+            members.writestr(zipfile.ZipInfo(f"{role}.pb"), net_bytes(net))
         manifest = {
             "format": FORMAT,
             "version": VERSION,
@@ -55,88 +49,34 @@ def write_archive(archive: Archive, path: StrPath) -> None:
             "blobs": entries,
         }
         members.writestr(
-            zipfile.ZipInfo("manifest.json"), json.dumps(manifest | archive.details, indent=1)
+            zipfile.ZipInfo(_MANIFEST), json.dumps(manifest | archive.details, indent=1)
         )
-
-
-def _write_blob(member: IO[bytes], name: str, blob: Any) -> dict[str, str]:
-    if isinstance(blob, torch.Tensor):
-        np.lib.format.write_array(member, from_blob(name, blob), allow_pickle=False)
-        return {
-            "kind": "bfloat16" if blob.dtype == torch.bfloat16 else "tensor",
-            "device": str(blob.device),
-        }
-    if isinstance(blob, np.ndarray):
-        member.write(array_to_tensor_proto(blob).SerializeToString())
-        return {"kind": "strings"}
-    if isinstance(blob, bytes):
-        member.write(blob)
-        return {"kind": "bytes"}
-    if isinstance(blob, Mutex):
-        return {"kind": "mutex"}
-    if isinstance(blob, DBReader):
-        member.write(json.dumps(_describe_reader(blob)).encode())
-        return {"kind": "reader"}
-    raise BlobError(f"Blob {name!r} is a {type(blob).__name__}, which a checkpoint cannot hold.")
-
-
-def _describe_reader(reader: DBReader) -> dict[str, Any]:
-    at = reader.position
-    return {
-        "db": reader.store.name,
-        "db_type": reader.store.db_type,
-        "num_shards": reader.num_shards,
-        "shard_id": reader.shard_id,
-        "position": at.hex() if isinstance(at, bytes) else at,
-    }
-
-
-def _rebuild_reader(
-    db: str, db_type: str, num_shards: int, shard_id: int, position: str | int | None
-) -> DBReader:
-    at = bytes.fromhex(position) if isinstance(position, str) else position
-    return DBReader(open_store(db_type, db), num_shards, shard_id, at)
-
-
-def _read_blob(member: IO[bytes], entry: Mapping[str, str]) -> Any:
-    match entry["kind"]:
-        case "tensor" | "bfloat16":
-            tensor = torch.from_numpy(np.lib.format.read_array(member, allow_pickle=False))
-            member.read()  # reaching the end is what checks the CRC
-            dtype = torch.bfloat16 if entry["kind"] == "bfloat16" else tensor.dtype
-            return tensor.to(available(torch.device(entry["device"])), dtype)
-        case "strings":
-            return tensor_proto_to_array(TensorProto.FromString(member.read()))
-        case "bytes":
-            return member.read()
-        case "mutex":
-            return Mutex()
-        case "reader":
-            return _rebuild_reader(**json.loads(member.read()))
-    raise ValueError(f"blob {entry['name']!r} is of the unknown kind {entry['kind']!r}")
 
 
 @contextmanager
 def damage_reported(path: StrPath) -> Iterator[None]:
+    """zipfile, json and numpy meet damage with errors of almost any class."""
     try:
         yield
-    except (
-        zipfile.BadZipFile,
-        DecodeError,
-        EOFError,
-        LookupError,
-        NotImplementedError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except (FileFormatError, MemoryError):
+        raise
+    except Exception as error:
         raise FileFormatError(
-            f"{path} is damaged, or is not a brewnet checkpoint: {error}"
+            f"{path} is damaged, or is not a brewnet checkpoint: {error!s:.300}"
         ) from None
 
 
 def read_archive(path: StrPath) -> Archive:
+    _refuse_other_files(Path(path))
     with damage_reported(path), zipfile.ZipFile(path) as members:
-        manifest = json.loads(members.read("manifest.json"))
+        # We never compress, but a user may have packed the members again.
+        growth = sum(each.file_size for each in members.infolist()) - Path(path).stat().st_size
+        if growth > limits.model_bytes:
+            raise FileFormatError(
+                f"{path} is damaged or too large: unpacking it would add "
+                f"{past_limit('model_bytes', growth)}."
+            )
+        manifest = json.loads(members.read(_MANIFEST))
         if manifest["format"] != FORMAT:
             raise ValueError(f"its format is {manifest['format']!r}")
         if manifest["version"] > VERSION:
@@ -144,16 +84,46 @@ def read_archive(path: StrPath) -> Archive:
                 f"{path} has format version {manifest['version']}, and this brewnet reads up to "
                 f"{VERSION}. Upgrade brewnet to open it."
             )
-        nets = {role: NetDef.FromString(members.read(f"{role}.pb")) for role in manifest["nets"]}
-        blobs = {}
-        for index, entry in enumerate(manifest["blobs"]):
-            with members.open(f"blobs/{index}") as member:
-                blobs[entry["name"]] = _read_blob(member, entry)
+        source = f"A net in {path}"
+        nets = {
+            role: checked(parse_binary(NetDef, members.read(f"{role}.pb"), source), source)
+            for role in dict.fromkeys(manifest["nets"])
+        }
+        blobs = {
+            str(entry["name"]): read_blob(members, f"blobs/{index}", entry)
+            for index, entry in enumerate(manifest["blobs"])
+        }
     return Archive(manifest, nets, blobs)
 
 
+def _refuse_other_files(path: Path) -> None:
+    if path.is_dir():
+        kind = "a folder. A checkpoint is one file; an exported model opens with brew.load"
+    elif not path.stat().st_size:
+        raise FileFormatError(f"{path} is damaged: it is empty.")
+    elif (found := kind_of_file(path)) == ZIP:
+        if not zipfile.is_zipfile(path):
+            raise FileFormatError(f"{path} is damaged: it is a zip archive that is cut short.")
+        if is_archive(path):
+            return
+        kind = kind_of_zip(path).replace(ZIP, "some other zip archive. Unpack it")
+    elif found in (MINIDB, PICKLE):
+        kind = f"{found}. Open it with brew.load or brew.read_weights"
+    elif found is None and zipfile.is_zipfile(path):
+        return
+    else:
+        kind = found or "another kind of file. Caffe2's nets open with brew.load"
+    raise FileFormatError(f"{path} is not a brewnet checkpoint: it is {kind}.")
+
+
 def is_archive(path: Path) -> bool:
-    """Whether the file is a checkpoint, and not just any zip archive."""
-    return kind_of_file(path) == ZIP and (
-        not zipfile.is_zipfile(path) or zipfile.Path(path, "manifest.json").exists()
-    )
+    """Whether the file is a checkpoint, whole or not, and not just any zip archive."""
+    with path.open("rb") as file:
+        # The first member's name stands at byte 30.
+        head = file.read(64)
+    if kind_of_file(path) != ZIP:
+        return False
+    if head[30:].startswith((b"blobs/", b"net.pb")):
+        return True
+    with damage_reported(path):
+        return zipfile.is_zipfile(path) and zipfile.Path(path, _MANIFEST).exists()

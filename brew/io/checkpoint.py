@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from brew.errors import BlobError
+from brew.errors import BlobError, warn
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names
 from brew.graph.net import GradientMap, Net, definition_of, gradient_map
 from brew.io.archive import Archive, damage_reported, read_archive, write_archive
 from brew.model.helper import ModelHelper, set_gradients, table_of
 from brew.model.parameters import ParameterInfo
+from brew.ops.nesting import net_access
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import StrPath
-from brew.proto.nets import read_from_outside
+from brew.proto.nets import all_nets
 from brew.runtime.blobs import Unavailable
 from brew.runtime.current import current_workspace
 from brew.runtime.randomness import Stream, process_stream
@@ -34,9 +35,14 @@ def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = (
         saved = {name: workspace.read(name) for name in required}
     except BlobError as error:
         raise BlobError(f"Cannot save {path}. {error}") from None
-    for name in [*(name for op in init.op for name in op.output), *read_from_outside(net)]:
+    for name in [*(name for op in init.op for name in op.output), *net_access(net).reads]:
         if name in workspace.blobs and not isinstance(workspace.blobs[name], Unavailable):
             saved[name] = workspace.blobs[name]
+    if any(op.type == "ImageInput" and not op.input for each in all_nets(net) for op in each.op):
+        warn(
+            "An ImageInput that opens its own db will start from the first record again when "
+            "training resumes. Give it a reader from CreateDB, whose place is saved."
+        )
     details = {
         "model": {
             "name": model.name,
@@ -81,12 +87,12 @@ def load_checkpoint(path: StrPath) -> ModelHelper:
     archive = read_archive(path)
     with damage_reported(path):
         model = _rebuild(archive)
-        seed, drawn = archive.details["process_stream"]
-        streams = {seed: Stream(seed, drawn) for seed, drawn in archive.details["seeded_streams"]}
+        seed, drawn = map(int, archive.details["process_stream"])
+        seeded = [Stream(*map(int, each)) for each in archive.details["seeded_streams"]]
     workspace = current_workspace()
     workspace.blobs.update(archive.blobs)
     workspace.streams.clear()
-    workspace.streams.update(streams)
+    workspace.streams.update({stream.seed: stream for stream in seeded})
     process_stream.seed, process_stream.drawn = seed, drawn
     workspace.adopt(definition_of(model.net))
     return model

@@ -1,12 +1,15 @@
 """`brew.load`: from a model's files, in any of their forms, to a `Predictor`."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from brew.errors import BlobError, FileFormatError, did_you_mean
+from brew.errors import BlobError, FileFormatError, did_you_mean, warn
 from brew.graph.blob import BlobOrBlobs, blob_names
+from brew.io.archive import is_archive
+from brew.io.pair import INIT_FILE, PREDICT_FILE, fed_parameters, present, with_own_weights
 from brew.io.predictor_file import READER_BLOB, read_parts
-from brew.io.trust import refuse_untrusted
+from brew.io.trust import admit
 from brew.io.weights import matched, store_at, stored_weights
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import TEXT_SUFFIXES, StrPath, read_net
@@ -14,7 +17,6 @@ from brew.proto.mistaken import PICKLE, kind_of_file
 from brew.proto.nets import all_nets, read_from_outside
 from brew.proto.reader import DBReader
 from brew.proto.stores import Store
-from brew.proto.tensors import Array
 from brew.runtime.interface import parameter_blobs
 from brew.runtime.predictor import Device, Predictor, check_order
 
@@ -54,9 +56,8 @@ def load(
         model = _from_predictor_file(store, trusted)
     else:
         model = _from_folder(path, given, trusted)
-    if not trusted:
-        nets = {"the init net": model.init, "the predict net": model.predict}
-        refuse_untrusted(nets, [READER_BLOB] if READER_BLOB in model.blobs else [])
+    readers = [name for name, blob in model.blobs.items() if isinstance(blob, DBReader)]
+    admit(model.init, {"the predict net": model.predict}, trusted=trusted, own_readers=readers)
     return Predictor(
         model.init,
         model.predict,
@@ -74,28 +75,59 @@ def _from_predictor_file(store: Store, trusted: bool) -> _Model:
 
 
 def _from_pair(first: Path, second: Path, inputs: list[str]) -> _Model:
-    if store_at(second) or (second.is_file() and kind_of_file(second) == PICKLE):
-        raise FileFormatError(f"{second} holds weights: pass it first, and the predict net second.")
-    predict = read_net(second)
-    if (weights := stored_weights(first)) is not None:
-        return _Model(NetDef(), predict, _weights_for(predict, weights, first, inputs))
-    init = read_net(first)
+    predict = _read_predict_net(present(second))
+    if (weights := stored_weights(present(first))) is not None:
+        read = dict.fromkeys(name for net in all_nets(predict) for name in read_from_outside(net))
+        found = matched(weights, read)
+        _require_parameters(predict, [*found, *inputs], first, weights)
+        return _Model(NetDef(), predict, found)
+    init = read_net(present(first))
     check_order(init, predict, str(first))
-    return _Model(init, predict, {})
+    _check_pair(init, predict, first, second, inputs)
+    return _Model(init, predict, with_own_weights(init, first))
 
 
-def _weights_for(
-    predict: NetDef, weights: dict[str, Array], source: Path, inputs: list[str]
-) -> dict[str, Array]:
-    read = dict.fromkeys(name for net in all_nets(predict) for name in read_from_outside(net))
-    found, parameters = matched(weights, read), parameter_blobs(predict).difference(inputs)
-    needed = [name for name in read_from_outside(predict) if name in parameters]
-    if missing := [name for name in needed if name not in found]:
+def _read_predict_net(path: Path) -> NetDef:
+    if store_at(path) or (path.is_file() and (kind_of_file(path) == PICKLE or is_archive(path))):
+        raise FileFormatError(f"{path} holds weights: pass it first, and the predict net second.")
+    if path.is_dir():
+        raise FileFormatError(f"{path} is a folder, but expected the predict net's file.")
+    net = read_net(path)
+    if not net.op:
+        raise FileFormatError(f"{path} has no operators: it is cut short, or is no predict net.")
+    return net
+
+
+def _check_pair(
+    init: NetDef, predict: NetDef, first: Path, second: Path, inputs: list[str]
+) -> None:
+    if init == predict:
+        raise FileFormatError(
+            f"{first} and {second} are the same net: pass the init net and the predict net."
+        )
+    made = [name for net in all_nets(init) for op in net.op for name in op.output]
+    # What a Load or a Python operator makes shows only when it has run.
+    if not any(op.type in ("Load", "Python") for op in init.op):
+        _require_parameters(predict, [*made, *inputs, *fed_parameters(init)], first, made)
+    # A net's lists come last in its file, and a file that ends between operators still parses.
+    if not predict.external_input and not predict.external_output:
+        used = {name for net in all_nets(predict) for op in net.op for name in op.input}
+        used.update(name for op in init.op for name in op.input if name not in op.output)
+        if unused := [name for name in dict.fromkeys(made) if name not in used]:
+            warn(f"{second} may be cut short: it lists no inputs, and never reads {unused[:5]}.")
+
+
+def _require_parameters(
+    predict: NetDef, provided: Collection[str], source: Path, stored: Collection[str]
+) -> None:
+    absent = parameter_blobs(predict).difference(provided)
+    if missing := [name for name in read_from_outside(predict) if name in absent]:
+        unused = set(stored).difference(read_from_outside(predict))
         raise BlobError(
             f"{source} lacks {len(missing)} of the net's parameters: {missing[:10]}."
-            + did_you_mean(missing[0], weights)
+            f"{did_you_mean(missing[0], unused)} It is cut short or belongs to another net. "
+            "If they are meant to be passed in, list them in inputs=."
         )
-    return found
 
 
 def _from_folder(folder: Path, inputs: list[str], trusted: bool) -> _Model:
@@ -108,6 +140,8 @@ def _from_folder(folder: Path, inputs: list[str], trusted: bool) -> _Model:
         )
     if not folder.exists():
         raise FileNotFoundError(f"There is no file or folder {folder}.")
+    if all(present(folder / name).is_file() for name in (INIT_FILE, PREDICT_FILE)):
+        return _from_pair(folder / INIT_FILE, folder / PREDICT_FILE, inputs)
     entries = sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__")))
     init = _find(entries, "init_net", ("*init*", "*.pkl", "*.pickle"))
     predict = _find(entries, "predict_net", ("*predict*", "*deploy*"))

@@ -1,19 +1,16 @@
 """A trained model as a pair of Caffe2 nets: one that makes the parameters, one that predicts."""
 
-from collections.abc import Container, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from brew.errors import BlobError, BrewError
-from brew.graph.blob import Blob, BlobOrBlobs, blob_names
+from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of, writer
-from brew.io.fills import add_fill
 from brew.io.loading import load
+from brew.io.pair import write_pair
 from brew.io.prune import in_test_mode, make_portable, pruned
 from brew.model.helper import ModelHelper
-from brew.ops.base import Blobs
-from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef
-from brew.proto.files import StrPath, write_nets
+from brew.proto.files import StrPath
 from brew.runtime.current import current_workspace
 
 __all__ = ["export", "load"]
@@ -24,6 +21,7 @@ def export(model: ModelHelper, path: StrPath, inputs: BlobOrBlobs, outputs: Blob
 
     They hold the operators between `inputs` and `outputs`, in test mode and tied to no device,
     and the parameters as they now are in the workspace. `brew.load` and Caffe2 both run them.
+    Weights past protobuf's 2 GiB go into a third file, which the init net loads.
     """
     input_names = blob_names(inputs)
     predict = predict_net_of(definition_of(model.net), input_names, blob_names(outputs))
@@ -43,14 +41,6 @@ def predict_net_of(net: NetDef, inputs: Sequence[str], outputs: Sequence[str]) -
     predict = pruned(in_test_mode(net), inputs, outputs)
     make_portable(predict)
     return predict
-
-
-def write_pair(path: StrPath, predict: NetDef, weights: Blobs, computed: Container[Blob]) -> None:
-    init = NetDef(name=f"{predict.name}_init")
-    for name, blob in weights.items():
-        add_fill(init, name, blob)
-    set_arguments(init, computed_params=[name for name in weights if name in computed] or None)
-    write_nets({Path(path, "init_net.pb"): init, Path(path, "predict_net.pb"): predict})
 
 
 def _is_part_of(model: ModelHelper, name: str) -> bool:

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from brew.errors import FileFormatError
 from brew.ops.blob_records import blob_records, read_blobs
 from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.files import check_names, checked, parse_binary
 from brew.proto.metanet_pb2 import MetaNetDef
 from brew.proto.stores import Pair, Store
 
@@ -48,9 +49,14 @@ def read_meta(store: Store) -> MetaNetDef:
             "checkpoint, pass the net too: brew.load(checkpoint, predict_net)."
         )
     try:
-        return MetaNetDef.FromString(found.blob)
+        meta = parse_binary(MetaNetDef, found.blob, store.name)
     except DecodeError:
         raise FileFormatError(f"{store.name} is damaged: its nets cannot be read.") from None
+    names = [name for entry in meta.blobs for name in (entry.key, *entry.value)]
+    check_names([*names, *(entry.key for entry in meta.nets)], store.name)
+    for entry in meta.nets:
+        checked(entry.value, store.name)
+    return meta
 
 
 def read_parts(store: Store) -> Parts:

@@ -3,7 +3,8 @@
 from brew.errors import BlobError, BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import Net, definition_of
-from brew.io.nets import predict_net_of, write_pair
+from brew.io.nets import predict_net_of
+from brew.io.pair import write_pair
 from brew.io.prune import forward_part
 from brew.io.weights import DEVICE_SCOPE, matched, read_weights, unscoped
 from brew.ops.base import CPU

@@ -10,11 +10,12 @@ import torch
 
 from brew.errors import FileFormatError
 from brew.io.archive import is_archive, read_archive
-from brew.io.trust import refuse_untrusted
+from brew.io.pair import present, with_own_weights
+from brew.io.trust import admit
 from brew.ops.base import CPU
 from brew.ops.blob_records import read_blobs
 from brew.proto.files import StrPath, read_net
-from brew.proto.mistaken import MINIDB, PICKLE, kind_of_file
+from brew.proto.mistaken import MINIDB, PICKLE, ZIP, kind_of_file, kind_of_zip
 from brew.proto.pickles import read_pickled_arrays
 from brew.proto.stores import LMDB, MiniDB, Store
 from brew.proto.tensors import Array
@@ -40,11 +41,11 @@ def read_weights(path: StrPath, *, trusted: bool = False) -> dict[str, Array]:
             `brew.save_checkpoint`, or an init net.
         trusted: Let an init net run Python and open files.
     """
-    if (weights := stored_weights(Path(path))) is not None:
+    if (weights := stored_weights(present(Path(path)))) is not None:
         return weights
-    init, workspace = read_net(path), Workspace()
-    if not trusted:
-        refuse_untrusted({str(path): init})
+    init, workspace = read_net(present(Path(path))), Workspace()
+    workspace.blobs.update(with_own_weights(init, Path(path)))
+    admit(init, {}, trusted=trusted, own_readers=list(workspace.blobs))
     workspace.run_once(init, CPU)
     return _arrays(workspace.blobs)
 
@@ -55,17 +56,26 @@ def stored_weights(path: Path) -> dict[str, Array] | None:
         return _arrays({name: stored.blob for name, stored in read_blobs(store).items()})
     if path.is_dir():
         raise FileFormatError(f"{path} is a folder, but expected a file of weights or an LMDB.")
-    if kind_of_file(path) == PICKLE:
+    if (kind := kind_of_file(path)) == PICKLE:
         return read_pickled_arrays(path)
-    return _arrays(read_archive(path).blobs) if is_archive(path) else None
+    if kind == ZIP and not is_archive(path):
+        raise FileFormatError(f"{path} holds no Caffe2 weights: it is {kind_of_zip(path)}.")
+    return _arrays(read_archive(path).blobs) if kind == ZIP else None
 
 
 def _arrays(blobs: dict[str, Any]) -> dict[str, Array]:
     return {
-        name: from_blob(name, blob)
+        name: _as_array(name, blob)
         for name, blob in blobs.items()
         if isinstance(blob, torch.Tensor | np.ndarray)
     }
+
+
+def _as_array(name: str, blob: torch.Tensor | Array) -> Array:
+    """Uncopied where that is possible, since nothing else holds these blobs."""
+    if isinstance(blob, torch.Tensor) and blob.dtype != torch.bfloat16:
+        return blob.contiguous().numpy(force=True)
+    return from_blob(name, blob)
 
 
 def unscoped(name: str) -> str:

@@ -18,7 +18,7 @@ from brew.runtime.devices import available, torch_device
 from brew.runtime.executor import Executor
 from brew.runtime.interface import inputs_of, unread_outputs
 from brew.runtime.program import refuse_unknown_operators
-from brew.runtime.store import AnyNet, Workspace, as_net
+from brew.runtime.store import AnyNet, Workspace, as_net, shallow_enough
 
 Device = str | torch.device | DeviceOption | None
 
@@ -53,7 +53,7 @@ class Predictor:
     ) -> None:
         place = _place(device)
         # An init net with nothing in it serializes to no bytes.
-        init, net = as_net(NetDef() if init_net == b"" else init_net), as_net(predict_net)
+        init, net = as_net(NetDef() if init_net == b"" else init_net), shallow_enough(predict_net)
         definition = definition_of(net)
         check_order(definition_of(init), definition, "The first net")
         refuse_unknown_operators(definition, origins_of(net), definition_of(init))

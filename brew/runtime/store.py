@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 
 from brew.autodiff.naming import FreshNames
-from brew.errors import BlobError, BrewError, did_you_mean
+from brew.errors import BlobError, BrewError, OperatorError, did_you_mean
 from brew.graph.blob import Blob, blob_names
 from brew.graph.net import Net, definition_of, origins_of
 from brew.graph.operators import origin_of_loose
@@ -17,6 +17,8 @@ from brew.ops.provenance import Origins
 from brew.ops.root_folder import ROOT_FOLDER
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import parse_net
+from brew.proto.limits import too_deep
+from brew.proto.nets import nested_too_deep
 from brew.runtime.blobs import Unavailable, from_blob, read_blob, to_blob
 from brew.runtime.executor import Executor
 from brew.runtime.randomness import Stream
@@ -24,6 +26,14 @@ from brew.runtime.randomness import Stream
 AnyNet = Net | NetDef | bytes
 
 _EMPTY = Unavailable("was created but never given a value. Feed it with workspace.FeedBlob.")
+
+
+def shallow_enough(net: AnyNet) -> Net | NetDef:
+    """`as_net`, for a net that is about to be copied, which protobuf fails at if it is deep."""
+    net = as_net(net)
+    if nested_too_deep(definition_of(net).op):
+        raise OperatorError(f"Net {definition_of(net).name!r} is refused: {too_deep()}.")
+    return net
 
 
 def as_net(net: AnyNet) -> Net | NetDef:
@@ -90,7 +100,7 @@ class Workspace:
         keep: Blob | Iterable[Blob] | None = None,
         planned: bool = True,
     ) -> Executor:
-        net = as_net(net)
+        net = shallow_enough(net)
         definition = definition_of(net)
         if (
             definition.name in self.nets
@@ -150,7 +160,7 @@ class Workspace:
         self.run_created(Executor(NetDef(op=[definition]), origins, {}, planned=False))
 
     def run_once(self, net: AnyNet, device: torch.device | None = None) -> None:
-        net = as_net(net)
+        net = shallow_enough(net)
         # New streams, so that a net with a `random_seed` gives the same values every time.
         self.run_created(
             Executor(definition_of(net), origins_of(net), {}, planned=False, device=device)
