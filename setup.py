@@ -7,8 +7,17 @@ from setuptools import find_packages, setup
 IMAGES = ["pillow>=10"]
 DRAWING = ["pydot>=2", "matplotlib>=3.7"]
 TRAINING = ["tqdm>=4.60", "tensorboard>=2.14"]
-EXAMPLES = [*TRAINING, "mlxtend>=0.22", "scikit-learn>=1.2"]
-ALL = IMAGES + DRAWING + EXAMPLES
+ONNX = ["onnx>=1.16", "onnxruntime>=1.18"]
+SAFETENSORS = ["safetensors>=0.4"]
+EXAMPLES = [
+    *TRAINING,
+    *IMAGES,
+    *SAFETENSORS,
+    "mlxtend>=0.22",
+    "scikit-learn>=1.2",
+    "huggingface_hub",
+]
+ALL = DRAWING + ONNX + EXAMPLES
 DEVELOPMENT = ["pytest", "ruff", "mypy", "import-linter", "types-protobuf", "types-tqdm"]
 
 setup(
@@ -40,6 +49,8 @@ setup(
         "images": IMAGES,
         "drawing": DRAWING,
         "training": TRAINING,
+        "onnx": ONNX,
+        "safetensors": SAFETENSORS,
         "examples": EXAMPLES,
         "all": ALL,
         "dev": ALL + DEVELOPMENT,

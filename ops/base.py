@@ -153,7 +153,8 @@ class Operator:
 
     def check_indices(self, slot: str, indices: torch.Tensor, limit: int, lowest: int = 0) -> None:
         """Refuse indices outside `[lowest, limit)`, before they are used to reach memory."""
-        if indices.is_meta or not indices.numel():
+        # An exported torch program has no values to look at, and torch's kernels check their own.
+        if indices.is_meta or torch.compiler.is_exporting() or not indices.numel():
             return
         smallest, largest = map(int, indices.aminmax())
         if smallest < lowest or largest >= limit:

@@ -1,4 +1,4 @@
-"""Check nets from Caffe2's model zoo against results recorded from Caffe2.
+"""Check nets from Caffe2's model zoo, and their conversions, against Caffe2's results.
 
     python tests/zoo.py FOLDER
 
@@ -13,12 +13,35 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import torch
+from conversions import session_of
 from support import Case, assert_matches, run
 
 import brew
 from brew import workspace
 
 RECIPES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "zoo.py"))
+
+
+def converted(predictor, feeds):
+    """The results of the conversions. Each is made for one image, and then run on three."""
+    ((name, image),) = feeds.items()
+    images = np.concatenate([image[..., ::-1], image, -image])
+    session = session_of(predictor.to_onnx(None, feeds))
+    module, tensor = predictor.to_torch(), torch.from_numpy(images)
+    shapes = (({0: torch.export.Dim("batch")},),)
+    program = torch.export.export(module, (tensor[:2],), dynamic_shapes=shapes)
+    with torch.no_grad():
+        results = {
+            "ONNX Runtime": session.run(None, {name: images}),
+            "torch": module(tensor),
+            "torch.export": program.module()(tensor),
+        }
+    return {
+        how: dict(zip(predictor.outputs, (np.asarray(y[1:2]) for y in outputs), strict=True))
+        for how, outputs in results.items()
+    }
 
 
 def check(folder):
@@ -34,8 +57,10 @@ def check(folder):
         predictor = brew.load(file, net)
         assert (predictor.inputs, predictor.outputs) == ([recipe["input"]], [recipe["output"]])
         got = predictor(feeds) | brew.load(file, net, outputs=recipe["logits"])(feeds)
-    for name in want:
-        assert_matches(got[name], want[name], name, rtol, atol[name])
+        both = brew.load(file, net, outputs=list(want))
+    for how, results in {"brewnet": got, **converted(both, feeds)}.items():
+        for name in want:
+            assert_matches(results[name], want[name], f"{name} by {how}", rtol, atol[name])
 
     workspace.ResetWorkspace()
     run(brew.proto.read_net(net), weights | feeds)

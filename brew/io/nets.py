@@ -32,7 +32,7 @@ def export(model: ModelHelper, path: StrPath, inputs: BlobOrBlobs, outputs: Blob
             "model by making it a parameter: model.computed_params.append(name)."
         )
     weights = {name: current_workspace().read(name) for name in stored}
-    write_pair(path, predict, weights, set(model.computed_params))
+    write_pair(path, predict, weights, set(stored).difference(blob_names(model.params)))
 
 
 def predict_net_of(net: NetDef, inputs: Sequence[str], outputs: Sequence[str]) -> NetDef:

@@ -2,23 +2,31 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from brew.errors import BlobError, BrewError, FileFormatError, did_you_mean
 from brew.graph.blob import BlobOrBlobs, blob_name, blob_names
+from brew.graph.frozen import Frozen, computed_blobs
 from brew.graph.net import definition_of, origins_of
+from brew.modules.net import NetModule
 from brew.ops.base import CPU
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef
+from brew.proto.files import StrPath
 from brew.proto.nets import read_from_outside
 from brew.proto.reader import DBReader
 from brew.runtime.blobs import to_blob
 from brew.runtime.devices import available, torch_device
 from brew.runtime.executor import Executor
 from brew.runtime.interface import inputs_of, unread_outputs
+from brew.runtime.interpreter import check_and_run
 from brew.runtime.program import refuse_unknown_operators
 from brew.runtime.store import AnyNet, Workspace, as_net, shallow_enough
+
+if TYPE_CHECKING:
+    import onnx
 
 Device = str | torch.device | DeviceOption | None
 
@@ -68,6 +76,7 @@ class Predictor:
             is_reader = isinstance(value, DBReader)
             self._workspace.blobs[name] = value if is_reader else to_blob(name, value, self._device)
         self._workspace.run_once(init, place)
+        self._origins, self._tags = origins_of(net), NetDef(arg=definition_of(init).arg)
         self._declared = list(dict.fromkeys(definition.external_input))
         self._read = self._executor.program.inputs
         read = [
@@ -86,6 +95,14 @@ class Predictor:
 
     def __call__(self, feeds: Mapping[Any, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         """The outputs by name, from inputs given as keywords or in a dictionary."""
+        given = self._checked(feeds, named)
+        with self._lock:
+            for name, value in given.items():
+                self._workspace.feed(name, value, self._device)
+            self._executor.run(self._workspace.blobs)
+            return {name: self._workspace.fetch(name) for name in self.outputs}
+
+    def _checked(self, feeds: Mapping[Any, Any] | None, named: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(feeds, Mapping | None):
             raise TypeError(f"Pass the inputs {self.inputs} by name, or as a list to run().")
         given = {blob_name(name): value for name, value in (feeds or {}).items()} | named
@@ -95,11 +112,7 @@ class Predictor:
                 raise BlobError(f"The model has no input {name!r}; it takes {self.inputs}.{hint}")
         if missing := [name for name in self._required if name not in given]:
             raise BlobError(f"The model needs {missing}: not passed in, and not among its weights.")
-        with self._lock:
-            for name, value in given.items():
-                self._workspace.feed(name, value, self._device)
-            self._executor.run(self._workspace.blobs)
-            return {name: self._workspace.fetch(name) for name in self.outputs}
+        return given
 
     def run(self, inputs: Mapping[Any, Any] | Sequence[Any]) -> list[Any]:
         """The outputs in order, from a dictionary of inputs or a list in the order of `inputs`."""
@@ -108,6 +121,38 @@ class Predictor:
         results = self(inputs)
         return [results[name] for name in self.outputs]
 
+    def to_torch(self) -> torch.nn.Module:
+        """The model as a `torch.nn.Module`, with copies of its weights.
+
+        The module takes tensors in the order of `inputs`, and gives one output or a tuple.
+        Trained weights are its parameters, and computed ones its buffers. It starts in the net's
+        own mode, which is `eval()` for an exported net.
+        """
+        return NetModule(frozen(self))
+
+    def to_onnx(
+        self,
+        path: StrPath | None,
+        inputs: Mapping[Any, Any],
+        *,
+        dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
+    ) -> "onnx.ModelProto":
+        """The model as an ONNX model, which is written to `path` unless that is None.
+
+        Args:
+            path: The file to write. Weights past 2 GiB go to a second file beside it.
+            inputs: An example of each input, by name.
+            dynamic_axes: The axes whose sizes may vary, as `{"data": {0: "batch", 2: "height"}}`.
+                By default the batch axis, and the time axis of a recurrent net.
+        """
+        from brew.onnx.export import export
+
+        given = self._checked(inputs, {})
+        order = [name for name in dict.fromkeys([*self.inputs, *given]) if name in given]
+        example = {name: to_blob(name, given[name], CPU) for name in order}
+        target = None if path is None else Path(path)
+        return export(frozen(self), example, dynamic_axes, target, self._executor, check_and_run)
+
     def _names_for(self, arrays: Sequence[Any]) -> list[str]:
         if isinstance(arrays, Sequence):
             # The last is Caffe2's rule, for scripts that pass more than the net seems to need.
@@ -115,6 +160,24 @@ class Predictor:
                 if len(names) == len(arrays) and set(names) >= set(self._required):
                     return names
         raise BlobError(f"Expected a list with one array for each of {self.inputs}.")
+
+
+def frozen(predictor: Predictor) -> Frozen:
+    """The net and its weights as they now are. The weights are not copied."""
+    net, workspace = predictor._executor.definition, predictor._workspace
+    with predictor._lock:
+        held = {name: workspace.read(name) for name in predictor._read if workspace.has_value(name)}
+    passed_in = {*predictor.inputs, *predictor._required}
+    weights = {name: blob for name, blob in held.items() if name not in passed_in}
+    return Frozen(
+        net,
+        list(dict.fromkeys([*predictor.inputs, *predictor._required])),
+        predictor.outputs,
+        weights,
+        computed_blobs(predictor._tags, net, weights),
+        {name: held[name] for name in passed_in.difference(predictor._required) if name in held},
+        predictor._origins,
+    )
 
 
 def check_order(init: NetDef, predict: NetDef, source: str) -> None:

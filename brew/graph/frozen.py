@@ -1,0 +1,56 @@
+"""A trained model as plain data, which is what conversions and summaries work from."""
+
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
+
+from brew.ops.base import Blobs
+from brew.ops.nesting import operator_access
+from brew.ops.provenance import Origins
+from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.nets import all_nets
+
+# The argument of an init net that lists the computed parameters.
+COMPUTED = "computed_params"
+
+
+def computed_blobs(init: NetDef, net: NetDef, weights: Blobs) -> frozenset[str]:
+    """The weights that are not trained: those that `init` lists, and any that cannot be."""
+    listed = {name.decode() for arg in init.arg if arg.name == COMPUTED for name in arg.strings}
+    ops = [op for each in all_nets(net) for op in each.op]
+    statistics = {name for op in ops if op.type == "SpatialBN" for name in op.input[3:5]}
+    state = {name for op in net.op for name in op.output}
+    return frozenset(
+        name
+        for name, blob in weights.items()
+        if name in listed or name in statistics or name in state or not _is_floating(blob)
+    )
+
+
+def _is_floating(blob: object) -> bool:
+    return isinstance(blob, Tensor) and blob.is_floating_point()
+
+
+@dataclass(frozen=True)
+class Frozen:
+    net: NetDef
+    inputs: list[str]
+    outputs: list[str]
+    # The stored blobs that the net reads.
+    weights: Blobs = field(default_factory=dict)
+    # Those of them that gradients do not train.
+    computed: frozenset[str] = frozenset()
+    # The values of the inputs that need not be passed in.
+    defaults: Blobs = field(default_factory=dict)
+    origins: Origins = field(default_factory=Origins)
+
+    def pruned(self, *, keep_state: bool = False) -> "Frozen":
+        """With only the operators that lead to the outputs, or also to the weights' next values."""
+        needed, kept = {*self.outputs, *(self.weights if keep_state else ())}, []
+        for definition in reversed(self.net.op):
+            access = operator_access(definition)
+            if not needed.isdisjoint(access.writes):
+                needed = (needed - access.certain).union(access.reads)
+                kept.append(definition)
+        weights = {name: blob for name, blob in self.weights.items() if name in needed}
+        return replace(self, net=NetDef(name=self.net.name, op=kept[::-1]), weights=weights)

@@ -1,0 +1,1 @@
+"""A net as a `torch.nn.Module`, which `Predictor.to_torch` makes."""

@@ -1,0 +1,106 @@
+"""Which axes of a net's inputs may vary in the ONNX model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from torch import Tensor
+
+from brew.errors import BlobError, did_you_mean
+from brew.ops.base import instantiate
+from brew.ops.nesting import operator_access
+from brew.ops.recurrence import Recurrence
+from brew.proto.caffe2_pb2 import NetDef
+
+# For each input, the names of its dynamic axes by their positions.
+Axes = dict[str, dict[int, str]]
+GivenAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
+
+BATCH, TIME = "batch", "time"
+
+
+def given_axes(given: GivenAxes, inputs: Mapping[str, Tensor]) -> Axes:
+    axes: Axes = {}
+    for name, listed in given.items():
+        if name not in inputs:
+            hint = did_you_mean(name, inputs)
+            raise BlobError(f"dynamic_axes lists {name!r}, but the inputs are {[*inputs]}.{hint}")
+        ndim = inputs[name].ndim
+        if not all(-ndim <= axis < ndim for axis in listed):
+            raise BlobError(f"dynamic_axes lists axes {[*listed]} of {name!r}, which has {ndim}.")
+        axes[name] = {
+            axis % ndim: listed[axis] if isinstance(listed, Mapping) else f"{name}_{axis % ndim}"
+            for axis in listed
+        }
+    return axes
+
+
+def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
+    """Guesses, the boldest first. The batch axis is the first, except in a recurrent net."""
+    sequences, states = _recurrent_inputs(net)
+    unbatched = _sizes_and_weights(net)
+    batch_axes = {
+        name: x.ndim - 2 if name in states else int(name in sequences and x.ndim > 1)
+        for name, x in inputs.items()
+        if x.ndim > (name in states) and name not in unbatched
+    }
+    sizes = {name: inputs[name].shape[axis] for name, axis in batch_axes.items()}
+    batch = next(iter(sizes.values()), None)
+
+    def axes_of(name: str, time: bool) -> dict[int, str]:
+        # A list of ids, such as `SparseLengthsSum` takes, has a length of its own.
+        axes = {batch_axes[name]: BATCH if sizes[name] == batch else f"{name}_rows"}
+        return {0: TIME} | axes if time and name in sequences and name not in states else axes
+
+    alike = [name for name in sizes if sizes[name] == batch]
+    # Beside a larger batch, a first axis of size 1 is there to be broadcast.
+    long = [name for name in sizes if name in alike or sizes[name] != 1]
+    several = [name for name in sizes if inputs[name].numel() > 1]
+    for names in (long, alike, several, *([name] for name in sizes)):
+        for time in (True, False):
+            yield {name: axes_of(name, time) for name in names}
+    # Images that become sequences on the way.
+    yield {name: {batch_axes[name] if name in states else 0: BATCH} for name in sizes}
+
+
+def _sizes_and_weights(net: NetDef) -> set[str]:
+    """Blobs whose first axis is no batch, though it may be as long as one."""
+    found: set[str] = set()
+    for operator in map(instantiate, net.op):
+        names = operator.definition.input
+        found.update(
+            names[at]
+            for slot, at in operator.input_slots
+            if at is not None and (slot.kind in ("sizes", "scalar") or slot.name in ("W", "slope"))
+        )
+        if getattr(operator, "input_as_shape", False):
+            found.update(names[:1])
+    return found
+
+
+def _recurrent_inputs(net: NetDef) -> tuple[set[str], set[str]]:
+    """The blobs that sequences are computed from, or go with, and those that are states."""
+    sequences: set[str] = set()
+    states: set[str] = set()
+    for definition in reversed(net.op):
+        reads, writes, _ = operator_access(definition)
+        if not sequences.isdisjoint(writes):
+            sequences.update(reads)
+        if definition.type in ("LSTMUnit", "GRUUnit"):
+            states.update(reads[: 3 if definition.type == "LSTMUnit" else 2])
+        elif isinstance(operator := instantiate(definition), Recurrence):
+            sequences.update(link.external for link in operator.sequence_links)
+            sequences.add(reads[0])
+            states.update(reads[state.initial_input] for state in operator.states)
+    # Such as the labels of each step.
+    timed = set(sequences)
+    for definition in net.op:
+        if not timed.isdisjoint(definition.input):
+            timed.update(definition.output)
+            if definition.type == "SoftmaxWithLoss":
+                sequences.update(definition.input[1:])
+    return sequences, states
+
+
+def enlarged(x: Tensor, axes: Mapping[int, str]) -> Tensor:
+    """`x` repeated along its dynamic axes, which keeps indices and lengths valid."""
+    counts = [1 if axis not in axes else 3 if axes[axis] == TIME else 2 for axis in range(x.ndim)]
+    return x.repeat(counts) if axes else x

@@ -1,0 +1,1 @@
+"""The ONNX forms of the operators, one file per family."""
