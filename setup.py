@@ -19,6 +19,8 @@ EXAMPLES = [
 ]
 ALL = DRAWING + ONNX + EXAMPLES
 DEVELOPMENT = ["pytest", "ruff", "mypy", "import-linter", "types-protobuf", "types-tqdm"]
+# torch brings Triton with CUDA. The tests need it without, to interpret and compile the kernels.
+TRITON = ["triton>=3.6; sys_platform == 'linux'"]
 
 setup(
     name="brewnet",
@@ -53,6 +55,6 @@ setup(
         "safetensors": SAFETENSORS,
         "examples": EXAMPLES,
         "all": ALL,
-        "dev": ALL + DEVELOPMENT,
+        "dev": ALL + DEVELOPMENT + TRITON,
     },
 )

@@ -15,6 +15,7 @@ from brew.ops.arguments import (
     declared_arguments,
     read_argument,
 )
+from brew.ops.cuda.replay import needs_host
 from brew.ops.left_out import missing_hint
 from brew.ops.signature import Signature
 from brew.ops.spec import Shape, Spec
@@ -75,6 +76,8 @@ class Operator:
     returns_view: ClassVar[bool] = False
     # `run` takes tensors as they are stored, where otherwise half types are widened first.
     keeps_storage: ClassVar[bool] = False
+    # In a net with half storage, its first output is stored so even if its inputs are not.
+    narrows = False
     # Inputs of float64 may stand beside narrower ones.
     mixes_precision: ClassVar[bool] = False
     # Where the operator runs whatever its device option says.
@@ -99,6 +102,9 @@ class Operator:
         self.device = CPU
         # A kernel may return None for an output that is not wanted.
         self.wanted = [True] * self.output_count
+        # The net's half type, if the operator `narrows`; and a GPU's way with `safe_indices`.
+        self.storage: torch.dtype | None = None
+        self.confine_indices: Callable[[torch.Tensor, int, int, str], torch.Tensor] | None = None
         given = {argument.name: argument for argument in definition.arg}
         for name, declared in self.arguments.items():
             if name in given:
@@ -166,6 +172,15 @@ class Operator:
                 f"position {position}, but expected values from {lowest} to {limit - 1}."
             )
 
+    def safe_indices(
+        self, slot: str, indices: torch.Tensor, limit: int, lowest: int = 0
+    ) -> torch.Tensor:
+        """`check_indices` that does not wait for a GPU. Use the indices that it returns."""
+        if self.confine_indices is None or not (indices.numel() and limit):
+            self.check_indices(slot, indices, limit, lowest)
+            return indices
+        return self.confine_indices(indices, lowest, limit, slot)
+
     def wants(self, output: int) -> bool:
         return output < self.output_count and self.wanted[output]
 
@@ -189,9 +204,12 @@ class Operator:
         if not self.mixes_precision:
             _check_one_precision(floats)
         outputs = as_list(self.infer(*labelled))[: self.output_count]
+        if self.storage and outputs[0].dtype == torch.float32:
+            outputs[0] = outputs[0].like(dtype=self.storage)
         return [spec.within_limit() for spec in outputs]
 
     def random_key(self) -> int:
+        needs_host(f"{self.definition.type} draws its random numbers on the host")
         option = self.definition.device_option
         return self.host.random_key(option.random_seed if option.HasField("random_seed") else None)
 

@@ -87,6 +87,8 @@ class _Convolution(WindowOperator):
 
 
 class _Forward(_Convolution):
+    narrows = True
+
     def infer(self, x: Spec, w: Spec, b: Spec | None) -> Spec:
         y = self.output_spec(x, w)
         if b is not None:

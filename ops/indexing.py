@@ -15,7 +15,7 @@ from brew.ops.spec import Shape, Spec, optional_spec, type_name
 class _Indexing(Operator):
     def flat_indices(self, indices: Tensor, size: int) -> Tensor:
         """Negative indices count from the end."""
-        self.check_indices("indices", indices, size, lowest=-size)
+        indices = self.safe_indices("indices", indices, size, lowest=-size)
         return torch.where(indices < 0, indices + size, indices).flatten()
 
 

@@ -32,6 +32,8 @@ class _FullyConnected(Operator):
 
 
 class _Forward(_FullyConnected):
+    narrows = True
+
     def infer(self, x: Spec, w: Spec, b: Spec) -> Spec:
         y = self.output_spec(x, w)
         b.expect_size(y.shape[-1], f"for {w.label} of shape {w.shape}")
@@ -118,6 +120,10 @@ class FCTransposedGradient(_Transposed, _Gradient):
 class _Product(Operator):
     trans_a: bool = False
     trans_b: bool = False
+
+    def setup(self) -> None:
+        # With a third input it computes a gradient, which may be a weight's.
+        self.narrows = len(self.definition.input) == 2
 
     def product_shape(
         self, a: Spec, b: Spec, left: tuple[int, ...], right: tuple[int, ...]

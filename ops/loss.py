@@ -22,8 +22,7 @@ def check_labels(x: Spec, label: Spec, rows: int) -> None:
 
 class Labelled(Operator):
     def label_column(self, label: Tensor, scores: Tensor) -> Tensor:
-        self.check_indices("label", label, scores.shape[1])
-        return label.reshape(-1, 1).long()
+        return self.safe_indices("label", label, scores.shape[1]).reshape(-1, 1).long()
 
 
 class _SoftmaxLoss(Labelled):

@@ -125,6 +125,8 @@ class SpatialBN(_BatchNorm):
     `num_batches` above 1, `sums` and `squares` are `ChannelStats` summed over that many batches.
     """
 
+    narrows = True
+
     def setup(self) -> None:
         super().setup()
         if self.output_count != (expected := 1 if self.is_test else 5):

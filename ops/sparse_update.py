@@ -41,7 +41,7 @@ class RowUpdate(Update):
 
     def row_numbers(self, indices: Tensor, param: Tensor) -> Tensor:
         """Negative indices count from the end, as they do in `Gather`."""
-        self.check_indices("indices", indices, len(param), lowest=-len(param))
+        indices = self.safe_indices("indices", indices, len(param), lowest=-len(param))
         return indices.flatten().long() % max(len(param), 1)
 
     def rounds(self, indices: Tensor, param: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

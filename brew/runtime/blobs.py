@@ -11,8 +11,10 @@ import torch
 
 from brew.errors import BlobError, BrewError, did_you_mean
 from brew.ops.base import Blobs
+from brew.ops.cuda.faults import raise_pending
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.tensors import NUMPY_DTYPES, data_type_of, string_array, tensor_proto_to_array
+from brew.runtime.devices import moved
 
 
 class Unavailable(NamedTuple):
@@ -57,12 +59,13 @@ def to_blob(name: str, value: Any, device: torch.device) -> Any:
             return string_array(array)
     except (BrewError, ValueError) as error:
         raise BlobError(f"Cannot feed {name!r}. {error}") from None
-    return torch.from_numpy(np.array(array, NUMPY_DTYPES[data_type], order="C")).to(device)
+    return moved(torch.from_numpy(np.array(array, NUMPY_DTYPES[data_type], order="C")), device)
 
 
 def from_blob(name: str, blob: Any) -> Any:
     """A copy for the user to keep."""
     if isinstance(blob, torch.Tensor):
+        raise_pending(blob.device)
         # numpy has no bfloat16, and float32 holds every such value exactly.
         dtype = torch.float32 if blob.dtype == torch.bfloat16 else blob.dtype
         return blob.to("cpu", dtype, copy=True, memory_format=torch.contiguous_format).numpy()

@@ -19,7 +19,9 @@ from brew.ops.base import (
 )
 from brew.ops.left_out import missing_hint
 from brew.ops.provenance import Origins, blamed_on, located
+from brew.ops.schedule import Iter, LearningRate
 from brew.ops.spec import Spec
+from brew.ops.storage import storage_of
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import all_nets
 from brew.runtime.devices import torch_device
@@ -81,13 +83,28 @@ def build_program(
 ) -> Program:
     lines = origins.of(net.op)
     refuse_unknown_operators(net, origins)
-    program = Program()
+    storage, operators = storage_of(net), []
     for definition, origin in zip(net.op, lines, strict=True):
         with blamed_on(definition, origin, net.name):
             operator = instantiate(definition)
             operator.host, operator.device = host, operator.fixed_device or place(definition)
+            operator.storage = storage if operator.narrows else None
+        operators.append(operator)
+    _move_schedules(operators)
+    program = Program()
+    for operator, origin in zip(operators, lines, strict=True):
         program.append(operator, origin, net.name)
     return program
+
+
+def _move_schedules(operators: list[Operator]) -> None:
+    """Caffe2 counts iterations on the CPU. Here the count goes to the device that uses it."""
+    used_on: dict[str, torch.device] = {}
+    for operator in reversed(operators):
+        if isinstance(operator, Iter | LearningRate) and operator.device == CPU:
+            operator.device = used_on.get(operator.definition.output[0], CPU)
+        if operator.device != CPU:
+            used_on |= dict.fromkeys(operator.definition.input, operator.device)
 
 
 def copy_of(nodes: Iterable[Node]) -> Program:

@@ -1,16 +1,20 @@
-"""Cutting a program at the operators that stand alone, and planning the stretches between."""
+"""Cutting a program where devices change or operators stand alone, and planning each stretch."""
 
 import functools
+import importlib.util
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 
-from brew.ops.base import Blobs
+from brew.errors import warn
+from brew.ops.base import CPU, Blobs
 from brew.ops.spec import Spec
 from brew.runtime.blobs import Unavailable
+from brew.runtime.devices import exact_float32, moved
 from brew.runtime.interpreter import interpret
+from brew.runtime.overflow import with_guards
 from brew.runtime.plan import Plan
 from brew.runtime.program import Node, Program, copy_of
 
@@ -21,19 +25,28 @@ MOST_PLANS = 4
 
 
 def interpreted(program: Program) -> Stage:
-    return functools.partial(interpret, program)
+    stage = functools.partial(interpret, with_guards(program))
+    on_gpu = any(node.operator.device != CPU for node in program.nodes)
+    return exact_float32()(stage) if on_gpu else stage
 
 
 def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
-    groups = itertools.groupby(program.nodes, lambda node: node.operator.stands_alone)
+    groups = itertools.groupby(with_guards(program).nodes, _planned_on)
     # Besides what the user keeps, a stage leaves the net's state and what later stages read.
     needed = None if keep is None else {*keep, *program.inputs}
     stages: list[Stage] = []
-    for alone, nodes in reversed([(alone, list(nodes)) for alone, nodes in groups]):
-        stages.append(interpreted(Program(nodes)) if alone else PlannedStage(nodes, needed))
+    for device, nodes in reversed([(device, list(nodes)) for device, nodes in groups]):
+        if device is None:
+            stages.append(interpreted(Program(nodes)))
+        else:
+            stages.append((PlannedStage if device == CPU else GpuStage)(nodes, needed))
         if needed is not None:
             needed.update(copy_of(nodes).inputs)
     return stages[::-1]
+
+
+def _planned_on(node: Node) -> torch.device | None:
+    return None if node.operator.stands_alone else node.operator.device
 
 
 class PlannedStage:
@@ -44,7 +57,8 @@ class PlannedStage:
         self._nodes, self._input_names = nodes, list(program.inputs)
         self._keep = None if keep is None else {name for name in program.results if name in keep}
         # The most recently used comes first.
-        self._plans: list[tuple[list[Any], Plan]] = []
+        self._plans: list[tuple[list[Any], Any]] = []
+        self._plan_type: Callable[..., Any] = Plan
 
     def __call__(self, blobs: Blobs) -> None:
         inputs = list(map(blobs.get, self._input_names))
@@ -62,9 +76,45 @@ class PlannedStage:
                 if index:
                     self._plans.insert(0, self._plans.pop(index))
                 return plan
-        plan = Plan(copy_of(self._nodes), blobs, self._keep, self._nodes[0].net_name)
+        plan = self._plan_type(copy_of(self._nodes), blobs, self._keep, self._nodes[0].net_name)
         self._plans = [(key, plan), *self._plans[: MOST_PLANS - 1]]
         return plan
+
+
+class GpuStage(PlannedStage):
+    """A stretch on one GPU. Its inputs move there and stay, except for sizes, which move away."""
+
+    def __init__(self, nodes: Sequence[Node], keep: Collection[str] | None) -> None:
+        super().__init__(nodes, keep)
+        self._plan_type = _gpu_plan_type()
+        program = copy_of(nodes)
+        self._homes: dict[str, torch.device] = {}
+        for node in program.nodes:
+            for slot, at in node.operator.input_slots:
+                if (
+                    at is None
+                    or program.inputs.get(name := node.inputs[at].name) != node.inputs[at]
+                ):
+                    continue
+                if slot.kind == "sizes":
+                    self._homes[name] = CPU
+                elif slot.kind != "shape":
+                    self._homes.setdefault(name, node.operator.device)
+
+    def __call__(self, blobs: Blobs) -> None:
+        for name, device in self._homes.items():
+            if isinstance(blob := blobs.get(name), torch.Tensor) and blob.device != device:
+                blobs[name] = moved(blob, device)
+        with exact_float32():
+            super().__call__(blobs)
+
+
+@functools.cache
+def _gpu_plan_type() -> Callable[..., Any]:
+    if importlib.util.find_spec("triton") is None:
+        warn("Triton is not installed, so the GPU runs plain kernels: pip install triton.")
+        return Plan
+    return importlib.import_module("brew.runtime.gpu.plan").GpuPlan
 
 
 def _other_key(blob: Any) -> Any:

@@ -1,0 +1,151 @@
+"""Capturing a step as a CUDA graph, which then starts all of its kernels with one call.
+
+A graph has its tensors' addresses built in. So it reads weights where they lie, and has memory
+of its own for the state that it updates and for whatever is fed anew.
+"""
+
+import gc
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brew.errors import warn
+from brew.ops.base import Blobs
+from brew.ops.cuda.replay import Recording, mark_changed, recorded_in
+from brew.ops.schedule import Mutex
+from brew.ops.spec import Spec
+from brew.runtime.gpu.calls import Calls
+from brew.runtime.gpu.watch import HostWatch
+from brew.runtime.program import Program
+
+Compute = Callable[[list[Any]], Blobs]
+
+# The first run compiles kernels and settles layouts. The second is watched, and the third captured.
+WARM_UP_RUNS = 2
+
+# torch allows a process one capture at a time.
+_capturing = threading.Lock()
+
+
+class Capture:
+    """Runs a plan's kernels: one by one at first, and then as a graph."""
+
+    def __init__(self, compute: Compute, program: Program, calls: Calls, net_name: str) -> None:
+        self._compute, self._names, self._net_name = compute, list(program.inputs), net_name
+        self._device = program.nodes[0].operator.device
+        # The inputs for which a graph needs memory of its own.
+        self._changing = {at for at, name in enumerate(self._names) if name in program.results}
+        self._last_inputs: list[Any] = []
+        self._runs, self._thread = 0, 0
+        self.graph: _Graph | None = None
+        # Why the step runs uncaptured, if it does.
+        self.obstacle = _obstacle_in(program, calls, self._device)
+
+    def run(self, inputs: list[Any]) -> Blobs:
+        if self.obstacle:
+            return self._compute(inputs)
+        if self.graph is not None and self.graph.accepts(inputs):
+            return self.graph.replay(inputs)
+        pairs = enumerate(zip(self._last_inputs, inputs, strict=False))
+        self._changing.update(at for at, (old, new) in pairs if old is not new)
+        self._last_inputs = inputs
+        if self.graph is not None:
+            self.graph, self._runs = None, 0
+        # cuBLAS and cuDNN set themselves up for each thread, which they cannot do in a capture.
+        if self._runs >= WARM_UP_RUNS and self._thread == threading.get_ident():
+            return self._capture(inputs)
+        self._runs, self._thread = self._runs + 1, threading.get_ident()
+        if self._runs < WARM_UP_RUNS:
+            return self._compute(inputs)
+        recording = Recording(capturing=False)
+        with recorded_in(recording), HostWatch():
+            results = self._compute(inputs)
+        self.obstacle = recording.obstacle
+        return results
+
+    def _capture(self, inputs: list[Any]) -> Blobs:
+        try:
+            self.graph = _Graph(self._compute, self._device, self._names, inputs, self._changing)
+        except Exception as error:
+            # A capture runs no kernel, so nothing has changed yet.
+            self.obstacle = f"{type(error).__name__}: {error}"
+            warn(
+                f"Net {self._net_name!r} could not be captured as a CUDA graph, so it runs "
+                f"uncaptured. {self.obstacle}"
+            )
+            return self._compute(inputs)
+        return self.graph.replay(inputs)
+
+
+def _obstacle_in(program: Program, calls: Calls, device: torch.device) -> str | None:
+    if os.environ.get("BREW_CUDA_GRAPHS") == "0":
+        return "BREW_CUDA_GRAPHS is 0"
+    for call in calls.order:
+        if not type(call.operator).__module__.startswith("brew."):
+            return f"the Python of {call.node.definition.type} may have effects of its own"
+        if any(value.spec is None for value in call.outputs):
+            return f"the shapes of {call.node.definition.type} depend on data"
+    for name, value in program.inputs.items():
+        if value.spec and value.spec != Spec.of(Mutex()):
+            if value.spec.opaque:
+                return f"{name!r} is {value.spec}"
+            if value.device != device and name in program.results:
+                return f"{name!r} is updated on the host"
+    return None
+
+
+class _Graph:
+    def __init__(
+        self,
+        compute: Compute,
+        device: torch.device,
+        names: list[str],
+        inputs: list[Any],
+        changing: set[int],
+    ) -> None:
+        tensors = {at: blob for at, blob in enumerate(inputs) if isinstance(blob, Tensor)}
+        self._sizes = {at: x.clone() for at, x in tensors.items() if x.device != device}
+        on_device = {at: x for at, x in tensors.items() if at not in self._sizes}
+        self._own = {at: x.clone() for at, x in on_device.items() if at in changing}
+        self._borrowed = {at: x for at, x in on_device.items() if at not in changing}
+        recording = Recording(capturing=True)
+        self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+        # Collecting an older graph in the middle of a capture would spoil it.
+        gc.collect()
+        with (
+            _capturing,
+            torch.cuda.device(device),
+            # `torch.cuda.graph` does not leave its stream when a capture fails.
+            torch.cuda.stream(stream),
+            torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
+            recorded_in(recording),
+        ):
+            self._results = compute([self._own.get(at, blob) for at, blob in enumerate(inputs)])
+            for at, own in self._own.items():
+                self._carry_over(names[at], own)
+        self._actions = recording.actions
+
+    def _carry_over(self, name: str, own: Tensor) -> None:
+        """Leave new state where the next replay will read it."""
+        new = self._results.get(name, own)
+        if new is not own and Spec.of(new) == Spec.of(own):
+            self._results[name] = own.copy_(new)
+            mark_changed(own)
+
+    def accepts(self, inputs: list[Any]) -> bool:
+        return all(inputs[at] is tensor for at, tensor in self._borrowed.items()) and all(
+            torch.equal(inputs[at], sizes) for at, sizes in self._sizes.items()
+        )
+
+    def replay(self, inputs: list[Any]) -> Blobs:
+        for at, own in self._own.items():
+            if inputs[at] is not own:
+                own.copy_(inputs[at])
+        for action in self._actions:
+            action()
+        self._graph.replay()
+        return self._results

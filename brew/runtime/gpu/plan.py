@@ -1,0 +1,86 @@
+"""The plan for one GPU: a straight list of kernels, which is captured as a graph if it can be."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from brew.errors import BrewError
+from brew.ops.base import Blobs, Kernel
+from brew.runtime.gpu.binding import Binder
+from brew.runtime.gpu.calls import Call, Calls
+from brew.runtime.gpu.capture import Capture
+from brew.runtime.gpu.passes import PASSES
+from brew.runtime.program import Program, Value
+from brew.runtime.shaping import Shaped
+
+
+class _Step(NamedTuple):
+    call: Call
+    kernel: Kernel
+    reads: list[Value]
+    # The values that no later step reads.
+    released: list[Value]
+
+
+class GpuPlan(Shaped):
+    def __init__(
+        self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
+    ) -> None:
+        super().__init__(program, blobs, keep, net_name)
+        calls = Calls(program)
+        for apply_pass in PASSES:
+            apply_pass(calls)
+            calls.tidy()
+        self._program, self._binder = program, Binder(program, calls)
+        self.steps: list[_Step] = []
+        last_use: dict[Value, _Step] = {}
+        for call in calls.order:
+            with call.node.blamed():
+                step = _Step(call, self._binder.bind(call), call.reads, [])
+            last_use |= dict.fromkeys([*step.reads, *call.outputs], step)
+            self.steps.append(step)
+        for value, step in last_use.items():
+            if value not in calls.results:
+                step.released.append(value)
+        self._shared = self._binder.shared_results()
+        self.capture = Capture(self._compute, program, calls, net_name)
+
+    def run(self, inputs: list[Any], blobs: Blobs) -> None:
+        try:
+            results = self.capture.run(inputs)
+        except BaseException:
+            blobs.update(self._after_failure)
+            raise
+        blobs.update(results)
+        blobs.update(self._dropped)
+
+    def _compute(self, inputs: list[Any]) -> Blobs:
+        held = dict(zip(self._program.inputs.values(), inputs, strict=True))
+        for call, kernel, reads, released in self.steps:
+            try:
+                held.update(zip(call.outputs, kernel(*map(held.__getitem__, reads)), strict=False))
+            except Exception as error:
+                cause = error.__cause__ if isinstance(error, BrewError) else error
+                raise call.node.located(error) from cause
+            for value in released:
+                held.pop(value, None)
+        for value in self._shared:
+            if isinstance(held[value], Tensor):
+                held[value] = held[value].clone()
+        return {name: held[value] for name, value in self._program.results.items()}
+
+    def activation_bytes(self, parameters: Collection[str]) -> int:
+        """The most that a step's results take up at once, less the gradients of `parameters`."""
+        grads = {f"{name}_grad" for name in parameters}
+        live: set[Value] = set()
+        peak = 0
+        for step in self.steps:
+            live.update(
+                v for v, w in zip(step.call.outputs, step.call.operator.wanted, strict=True) if w
+            )
+            firsts = {self._binder.memory[value].values[0] for value in live}
+            counted = (v for v in firsts if not self._binder.is_input(v) and v.name not in grads)
+            peak = max(peak, sum(v.spec.size * v.spec.dtype.itemsize for v in counted if v.spec))
+            live.difference_update(step.released)
+        return peak

@@ -1,0 +1,77 @@
+"""What plans for any device begin with: fixed shapes, and the blobs that a run leaves."""
+
+import functools
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from brew.ops.base import Blobs
+from brew.ops.spec import Shape, ShapeUnknown, Spec
+from brew.runtime.blobs import Unavailable, read_blob
+from brew.runtime.program import Program, Value
+
+# An input this small whose contents decide a shape is taken as a constant of the plan.
+_MOST_SIZES = 16
+
+
+class Shaped:
+    """Every shape error is raised while a plan is made, before anything has been changed."""
+
+    def __init__(
+        self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
+    ) -> None:
+        self._assumed: dict[str, Shape] = {}
+        self._infer_shapes(program, blobs)
+        temporary = [name for name in program.results if name not in program.inputs]
+        dropped = [] if keep is None else [name for name in program.results if name not in keep]
+        for name in dropped:
+            del program.results[name]
+        self._dropped = dict.fromkeys(
+            dropped,
+            Unavailable(
+                f"was not kept by net {net_name!r}. Add it to keep=[...] in workspace.CreateNet."
+            ),
+        )
+        self._after_failure = dict.fromkeys(
+            temporary,
+            Unavailable(f"has no value, because the last run of net {net_name!r} did not finish."),
+        )
+
+    def _infer_shapes(self, program: Program, blobs: Blobs) -> None:
+        for node in program.nodes:
+            with node.blamed():
+                for value in node.inputs:
+                    if value.spec is None and program.inputs.get(value.name) is value:
+                        self._describe_input(value, read_blob(blobs, value.name))
+                specs = [value.spec for value in node.inputs if value.spec is not None]
+                if len(specs) < len(node.inputs):
+                    continue
+                try:
+                    outputs = node.operator.output_specs(specs)
+                except ShapeUnknown:
+                    continue  # This node and all that follow from it are checked as they run.
+                for value, spec in zip(node.outputs, outputs, strict=False):
+                    value.spec = spec
+
+    def _describe_input(self, value: Value, blob: Any) -> None:
+        spec = Spec.of(blob)
+        small = spec.reader is not None and spec.size <= _MOST_SIZES
+        value.spec = replace(
+            spec, reader=functools.partial(self._assume, value.name, spec) if small else None
+        )
+        if isinstance(blob, Tensor):
+            value.device = blob.device
+
+    def _assume(self, name: str, spec: Spec) -> Shape:
+        return self._assumed.setdefault(name, spec.integers())
+
+    def still_holds(self, blobs: Blobs) -> bool:
+        """Whether the inputs that decided shapes have the contents that they had."""
+        return all(
+            Spec.of(blobs[name]).integers() == sizes for name, sizes in self._assumed.items()
+        )
+
+    def run(self, inputs: list[Any], blobs: Blobs) -> None:
+        raise NotImplementedError

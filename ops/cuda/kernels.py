@@ -1,0 +1,6 @@
+"""Every family of CUDA kernels. Importing one registers its tuners."""
+
+from brew.ops.cuda import batch_norm, dropout, lrn, pointwise, pool, products, update
+from brew.ops.cuda.site import TUNERS
+
+__all__ = ["TUNERS", "batch_norm", "dropout", "lrn", "pointwise", "pool", "products", "update"]

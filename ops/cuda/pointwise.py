@@ -1,0 +1,26 @@
+"""Operators whose plain kernel is one of torch's, which widens half types in its registers."""
+
+from brew.ops import activation, arithmetic
+from brew.ops.base import Kernel, Operator
+from brew.ops.cuda.site import Site, tunes
+
+
+@tunes(
+    activation.Relu,
+    activation.ReluGradient,
+    activation.LeakyRelu,
+    activation.Elu,
+    activation.Tanh,
+    activation.Sigmoid,
+    activation.Softmax,
+    arithmetic.Add,
+    arithmetic.Sub,
+    arithmetic.Mul,
+    arithmetic.Sum,
+)
+def as_stored(operator: Operator, site: Site) -> Kernel | None:
+    # A sum of one term is its input, and one of three would be rounded twice.
+    if type(operator) is arithmetic.Sum and len(site.inputs) != 2:
+        return None
+    one_type = len({spec.dtype for spec in (*site.inputs, *site.outputs)}) == 1
+    return operator.run if one_type else None
