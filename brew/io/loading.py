@@ -11,6 +11,7 @@ from brew.io.pair import INIT_FILE, PREDICT_FILE, fed_parameters, present, with_
 from brew.io.predictor_file import READER_BLOB, read_parts
 from brew.io.trust import admit
 from brew.io.weights import matched, store_at, stored_weights
+from brew.ops.storage import set_storage
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import TEXT_SUFFIXES, StrPath, read_net
 from brew.proto.mistaken import PICKLE, kind_of_file
@@ -34,6 +35,7 @@ def load(
     predict_net: StrPath | None = None,
     *,
     device: Device = None,
+    storage: str | None = None,
     trusted: bool = False,
     inputs: BlobOrBlobs | None = None,
     outputs: BlobOrBlobs | None = None,
@@ -45,6 +47,8 @@ def load(
             `predict_net`, the weights: an init net, a pickled dictionary or a checkpoint.
         predict_net: The predict net's file. Nets may be binary or text, under any suffix.
         device: Where to run, such as `"cuda"`. By default, where the nets say.
+        storage: `"float16"` or `"bfloat16"` stores activations in that type. The weights stay
+            float32, and so may the inputs.
         trusted: Allow operators that run Python or open files.
         inputs: The blobs to pass in. By default they are worked out from the files.
         outputs: The blobs to give back, if not the net's own results.
@@ -58,6 +62,8 @@ def load(
         model = _from_folder(path, given, trusted)
     readers = [name for name, blob in model.blobs.items() if isinstance(blob, DBReader)]
     admit(model.init, {"the predict net": model.predict}, trusted=trusted, own_readers=readers)
+    if storage is not None:
+        set_storage(model.predict, storage)
     return Predictor(
         model.init,
         model.predict,

@@ -4,15 +4,20 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from brew.errors import BlobError, BrewError, Origin, did_you_mean, user_line
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, blob_name
-from brew.graph.net import GradientMap, Net, origins_of, writer
+from brew.graph.net import GradientMap, Net, definition_of, origins_of, writer
 from brew.graph.scope import CurrentNameScope, as_prefix
 from brew.model.initializers import Initializer
+from brew.model.loss_scaling import add_scaled_gradients
 from brew.model.parameters import ParameterInfo, ParameterTable, ParameterTags
 from brew.model.sharing import parameter_name
 from brew.ops.base import is_registered, registered_operators
 from brew.ops.left_out import missing_hint
+from brew.ops.spec import type_name
+from brew.ops.storage import set_storage, storage_of
 from brew.proto.caffe2_pb2 import NetDef
 
 Tags = str | Iterable[str] | None
@@ -41,6 +46,8 @@ class ModelHelper:
         skip_sparse_optim: Keep parameters with sparse gradients from the optimizer.
         param_model: A model whose `param_init_net` and parameters this one shares.
         arg_scope: Default keywords for every helper, such as `{"order": "NHWC"}`.
+        storage: `"float16"` or `"bfloat16"` stores activations and their gradients in that type,
+            and scales the loss. Parameters stay float32.
 
     Attributes:
         net: The net that computes.
@@ -65,9 +72,12 @@ class ModelHelper:
         skip_sparse_optim: bool = False,
         param_model: "ModelHelper | None" = None,
         arg_scope: Mapping[str, Any] | None = None,
+        storage: str | None = None,
     ) -> None:
         self.name = name or "model"
         self.net = Net(self.name)
+        if storage is not None:
+            set_storage(self.net.Proto(), storage)
         self.param_init_net: Net = (
             param_model.param_init_net if param_model else Net(f"{self.name}_init")
         )
@@ -87,6 +97,11 @@ class ModelHelper:
     def arg_scope(self) -> dict[str, Any]:
         """The default keywords of every helper."""
         return self._arg_scope
+
+    @property
+    def storage(self) -> str:
+        """The name of the type that activations are stored in."""
+        return type_name(storage_of(definition_of(self.net)) or torch.float32)
 
     def get_name(self) -> str:
         """The model's name."""
@@ -191,14 +206,23 @@ class ModelHelper:
     def AddGradientOperators(
         self, ys: BlobOrBlobs | Mapping[Any, Blob | None], skip: int = 0
     ) -> GradientMap:
-        """`net.AddGradientOperators`, which also fills in `param_to_grad`."""
+        """`net.AddGradientOperators`, which also fills in `param_to_grad`.
+
+        With half storage it adds loss scaling too. Parameters' gradients come out unscaled.
+        """
         if self.gradient_ops_added:
             raise BrewError(
                 "The model already has its gradient operators. Pass all the losses to one call. "
                 "If a notebook cell was run again, make the model in the same cell as its layers."
                 + _both_lines(self._differentiated_at)
             )
-        set_gradients(self, self.net.AddGradientOperators(ys, skip))
+        if self.storage == "float32":
+            gradients = self.net.AddGradientOperators(ys, skip)
+        else:
+            gradients = add_scaled_gradients(
+                self.net, self.param_init_net, ys, skip, self.params, self.computed_params
+            )
+        set_gradients(self, gradients)
         return self.grad_map
 
     def get_param_to_grad(self, params: Iterable[BlobReference]) -> GradientMap:

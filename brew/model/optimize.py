@@ -1,14 +1,15 @@
 """Applying an optimizer to a whole model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from brew.errors import BrewError, warn
 from brew.graph.blob import Blob, BlobReference, GradientSlice
 from brew.graph.net import writer
-from brew.graph.scope import DeviceScope, NameScope
+from brew.graph.scope import NameScope
 from brew.model.helper import ModelHelper
+from brew.model.loss_scaling import on_device_of_writer
 from brew.model.optimizer_base import Optimizer
 from brew.model.optimizers import WeightDecayBuilder
 from brew.model.parameters import ParameterInfo, ParameterTags
@@ -93,10 +94,7 @@ def _values(info: ParameterInfo) -> BlobReference:
 
 def on_device_of(model: ModelHelper, info: ParameterInfo) -> AbstractContextManager[None]:
     """The scope of the device that computes a parameter's gradient, if it names one."""
-    source = writer(model.net, _values(info))
-    if source is None or not source.HasField("device_option"):
-        return nullcontext()
-    return DeviceScope(source.device_option)
+    return on_device_of_writer(model.net, _values(info))
 
 
 def _clipping_ratio(
