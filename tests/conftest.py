@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 import brew
 from brew import workspace
+
+# Triton reads this as it is imported, which nothing above does.
+os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,96 @@
+"""Compile the Triton kernels for sm_80 and sm_90, with the arguments that plans give them.
+
+Triton must not be interpreting, so this is a program of its own. It prints what it compiled.
+Each kernel is built for every storage and architecture, and each further variant once.
+"""
+
+import json
+
+import gpu
+import gpu_models as models
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from brew import core, workspace
+from brew.ops.cuda.tail import Activation, apply_tail
+from brew.runtime.current import current_workspace
+
+ARCHITECTURES = (80, 90)
+# The constants that choose between branches of a kernel.
+BRANCHES = ("RULE", "ACTIVATION", "FIRST_ONLY", "WIDE")
+
+
+class Driver:
+    """Enough of a driver to compile. Its devices are numbered by their architectures."""
+
+    architecture = 0
+
+    def get_current_device(self):
+        return self.architecture
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.architecture, 32)
+
+
+driver, built, variants = Driver(), {}, set()
+
+
+def compile_launch(storage, kernel, programs, arguments, constants):
+    name = kernel.fn.__name__
+    variant = (name, *map(constants.get, BRANCHES), *(each is None for each in arguments))
+    targets = [] if variant in variants else ARCHITECTURES[-1:]
+    variants.add(variant)
+    for driver.architecture in targets if (name, storage, 80) in built else ARCHITECTURES:
+        binary = kernel.warmup(*arguments, grid=(programs,), **constants)
+        assert binary.asm["cubin"]
+        built.setdefault((name, storage, driver.architecture), []).append(binary.asm["ptx"])
+
+
+def train(model):
+    workspace.ResetWorkspace()
+    workspace.RunNetOnce(model.param_init_net)
+    for name, value in models.batch().items():
+        workspace.FeedBlob(name, value)
+    net = gpu.on_gpu(model.net)
+    workspace.CreateNet(net, keep=["loss"])
+    workspace.RunNet(net)
+
+
+def remaining_variants():
+    for update in ("sgd", "nesterov", "adam", "adagrad"):
+        train(models.dense("float16", update))
+    x = torch.empty(8, 8, dtype=torch.float16, device="meta")
+    for name in ("Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"):
+        apply_tail(x, x, None, x, Activation(name, 0.5, 1))
+    # Over 2**31 elements, and over 65,535 images.
+    net = core.Net("large")
+    y, _ = net.MaxPoolWithIndex("x", ["y", "index"], kernel=2, dilation=2)
+    net.AddGradientOperators({y: y})
+    current_workspace().blobs["x"] = x.new_empty(70_000, 64, 24, 24)
+    net.RunAllOnGPU()
+    workspace.CreateNet(net)
+    workspace.RunNet(net)
+
+
+def main():
+    triton.runtime.driver.set_active(driver)
+    for storage in ("float16", "bfloat16", "float32"):
+        with gpu.on_meta(lambda *launch, storage=storage: compile_launch(storage, *launch)):
+            for build in models.ALL:
+                train(build(storage))
+            (net := core.Net("check")).CheckOverflow("logits_b", "loss")
+            workspace.CreateNet(net := gpu.on_gpu(net))
+            workspace.RunNet(net)
+            if storage == "float16":
+                remaining_variants()
+    atomic = {name for (name, *_), texts in built.items() if any("atom." in ptx for ptx in texts)}
+    wide = {variant[0] for variant in variants if variant[len(BRANCHES)]}
+    print(json.dumps({"built": list(built), "atomic": sorted(atomic), "wide": sorted(wide)}))
+
+
+if __name__ == "__main__":
+    main()
