@@ -3,7 +3,7 @@
 from typing import Any
 
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference
-from brew.graph.scope import DeviceOption
+from brew.graph.scope import CurrentNameScope, DeviceOption
 from brew.helpers.registry import helper
 from brew.model.helper import ModelHelper
 from brew.model.optimize import decayed_weights, on_device_of
@@ -37,7 +37,7 @@ def accuracy(model: ModelHelper, blob_in: BlobOrBlobs, blob_out: Blob, **kwargs:
 
 @helper
 def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
-    """Add `weight_decay` times each of `model.weights` to its gradient.
+    """Add `weight_decay` times each weight in the current name scope to its gradient.
 
     Call it after `model.AddGradientOperators` and before the optimizer.
     """
@@ -45,6 +45,6 @@ def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
         return
     constants = model.param_init_net if model.init_params else model.net
     rate, one = named_constant(constants, "wd", weight_decay), named_constant(constants, "ONE", 1)
-    for info in decayed_weights(model):
+    for info in decayed_weights(model, CurrentNameScope()):
         with on_device_of(model, info):
             add_decay(model.net, info, one, rate)

@@ -26,10 +26,9 @@ def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
             builder(model.net, model.param_init_net, info)
 
 
-def decayed_weights(model: ModelHelper) -> list[ParameterInfo]:
-    weights = [
-        info for info in model.GetOptimizationParamInfo() if ParameterTags.WEIGHT in info.tags
-    ]
+def decayed_weights(model: ModelHelper, scope: str = "") -> list[ParameterInfo]:
+    rows = model.GetOptimizationParamInfo(model.GetParams(scope))
+    weights = [info for info in rows if ParameterTags.WEIGHT in info.tags]
     if any(writer(model.net, info.blob) is not None for info in weights):
         warn("Weight decay has no effect here: add it before the optimizer, not after.")
     return weights
