@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from support import randn, run
-from training import INPUTS, classifier, examples, parameters
+from training import INPUTS, classifier, examples, old_style, parameters
 
 import brew
 from brew import core, distributed, optimizer, workspace
@@ -74,6 +74,20 @@ def sparse_and_shared_weights(folder):
     optimizer.build_sgd(model, 0.1)
     fit(model, share([(words,) for words in WORDS]), inputs="words")
     return parameters(model)
+
+
+@scenario
+def old_style_in_a_job(folder):
+    return old_style(2, shards=(distributed.rank(), 2))
+
+
+@scenario
+def old_style_with_a_rendezvous(folder):
+    workspace.RunOperatorOnce(
+        core.CreateOperator("FileStoreHandlerCreate", [], "store", path=str(folder), prefix="old")
+    )
+    rendezvous = {"kv_handler": "store", "shard_id": distributed.rank(), "num_shards": 2}
+    return old_style(1, shards=(distributed.rank(), 2), rendezvous=rendezvous | {"engine": "GLOO"})
 
 
 @scenario

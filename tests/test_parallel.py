@@ -11,7 +11,7 @@ import numpy as np
 import parallel_job
 import pytest
 from support import run
-from training import assert_same_bits, classifier
+from training import assert_close, assert_same_bits, classifier, old_style
 
 import brew
 from brew import core, distributed, workspace
@@ -48,8 +48,13 @@ def job(tmp_path_factory):
 )
 def test_two_processes_match_one_on_the_joined_batch(job, name):
     assert_same_bits(job.second[name], job.first[name])
-    for blob, want in getattr(parallel_job, name)(None).items():
-        np.testing.assert_allclose(job.first[name][blob], want, rtol=1e-4, atol=1e-6, err_msg=blob)
+    assert_close(job.first[name], getattr(parallel_job, name)(None))
+
+
+@pytest.mark.parametrize("name", ["old_style_in_a_job", "old_style_with_a_rendezvous"])
+def test_data_parallel_model_spans_processes(job, name):
+    assert_same_bits(job.second[name], job.first[name])
+    assert_close(job.first[name], old_style(1))
 
 
 def test_computed_parameters_are_kept_in_step(job):

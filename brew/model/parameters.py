@@ -102,6 +102,13 @@ class ParameterTable:
         self._rows[info.name] = info
         self.retag(info.blob, add=tags)
 
+    def pop(self, blob: Blob) -> ParameterInfo:
+        """Take a parameter out of the table and all its views."""
+        name = blob_name(blob)
+        self.retag(name, remove=self._rows[name].tags)
+        self.retag(name, add=[ParameterTags.FROZEN])
+        return self._rows.pop(name)
+
     def retag(self, blob: Blob, add: Iterable[str] = (), remove: Iterable[str] = ()) -> None:
         """Change a parameter's tags. A blob that is no parameter yet becomes one."""
         info = self.get(blob)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names
@@ -65,12 +65,12 @@ def allreduce_gradients(
     finals = {
         name: _final_writer(splice, name)
         for group in groups
-        for name in (_values(model.param_to_grad[param]) for param in group)
+        for name in (values_of(model.param_to_grad[param]) for param in group)
     }
     backward = {*finals.values(), *(at for at, op in enumerate(splice.ops) if op.is_gradient_op)}
     items = []
     for group in groups:
-        names = [_values(model.param_to_grad[param]) for param in group]
+        names = [values_of(model.param_to_grad[param]) for param in group]
         # The backward pass may yet read a gradient that it has finished, and needs its own share.
         ready = 1 + max(at for name in names for at in splice.users[name] if at in backward)
         source, due = splice.ops[finals[names[0]]], splice.next_use(names, ready)
@@ -87,18 +87,19 @@ def share_computed(model: ModelHelper, params: Iterable[BlobReference], peers: P
     """Keep in step those of the computed parameters that the net changes."""
     splice, items = Splice(model.net), []
     for param in params:
-        if writers := splice.writers[name := str(param)]:
-            source, ready = splice.ops[writers[-1]], writers[-1] + 1
-            if source.type == "SpatialBN":
-                due = splice.next_use([name], ready)
-                items.append(_Item(name, ready, due, _nbytes(model, param), source))
-            elif peers.size > 1:
-                # Nothing says that a mean of this one makes sense: it may be a count or a maximum.
-                splice.add(len(splice.ops), source, "Broadcast", [*peers.world, name], [name])
+        writers = splice.writers[name := str(param)]
+        if layers := [at for at in writers if splice.ops[at].type == "SpatialBN"]:
+            source, ready = splice.ops[layers[-1]], layers[-1] + 1
+            due = splice.next_use([name], ready)
+            items.append(_Item(name, ready, due, _nbytes(model, param), source))
+        elif writers and peers.size > 1:
+            # Nothing says that a mean of this one makes sense: it may be a count or a maximum.
+            source = splice.ops[writers[-1]]
+            splice.add(len(splice.ops), source, "Broadcast", [*peers.world, name], [name])
     _send(splice, items, peers, average=True)
 
 
-def _values(grad: BlobReference | GradientSlice) -> str:
+def values_of(grad: BlobReference | GradientSlice) -> str:
     return str(grad.values if isinstance(grad, GradientSlice) else grad)
 
 
@@ -128,16 +129,18 @@ def _join_sparse(
     due: int,
     peers: Peers,
 ) -> None:
-    if due < len(splice.ops):
+    if splice.writers[str(group[0])]:
         raise BrewError(
             f"The gradient of {str(group[0])!r} is sparse, so the model must be parallelized "
             "before it gets its optimizer."
         )
-    parts = [str(part) for param in group for part in model.param_to_grad[param]]  # type: ignore[union-attr]
-    joined = [splice.names.claim(f"{group[0]}_grad_all_{part}") for part in GradientSlice._fields]
-    splice.add(
-        due, source, "AllreduceSparse", [*peers.world, *parts], joined, average=peers.average
-    )
+    parts = [
+        str(part) for param in group for part in cast(GradientSlice, model.param_to_grad[param])
+    ]
+    # The indices get a new blob, since theirs is an input of the forward pass.
+    joined = [splice.names.claim(f"{group[0]}_grad_all_indices"), parts[1]]
+    inputs = [*peers.world, *parts]
+    splice.add(due, source, "AllreduceSparse", inputs, joined, average=peers.average)
     grad = GradientSlice(*(BlobReference(name, model.net) for name in joined))
     model.param_to_grad[group[0]] = model.grad_map[group[0]] = grad
 

@@ -77,7 +77,7 @@ class _TestNet:
         if not self.metrics:
             raise BrewError(f"None of the metrics {metrics} is computed from the blobs {fed}.")
         part = pruned(whole, fed, self.metrics)
-        part.device_option.CopyFrom(whole.device_option)
+        part.MergeFrom(NetDef(arg=whole.arg, device_option=whole.device_option))
         written = {name for op in part.op for name in op.output}
         self._state = written.intersection(read_from_outside(part)).difference(fed)
         source = Net(part, inplace=True)
