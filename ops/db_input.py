@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,12 +35,22 @@ class OpensDB(ConstantOperator):
         self.check_argument("num_shards", self.num_shards > 0, "at least 1")
         last = self.num_shards - 1
         self.check_argument("shard_id", 0 <= self.shard_id <= last, f"0 to {last}")
+        # Opened on the first run, and kept for as long as the net is.
+        self.opened: DBReader | None = None
 
-    def open_reader(self) -> DBReader:
-        self.check_argument("db", bool(self.db), "the path of a database")
-        store = open_store(self.db_type, self.db)
-        store.require()
-        return DBReader(store, self.num_shards, self.shard_id)
+    def own_reader(self) -> DBReader:
+        if self.opened is None:
+            self.check_argument("db", bool(self.db), "the path of a database")
+            store = open_store(self.db_type, self.db)
+            store.require()
+            self.opened = DBReader(store, self.num_shards, self.shard_id)
+        return self.opened
+
+    def resume(self, saved: DBReader) -> None:
+        """Go on from where `saved` is, if it reads the same records."""
+        ours = Path(self.db).absolute(), self.num_shards, self.shard_id
+        if ours == (saved.store.path, saved.num_shards, saved.shard_id):
+            self.opened = saved
 
 
 @register(" -> reader")
@@ -52,17 +63,11 @@ class CreateDB(OpensDB):
     needs_trust = True
     fixed_device = CPU
 
-    def setup(self) -> None:
-        super().setup()
-        self._reader: DBReader | None = None
-
     def infer(self) -> Spec:
         return Spec((), opaque="a DBReader")
 
     def run(self) -> DBReader:
-        if self._reader is None:
-            self._reader = self.open_reader()
-        return self._reader
+        return self.own_reader()
 
 
 class _ReadAhead(threading.Thread):

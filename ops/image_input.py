@@ -67,7 +67,6 @@ class ImageInput(BatchInput, OpensDB):
     def setup(self) -> None:
         BatchInput.setup(self)
         OpensDB.setup(self)
-        self._own_reader: DBReader | None = None
         self._dtype = torch_dtype("output_type", self.output_type)
         self.check_argument("batch_size", self.batch_size > 0, "at least 1")
         self._check_sizes()
@@ -174,9 +173,7 @@ class ImageInput(BatchInput, OpensDB):
         return ((image - self._mean) / self._std).astype(np.float32, copy=False)
 
     def run(self, reader: DBReader | None) -> list[Any]:
-        if reader is None:
-            reader = self._own_reader = self._own_reader or self.open_reader()
-        images, *others = zip(*self.next_batch(reader), strict=True)
+        images, *others = zip(*self.next_batch(reader or self.own_reader()), strict=True)
         random = np.random.default_rng(self.random_key())
         batch: torch.Tensor = self.stacked(0, [self._augmented(each, random) for each in images])
         if self.use_gpu_transform:

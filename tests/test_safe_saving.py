@@ -20,6 +20,7 @@ from test_files import BATCH, FORMATS, losses
 import brew
 from brew import core, proto, workspace
 from brew.io import pair
+from brew.proto import db
 from brew.proto.atomic import replacing
 from caffe2.python.predictor import predictor_exporter
 
@@ -232,11 +233,45 @@ def test_counter_is_saved_as_caffe2_saves_it():
     assert workspace.FetchBlob("n") == 6
 
 
-def test_reader_whose_place_cannot_be_saved_is_warned_of():
+def image_batches(model, source):
+    where = {"db": "images", "db_type": "minidb"}
+    sizes = {"batch_size": 2, "crop": 2, "minsize": 2, "mirror": 1}
+    if source == "own db":
+        return model.net.ImageInput([], ["x", "y"], **sizes, **where)
+    opener = model.net if source == "CreateDB in the net" else model.param_init_net
+    return model.net.ImageInput(opener.CreateDB([], "reader", **where), ["x", "y"], **sizes)
+
+
+@pytest.mark.parametrize("source", ["CreateDB in the init net", "CreateDB in the net", "own db"])
+@pytest.mark.parametrize("afterwards", ["reset", "create again", "run on"])
+def test_resumed_net_reads_and_augments_the_same_images(source, afterwards, interpret):
+    transaction = db.create_db("minidb", "images", db.Mode.new).new_transaction()
+    for label in range(11):
+        arrays = np.arange(75, dtype=np.uint8).reshape(5, 5, 3), np.int32(label)
+        record = proto.caffe2_pb2.TensorProtos(protos=map(proto.array_to_tensor_proto, arrays))
+        transaction.put(f"{label:02}", record.SerializeToString())
+    transaction.commit()
+
+    def batches(net):
+        return [
+            [workspace.FetchBlob(name).tolist() for name in "xy"]
+            for _ in range(4)
+            if workspace.RunNet(net)
+        ]
+
     model = brew.ModelHelper()
-    model.net.ImageInput([], ["x", "y"], db="data", db_type="lmdb", batch_size=1, crop=2, scale=2)
-    with pytest.warns(brew.BrewWarning, match="CreateDB"):
-        brew.save_checkpoint(model, "run.ckpt")
+    image_batches(model, source)
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.CreateNet(model.net, interpret=interpret)
+    batches(model.net)
+    brew.save_checkpoint(model, "run.ckpt")
+    want = batches(model.net)
+    if afterwards == "reset":
+        workspace.ResetWorkspace()
+    model = brew.load_checkpoint("run.ckpt")
+    if afterwards != "run on":
+        workspace.CreateNet(model.net, interpret=interpret)
+    assert batches(model.net) == want and want[0][1] == [8, 9]
 
 
 NAMES = ["../up", "/tmp/absolute", "a/../../b", "..\\up", "manifest.json", "x#%y", "x#%1", "é\n"]

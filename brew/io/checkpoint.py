@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from brew.errors import BlobError, warn
+from brew.errors import BlobError
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names
 from brew.graph.net import GradientMap, Net, definition_of, gradient_map
 from brew.io.archive import Archive, damage_reported, read_archive, write_archive
@@ -12,10 +12,13 @@ from brew.model.parameters import ParameterInfo
 from brew.ops.nesting import net_access
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import StrPath
-from brew.proto.nets import all_nets
+from brew.proto.reader import DBReader
 from brew.runtime.blobs import Unavailable
 from brew.runtime.current import current_workspace
 from brew.runtime.randomness import Stream, process_stream
+
+# Starts the name of a reader that is no blob, since an operator of the net opened and holds it.
+_OWN_READER = "!!READER_OF/"
 
 
 def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = ()) -> None:
@@ -38,11 +41,7 @@ def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = (
     for name in [*(name for op in init.op for name in op.output), *net_access(net).reads]:
         if name in workspace.blobs and not isinstance(workspace.blobs[name], Unavailable):
             saved[name] = workspace.blobs[name]
-    if any(op.type == "ImageInput" and not op.input for each in all_nets(net) for op in each.op):
-        warn(
-            "An ImageInput that opens its own db will start from the first record again when "
-            "training resumes. Give it a reader from CreateDB, whose place is saved."
-        )
+    saved |= {_OWN_READER + name: reader for name, reader in workspace.own_readers(net).items()}
     details = {
         "model": {
             "name": model.name,
@@ -90,6 +89,12 @@ def load_checkpoint(path: StrPath) -> ModelHelper:
         seed, drawn = map(int, archive.details["process_stream"])
         seeded = [Stream(*map(int, each)) for each in archive.details["seeded_streams"]]
     workspace = current_workspace()
+    readers = {
+        name.removeprefix(_OWN_READER): archive.blobs.pop(name)
+        for name, blob in list(archive.blobs.items())
+        if name.startswith(_OWN_READER) and isinstance(blob, DBReader)
+    }
+    workspace.resume_readers(readers)
     workspace.blobs.update(archive.blobs)
     workspace.streams.clear()
     workspace.streams.update({stream.seed: stream for stream in seeded})

@@ -13,12 +13,14 @@ from brew.graph.blob import Blob, blob_names
 from brew.graph.net import Net, definition_of, origins_of
 from brew.graph.operators import origin_of_loose
 from brew.ops.base import Blobs
+from brew.ops.db_input import OpensDB
 from brew.ops.provenance import Origins
 from brew.ops.root_folder import ROOT_FOLDER
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import parse_net
 from brew.proto.limits import too_deep
 from brew.proto.nets import nested_too_deep
+from brew.proto.reader import DBReader
 from brew.runtime.blobs import Unavailable, from_blob, read_blob, to_blob
 from brew.runtime.executor import Executor
 from brew.runtime.randomness import Stream
@@ -45,6 +47,11 @@ def as_net(net: AnyNet) -> Net | NetDef:
     return net
 
 
+def _openers(executor: Executor) -> dict[str, OpensDB]:
+    operators = (node.operator for node in executor.program.nodes)
+    return {each.definition.output[0]: each for each in operators if isinstance(each, OpensDB)}
+
+
 class _Inherited(ChainMap[str, Any]):
     """A child's own blobs, then its parent's, which are updated where they are."""
 
@@ -62,6 +69,8 @@ class Workspace:
         self.replaceable: set[str] = set()
         # The streams of operators that have a `random_seed`, by that seed.
         self.streams: dict[int, Stream] = {}
+        # From a checkpoint, for operators that open a database themselves, by their first output.
+        self._resumed: dict[str, DBReader] = {}
 
     def child(self) -> "Workspace":
         """A workspace that shares this one's blobs, and keeps new ones to itself."""
@@ -113,6 +122,7 @@ class Workspace:
             )
         names = None if keep is None else blob_names(keep)
         executor = Executor(definition, origins_of(net), self.streams, keep=names, planned=planned)
+        self._hand_readers_to(executor)
         self.nets[definition.name] = executor
         self.replaceable.discard(definition.name)
         # As in Caffe2, `HasBlob` and `Blobs` know a net's results before it has run.
@@ -132,6 +142,24 @@ class Workspace:
             self.replaceable.add(net.name)
         elif created is not None:
             net.name = FreshNames(self.nets).claim(net.name)
+
+    def own_readers(self, net: NetDef) -> dict[str, DBReader]:
+        """The readers that a created net's operators have opened, by their first outputs."""
+        created = self.nets.get(net.name)
+        openers = {} if created is None else _openers(created)
+        opened = {name: each.opened for name, each in openers.items() if each.opened is not None}
+        return self._resumed | opened
+
+    def resume_readers(self, readers: dict[str, DBReader]) -> None:
+        """Make nets go on from what `own_readers` gave, whether they exist yet or not."""
+        self._resumed = readers
+        for executor in self.nets.values():
+            self._hand_readers_to(executor)
+
+    def _hand_readers_to(self, executor: Executor) -> None:
+        for name, operator in _openers(executor).items():
+            if name in self._resumed:
+                operator.resume(self._resumed[name])
 
     def created_net(self, net: Net | NetDef | str) -> Executor:
         name = net if isinstance(net, str) else definition_of(as_net(net)).name
