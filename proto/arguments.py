@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from brew.proto.caffe2_pb2 import Argument, NetDef, OperatorDef, TensorProto
+from brew.proto.wire import extend_floats
 
 _SINGLE_FIELDS = ("f", "i", "s", "n", "t")
 _LIST_FIELDS = ("floats", "ints", "strings", "nets", "tensors")
@@ -31,7 +32,7 @@ def make_argument(name: str, value: Any) -> Argument:
     elif isinstance(value, TensorProto):
         argument.t.CopyFrom(value)
     elif isinstance(value, np.ndarray) and value.dtype.kind == "f":
-        argument.floats.extend(value.astype(np.float32, copy=False).ravel().data)
+        extend_floats(argument, "floats", value.astype(np.float32, copy=False).ravel())
     elif isinstance(value, np.ndarray):
         _fill_list(argument, value.ravel().tolist())
     elif isinstance(value, Iterable) and not isinstance(value, Mapping):

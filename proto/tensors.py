@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from brew.errors import BrewError, FileFormatError
 from brew.proto.caffe2_pb2 import TensorProto
-from brew.proto.wire import delimited
+from brew.proto.wire import extend_floats
 
 Array = NDArray[Any]
 
-_PACKED_AT_ONCE = 1 << 24
 _MOST_AXES = 32
 
 
@@ -71,11 +70,7 @@ def array_to_tensor_proto(array: ArrayLike, name: str | None = None) -> TensorPr
         dtype, field, stored_as = _ENCODINGS[proto.data_type]
         flat = array.astype(dtype, copy=False).ravel().view(stored_as)
         if flat.dtype.kind == "f":
-            # Packed floats are their own bytes, which spares making a Python object of each.
-            number = TensorProto.DESCRIPTOR.fields_by_name[field].number
-            for begin in range(0, flat.size, _PACKED_AT_ONCE):
-                part = flat[begin : begin + _PACKED_AT_ONCE].astype(dtype.newbyteorder("<"))
-                proto.MergeFromString(delimited(number, part.tobytes()))
+            extend_floats(proto, field, flat)
         else:
             getattr(proto, field).extend(flat.data)
     return proto

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.message import EncodeError, Message
+from numpy.typing import NDArray
 
 from brew.errors import BrewError
 from brew.proto.caffe2_pb2 import NetDef
 
 LARGEST_MESSAGE = 2**31 - 1
 
+_PACKED_AT_ONCE = 1 << 22
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 # A run of an argument's `floats` or `ints`, of which a fill has millions.
@@ -30,6 +32,17 @@ def serialized(message: Message, name: str, hint: str = "") -> bytes:
 def delimited(number: int, payload: bytes) -> bytes:
     """A field that holds a string, a message or packed numbers."""
     return _encoded(number << 3 | _DELIMITED) + _encoded(len(payload)) + payload
+
+
+def extend_floats(message: Message, field: str, values: NDArray[Any]) -> None:
+    """Append a vector of the field's own type, without making a Python object of each value.
+
+    Packed floats are their own bytes, and protobuf takes that form for any repeated field.
+    """
+    number = message.DESCRIPTOR.fields_by_name[field].number
+    for begin in range(0, values.size, _PACKED_AT_ONCE):
+        part = values[begin : begin + _PACKED_AT_ONCE].astype(values.dtype.newbyteorder("<"))
+        message.MergeFromString(delimited(number, part.tobytes()))
 
 
 def _encoded(number: int) -> bytes:
