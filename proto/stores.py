@@ -158,9 +158,12 @@ class LMDB(Store):
 
     def records(self, start: Position = None) -> Generator[Record, None, None]:
         self.require()
+        passed = set()
         while some := self._some_records(start):
+            if (start := some[-1].after) in passed:
+                raise FileFormatError(f"{self.name} is damaged: its keys are out of order.")
+            passed.add(start)
             yield from some
-            start = some[-1].after
 
     def _some_records(self, start: Position) -> list[Record]:
         file = self.path / "data.mdb"

@@ -1,5 +1,6 @@
 """Seeded damage to each kind of file gives a result or one of our errors, and nothing else."""
 
+import itertools
 import json
 import os
 import pickle
@@ -15,6 +16,7 @@ from test_files import FORMATS
 
 import brew
 from brew import core, proto, workspace
+from brew.proto.stores import LMDB
 
 # Set it higher for a longer search.
 ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", "120"))
@@ -117,6 +119,15 @@ def test_damaged_file(kind):
     Path("file").write_bytes(data)
     read()
     outcomes(damaging(data), read)
+
+
+def test_lmdb_whose_keys_lead_round_in_a_circle():
+    store = LMDB("db")
+    store.write(lambda: [(b"key%03d" % index, b"") for index in range(100)], keep_old=False)
+    data = Path("db/data.mdb")
+    data.write_bytes(data.read_bytes().replace(b"key099", b"key000"))
+    with pytest.raises(brew.FileFormatError, match="out of order"):
+        list(itertools.islice(store.records(), 1000))
 
 
 def checkpoint_contents():
