@@ -247,6 +247,9 @@ def test_init_net_that_lacks_a_weight():
     with pytest.raises(brew.BlobError, match=r"first\.bin lacks 1 .*\['b'\]"):
         loaded(fills(w=W), net_of(FC))
     assert_matches(loaded(fills(w=W), net_of(FC), inputs=["x", "b"])(x=X, b=B)["y"], Y)
+    assert loaded(NetDef(name="no weights"), net_of(FC)).inputs == ["x", "w", "b"]
+    divided = net_of(FC, op("SquareRootDivide", ["y", "lengths"], "z"))
+    assert loaded(fills(w=W, b=B), divided).inputs == ["x", "lengths"]
 
 
 def test_export_whose_weight_is_an_input():

@@ -112,8 +112,8 @@ def _check_pair(
             f"{first} and {second} are the same net: pass the init net and the predict net."
         )
     made = [name for net in all_nets(init) for op in net.op for name in op.output]
-    # What a Load or a Python operator makes shows only when it has run.
-    if not any(op.type in ("Load", "Python") for op in init.op):
+    # What Load or Python makes shows only once it has run. With no operators, all is to be fed.
+    if init.op and not any(op.type in ("Load", "Python") for op in init.op):
         _require_parameters(predict, [*made, *inputs, *fed_parameters(init)], first, made)
     # A net's lists come last in its file, and a file that ends between operators still parses.
     if not predict.external_input and not predict.external_output:

@@ -13,6 +13,8 @@ from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 # Beyond an operator's first input, the slots that hold what a layer has learnt.
 _PARAMETER_SLOTS = frozenset({"W", "b", "scale", "bias", "mean", "var", "slope", "gamma", "beta"})
+# These have a slot of such a name, for data.
+_NO_LAYERS = frozenset({"SquareRootDivide", "ChannelBackpropStats"})
 # Most operators' later outputs are bookkeeping, such as a mask. Not so these.
 _SEVERAL_RESULTS = frozenset({"Split", "SplitByLengths", "SoftmaxWithLoss", "TopK", "Moments"})
 
@@ -32,7 +34,8 @@ def _slots(op: OperatorDef) -> Iterator[tuple[Slot, str]]:
 
 def parameter_blobs(net: NetDef) -> set[str]:
     """The blobs that are read only where a layer takes its weights or its statistics."""
-    found = {name for op in net.op for slot, name in _slots(op) if slot.name in _PARAMETER_SLOTS}
+    layers = (op for op in net.op if op.type not in _NO_LAYERS)
+    found = {name for op in layers for slot, name in _slots(op) if slot.name in _PARAMETER_SLOTS}
     return found.difference(op.input[0] for op in net.op if op.input)
 
 
