@@ -2,7 +2,7 @@
 
     python tests/large.py [--gib 2.2] [--folder FOLDER]
 
-It needs about four times the tensor's size in memory, and that size on disk.
+It needs a little over three times the tensor's size in memory, and that size on disk.
 """
 
 import argparse
