@@ -85,6 +85,10 @@ class Operator:
     # It acts on the world (a file, a queue, the screen), or its outputs' shapes come from there.
     # It always runs, in its turn; one plan ends before it, and the next begins after it.
     stands_alone: ClassVar[bool] = False
+    # The shapes of its inputs and outputs, except those in `fixed_slots`, change on every run. It
+    # gets no plan, and nor does any operator that works on those values.
+    ragged: ClassVar[bool] = False
+    fixed_slots: ClassVar[tuple[str, ...]] = ()
     # It runs Python or opens files, so `brew.load` refuses it in a net that is not trusted.
     needs_trust: ClassVar[bool] = False
     # Accepted for the sake of existing nets, and without effect.

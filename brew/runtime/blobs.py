@@ -23,6 +23,16 @@ class Unavailable(NamedTuple):
     reason: str
 
 
+def not_kept(net_name: str) -> Unavailable:
+    return Unavailable(
+        f"was not kept by net {net_name!r}. Add it to keep=[...] in workspace.CreateNet."
+    )
+
+
+def unfinished(net_name: str) -> Unavailable:
+    return Unavailable(f"has no value, because the last run of net {net_name!r} did not finish.")
+
+
 def read_blob(blobs: Blobs, name: str) -> Any:
     blob = blobs.get(name)
     if blob is None:

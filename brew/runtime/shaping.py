@@ -9,7 +9,7 @@ from torch import Tensor
 
 from brew.ops.base import Blobs
 from brew.ops.spec import Shape, ShapeUnknown, Spec
-from brew.runtime.blobs import Unavailable, read_blob
+from brew.runtime.blobs import not_kept, read_blob, unfinished
 from brew.runtime.program import Program, Value
 
 # An input this small whose contents decide a shape is taken as a constant of the plan.
@@ -28,16 +28,8 @@ class Shaped:
         dropped = [] if keep is None else [name for name in program.results if name not in keep]
         for name in dropped:
             del program.results[name]
-        self._dropped = dict.fromkeys(
-            dropped,
-            Unavailable(
-                f"was not kept by net {net_name!r}. Add it to keep=[...] in workspace.CreateNet."
-            ),
-        )
-        self._after_failure = dict.fromkeys(
-            temporary,
-            Unavailable(f"has no value, because the last run of net {net_name!r} did not finish."),
-        )
+        self._dropped = dict.fromkeys(dropped, not_kept(net_name))
+        self._after_failure = dict.fromkeys(temporary, unfinished(net_name))
 
     def _infer_shapes(self, program: Program, blobs: Blobs) -> None:
         for node in program.nodes:

@@ -17,6 +17,7 @@ from brew.runtime.interpreter import interpret
 from brew.runtime.overflow import with_guards
 from brew.runtime.plan import Plan
 from brew.runtime.program import Node, Program, copy_of
+from brew.runtime.ragged import RaggedStage, ragged_nodes
 
 Stage = Callable[[Blobs], None]
 
@@ -31,13 +32,20 @@ def interpreted(program: Program) -> Stage:
 
 
 def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
-    groups = itertools.groupby(with_guards(program).nodes, _planned_on)
+    program = with_guards(program)
+    ragged = ragged_nodes(program)
+    groups = itertools.groupby(program.nodes, lambda node: (_planned_on(node), node in ragged))
     # Besides what the user keeps, a stage leaves the net's state and what later stages read.
     needed = None if keep is None else {*keep, *program.inputs}
     stages: list[Stage] = []
-    for device, nodes in reversed([(device, list(nodes)) for device, nodes in groups]):
+    for (device, is_ragged), nodes in reversed([(key, list(nodes)) for key, nodes in groups]):
         if device is None:
             stages.append(interpreted(Program(nodes)))
+        elif is_ragged:
+            stage: Stage = RaggedStage(nodes, needed)
+            if device != CPU:
+                stage = functools.partial(_run_on_gpu, stage, _homes_of(nodes))
+            stages.append(stage)
         else:
             stages.append((PlannedStage if device == CPU else GpuStage)(nodes, needed))
         if needed is not None:
@@ -82,31 +90,38 @@ class PlannedStage:
 
 
 class GpuStage(PlannedStage):
-    """A stretch on one GPU. Its inputs move there and stay, except for sizes, which move away."""
+    """A stretch on one GPU."""
 
     def __init__(self, nodes: Sequence[Node], keep: Collection[str] | None) -> None:
         super().__init__(nodes, keep)
         self._plan_type = _gpu_plan_type()
-        program = copy_of(nodes)
-        self._homes: dict[str, torch.device] = {}
-        for node in program.nodes:
-            for slot, at in node.operator.input_slots:
-                if (
-                    at is None
-                    or program.inputs.get(name := node.inputs[at].name) != node.inputs[at]
-                ):
-                    continue
-                if slot.kind == "sizes":
-                    self._homes[name] = CPU
-                elif slot.kind != "shape":
-                    self._homes.setdefault(name, node.operator.device)
+        self._homes = _homes_of(nodes)
 
     def __call__(self, blobs: Blobs) -> None:
-        for name, device in self._homes.items():
-            if isinstance(blob := blobs.get(name), torch.Tensor) and blob.device != device:
-                blobs[name] = moved(blob, device)
-        with exact_float32():
-            super().__call__(blobs)
+        _run_on_gpu(super().__call__, self._homes, blobs)
+
+
+def _homes_of(nodes: Sequence[Node]) -> dict[str, torch.device]:
+    """Inputs move to the GPU and stay, except for sizes, which move away."""
+    program = copy_of(nodes)
+    homes: dict[str, torch.device] = {}
+    for node in program.nodes:
+        for slot, at in node.operator.input_slots:
+            if at is None or program.inputs.get(name := node.inputs[at].name) != node.inputs[at]:
+                continue
+            if slot.kind == "sizes":
+                homes[name] = CPU
+            elif slot.kind != "shape":
+                homes.setdefault(name, node.operator.device)
+    return homes
+
+
+def _run_on_gpu(stage: Stage, homes: dict[str, torch.device], blobs: Blobs) -> None:
+    for name, device in homes.items():
+        if isinstance(blob := blobs.get(name), torch.Tensor) and blob.device != device:
+            blobs[name] = moved(blob, device)
+    with exact_float32():
+        stage(blobs)
 
 
 @functools.cache
