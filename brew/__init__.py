@@ -56,6 +56,15 @@ from brew.helpers.norm import (
 from brew.helpers.pool import average_pool, max_pool, max_pool_with_index
 from brew.helpers.registry import Register, arg_scope, get_current_scope, has_helper
 from brew.helpers.registry import find_helper as _find_helper
+from brew.helpers.sparse import (
+    sparse_conv,
+    sparse_conv_transpose,
+    sparse_inverse_conv,
+    sparse_max_pool,
+    submanifold_conv,
+)
+from brew.helpers.sparse_blob import SparseBlob
+from brew.helpers.sparse_grid import dense_to_sparse, sparse_global_pool, sparse_to_dense, voxelize
 from brew.helpers.training import accuracy, add_weight_decay, iter
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
 from brew.io.nets import export, load
@@ -84,6 +93,7 @@ __all__ = [
     "ParameterSharing",
     "ParameterTags",
     "Register",
+    "SparseBlob",
     "accuracy",
     "add_weight_decay",
     "arg_min",
@@ -97,6 +107,7 @@ __all__ = [
     "conv_transpose",
     "core",
     "db_input",
+    "dense_to_sparse",
     "depth_concat",
     "distributed",
     "dropout",
@@ -142,13 +153,21 @@ __all__ = [
     "scope",
     "seed",
     "softmax",
+    "sparse_conv",
+    "sparse_conv_transpose",
+    "sparse_global_pool",
+    "sparse_inverse_conv",
     "sparse_lengths_sum_4bit_rowwise_sparse",
+    "sparse_max_pool",
+    "sparse_to_dense",
     "spatial_bn",
     "spatial_gn",
     "sub",
+    "submanifold_conv",
     "sum",
     "tanh",
     "transpose",
+    "voxelize",
     "workspace",
 ]
 

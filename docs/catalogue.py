@@ -29,6 +29,7 @@ SECTIONS = {
     "Elementwise and comparison": "arithmetic logic pointwise trigonometry",
     "Activations": "activation rectifiers dropout",
     "Linear layers, convolution and pooling": "linear conv fused_conv patches pool",
+    "Point clouds": "rulebook sparse_conv sparse_grid sparse_pool",
     "Normalisation": "channel norm sample_norm",
     "Resizing and padding": "resize roi",
     "Losses, distances and metrics": "criteria distance loss metrics",

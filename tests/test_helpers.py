@@ -26,6 +26,7 @@ LAYERS = {
     "layer_norm": ((36,), {}),
     "moments_with_running_stats": ((4,), {}),
 }
+SPARSE_LAYERS = ["sparse_conv", "submanifold_conv", "sparse_conv_transpose", "sparse_inverse_conv"]
 
 
 def build(name, **options):
@@ -40,7 +41,15 @@ def test_every_helper_with_parameters_is_listed():
     found = {
         name for name in helpers if sized & {*inspect.signature(getattr(brew, name)).parameters}
     }
-    assert found == set(LAYERS)
+    assert found == {*LAYERS, *SPARSE_LAYERS}
+
+
+@pytest.mark.parametrize("name", SPARSE_LAYERS)
+def test_sparse_layer_without_init_params_adds_no_fill(name):
+    model, x = brew.ModelHelper(init_params=False), brew.SparseBlob("coords", "x", (4, 4))
+    getattr(brew, name)(model, x, "y", 2, 3, 1, **({"onto": x} if "inverse" in name else {}))
+    assert not model.param_init_net.Proto().op
+    assert (model.weights, model.biases) == (["y_w"], ["y_b"])
 
 
 @pytest.mark.parametrize("order", ["NCHW", "NHWC"])

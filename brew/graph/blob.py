@@ -84,7 +84,9 @@ def blob_name(blob: Blob | bytes) -> str:
     if isinstance(blob, bytes):
         return blob.decode()
     hint = ""
-    if isinstance(blob, tuple):
+    if hasattr(blob, "spatial_shape"):
+        hint = " Pass its features, and make a new SparseBlob of the result."
+    elif isinstance(blob, tuple):
         hint = " An operator with several outputs returns a tuple: pick one of them."
     elif hasattr(blob, "shape"):
         hint = " Give the data a name, and pass the array to workspace.FeedBlob."
@@ -100,7 +102,8 @@ def ScopedBlobReference(name: Blob | bytes, net: "Net | None" = None) -> BlobRef
 
 def one_or_more(blobs: Any) -> list[Any]:
     several = isinstance(blobs, Iterable) and not isinstance(blobs, str | bytes)
-    return list(blobs) if several and not hasattr(blobs, "shape") else [blobs]
+    whole = hasattr(blobs, "shape") or hasattr(blobs, "spatial_shape")
+    return list(blobs) if several and not whole else [blobs]
 
 
 def blob_list(blobs: BlobOrBlobs) -> list[BlobReference]:

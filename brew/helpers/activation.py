@@ -6,10 +6,12 @@ from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference
 from brew.helpers.common import output_name, parameter, side_output, size, with_engine
 from brew.helpers.registry import helper
+from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill, update_initializer
 
 
+@takes_sparse
 @helper
 def relu(
     model: ModelHelper,
@@ -23,6 +25,7 @@ def relu(
     return model.net.Relu(blob_in, blob_out, order=order, **with_engine(use_cudnn, kwargs))
 
 
+@takes_sparse
 @helper
 def tanh(
     model: ModelHelper,
@@ -36,6 +39,7 @@ def tanh(
     return model.net.Tanh(blob_in, blob_out, order=order, **with_engine(use_cudnn, kwargs))
 
 
+@takes_sparse
 @helper
 def prelu(
     model: ModelHelper,
@@ -70,6 +74,7 @@ def softmax(
     return model.net.Softmax(blob_in, blob_out, **with_engine(use_cudnn, kwargs))
 
 
+@takes_sparse
 @helper
 def dropout(
     model: ModelHelper,

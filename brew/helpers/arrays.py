@@ -5,9 +5,11 @@ from typing import Any
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference
 from brew.helpers.common import output_name, side_output, with_engine
 from brew.helpers.registry import helper, undecorated
+from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
 
 
+@takes_sparse
 @helper
 def concat(
     model: ModelHelper, blobs_in: BlobOrBlobs, blob_out: Blob | None, **kwargs: Any
@@ -27,6 +29,7 @@ def depth_concat(
     return undecorated(concat)(model, blobs_in, blob_out, **kwargs)
 
 
+@takes_sparse
 @helper
 def sum(
     model: ModelHelper, blob_in: BlobOrBlobs, blob_out: Blob | None, **kwargs: Any

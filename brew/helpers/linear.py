@@ -5,10 +5,12 @@ from typing import Any
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference
 from brew.helpers.common import InitializerClass, bias, output_name, size, weight
 from brew.helpers.registry import helper, undecorated
+from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill
 
 
+@takes_sparse
 @helper
 def fc(
     model: ModelHelper,

@@ -7,6 +7,7 @@ from brew.graph.blob import Blob, BlobReference
 from brew.graph.scope import CurrentDeviceScope
 from brew.helpers.common import constant_parameter, output_name, side_output, size, with_engine
 from brew.helpers.registry import helper
+from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Initializer
 from brew.model.parameters import ParameterTags
@@ -36,6 +37,7 @@ def lrn(
     )[0]
 
 
+@takes_sparse
 @helper
 def spatial_bn(
     model: ModelHelper,

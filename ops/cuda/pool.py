@@ -131,7 +131,9 @@ def _launch(kernel: Any, window: Window, covered: Tensor, *tensors: Any, **const
     count, channels = math.prod(covered.shape[:-1]), covered.shape[-1]
     tiling = Tiling.of(count, channels)
     constants |= tiling.constants
-    launch(kernel, tiling.programs, *tensors, count, channels, DOWN=down, ACROSS=across, **constants)
+    launch(
+        kernel, tiling.programs, *tensors, count, channels, DOWN=down, ACROSS=across, **constants
+    )
 
 
 def mask_spec(pool: MaxPool, x: Spec) -> Spec | None:

@@ -1,0 +1,139 @@
+"""Into and out of a `SparseBlob`."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from brew.errors import BrewError
+from brew.graph.blob import Blob, BlobReference
+from brew.helpers.common import output_name
+from brew.helpers.registry import helper
+from brew.helpers.sparse import fresh_names, operator_options
+from brew.helpers.sparse_blob import SparseBlob, grid_shape, resolved
+from brew.model.helper import ModelHelper
+
+Reduction = Literal["average", "max"]
+
+
+@helper
+def voxelize(
+    model: ModelHelper,
+    points: Blob,
+    features: Blob,
+    name: Blob | None,
+    spatial_shape: Sequence[int],
+    voxel_size: float | Sequence[float],
+    origin: float | Sequence[float] = 0.0,
+    *,
+    batch: Blob | None = None,
+    mode: Reduction = "average",
+    drop_outside: bool = False,
+    **kwargs: Any,
+) -> SparseBlob:
+    """The cells of a grid that hold points, each with the average or maximum of their features.
+
+    `<name>_site_of_point` gets each point's row in the result.
+
+    Args:
+        model: The model to add to.
+        points: A row per point, with a column for each axis of the grid.
+        features: A row of channels per point. It may be `points`.
+        name: The name of the result's features, or None for a fresh one.
+        spatial_shape: The number of cells on each axis.
+        voxel_size: A cell's width: one number, or one per axis.
+        origin: The grid's lowest corner, likewise. Both are stored as float32.
+        batch: Each point's batch item. By default there is one item.
+        mode: How the features of a cell's points are merged.
+        drop_outside: Leave out points that are outside the grid or NaN, with -1 for their row.
+            By default they are an error.
+        **kwargs: The operators' `device_option`.
+    """
+    pool = {"average": model.net.SparseAveragePool, "max": model.net.SparseMaxPool}.get(mode)
+    if pool is None:
+        raise BrewError(f"mode is {mode!r}, but expected 'average' or 'max'.")
+    name, shape, options = (
+        output_name(model, name),
+        grid_shape(spatial_shape),
+        operator_options(kwargs),
+    )
+    coords, inputs, splits, _ = model.net.Voxelize(
+        [points] if batch is None else [points, batch],
+        fresh_names(model, name, ["coords", "points", "row_splits", "site_of_point"]),
+        spatial_shape=shape,
+        voxel_size=np.ravel(voxel_size).astype(float).tolist(),
+        origin=np.ravel(origin).astype(float).tolist(),
+        drop_outside=drop_outside,
+        **options,
+    )
+    return SparseBlob(coords, pool([features, inputs, splits, points], name, **options), shape)
+
+
+@helper
+def sparse_to_dense(
+    model: ModelHelper,
+    x: SparseBlob,
+    name: Blob | None,
+    batch_size: int | None = None,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> BlobReference:
+    """The whole grids, with 0 in empty cells: `(batch_size, channels, grid...)` in order NCHW.
+
+    Without `batch_size`, the batch ends at the last item that has a site.
+    """
+    x = resolved(x)
+    return model.net.ScatterSites(
+        [x.features, x.coords],
+        name,
+        spatial_shape=x.spatial_shape,
+        batch_size=batch_size,
+        order=order,
+        **operator_options(kwargs),
+    )
+
+
+@helper
+def dense_to_sparse(
+    model: ModelHelper,
+    blob_in: Blob,
+    name: Blob | None,
+    spatial_shape: Sequence[int] | None = None,
+    onto: SparseBlob | None = None,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> SparseBlob:
+    """The cells of dense grids of `spatial_shape` in which any channel is not 0.
+
+    With `onto` instead, the cells at its sites, whatever they hold.
+    """
+    name, options = output_name(model, name), {"order": order, **operator_options(kwargs)}
+    if (spatial_shape is None) == (onto is None):
+        raise BrewError("brew.dense_to_sparse needs either spatial_shape or onto.")
+    if onto is None:
+        shape: Sequence[int] = grid_shape(spatial_shape)
+        outputs = fresh_names(model, name, ["coords"])
+        coords = model.net.OccupiedSites(blob_in, outputs, spatial_shape=shape, **options)
+    else:
+        coords, _, shape = resolved(onto, "argument onto")
+    features = model.net.GatherSites([blob_in, coords], name, spatial_shape=shape, **options)
+    return SparseBlob(coords, features, shape)
+
+
+@helper
+def sparse_global_pool(
+    model: ModelHelper,
+    x: SparseBlob,
+    name: Blob | None,
+    batch_size: int | None = None,
+    mode: Reduction = "average",
+    **kwargs: Any,
+) -> BlobReference:
+    """`(batch_size, channels)`: the average or maximum over each item's sites, or 0 without any.
+
+    Without `batch_size`, the batch ends at the last item that has a site.
+    """
+    x = resolved(x)
+    return model.net.SparseGlobalPool(
+        [x.features, x.coords], name, batch_size=batch_size, mode=mode, **operator_options(kwargs)
+    )

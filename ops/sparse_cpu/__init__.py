@@ -1,0 +1,3 @@
+"""numba kernels for lists of sites and their neighbours."""
+
+__all__: list[str] = []

@@ -1,0 +1,16 @@
+"""Sparse operators against results recorded from Paddle, spconv and Open3D."""
+
+import pytest
+from sparse_support import check_recorded_case
+from support import cases
+
+CASES = cases("sparse/*")
+
+
+def test_all_cases_are_here():
+    assert len(CASES) == 87
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_recorded_case(case, interpret):
+    check_recorded_case(case, interpret=interpret)
