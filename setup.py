@@ -13,6 +13,7 @@ EXAMPLES = [
     *TRAINING,
     *IMAGES,
     *SAFETENSORS,
+    "matplotlib>=3.7",
     "mlxtend>=0.22",
     "scikit-learn>=1.2",
     "huggingface_hub",
