@@ -2,5 +2,6 @@
 
 from brew.proto.db import Mode, create_db
 from brew.runtime.handles import Blob, Net, TensorCPU, Workspace
+from brew.runtime.profiling import BenchmarkNet as benchmark_net
 
-__all__ = ["Blob", "Mode", "Net", "TensorCPU", "Workspace", "create_db"]
+__all__ = ["Blob", "Mode", "Net", "TensorCPU", "Workspace", "benchmark_net", "create_db"]

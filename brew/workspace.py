@@ -40,11 +40,13 @@ from brew.runtime.immediate import (
     StopImmediate,
 )
 from brew.runtime.predictor import Predictor
+from brew.runtime.profiling import BenchmarkNet
 from brew.runtime.shapes import InferShapesAndTypes
 from brew.runtime.steps import AnyPlan, run_plan
 from brew.runtime.store import AnyNet
 
 __all__ = [
+    "BenchmarkNet",
     "Blobs",
     "C",
     "CreateBlob",

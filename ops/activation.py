@@ -1,12 +1,17 @@
 """Activation functions."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
+from brew.ops.base import GradientOperator, Operator, register
+from brew.ops.cpu import softmax, tail
 from brew.ops.layout import ImageOperator
+from brew.ops.site import Site
 from brew.ops.spec import Spec, as_matrix
+from brew.ops.tails import NativeActivation, NativeActivationGradient
 
 aten = torch.ops.aten
 
@@ -20,51 +25,55 @@ class PointwiseGradient(GradientOperator):
 
 
 @register("X -> Y")
-class Relu(Operator):
+class Relu(NativeActivation):
     """`max(X, 0)`."""
+
+    kind = tail.RELU
 
     def run(self, x: Tensor) -> Tensor:
         return x.relu()
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        return torch.relu_ if site.in_place(0, 0) else None
-
 
 @register("Y dY -> dX")
-class ReluGradient(PointwiseGradient):
+class ReluGradient(NativeActivationGradient, PointwiseGradient):
+    kind = tail.RELU
+
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return aten.threshold_backward(dy, y, 0)
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if not site.in_place(1, 0):
-            return None
-        return lambda y, dy: aten.threshold_backward.grad_input(dy, y, 0, grad_input=dy)
-
 
 @register("X -> Y")
-class Tanh(Operator):
+class Tanh(NativeActivation):
     """The hyperbolic tangent."""
+
+    kind = tail.TANH
 
     def run(self, x: Tensor) -> Tensor:
         return x.tanh()
 
 
 @register("Y dY -> dX")
-class TanhGradient(PointwiseGradient):
+class TanhGradient(NativeActivationGradient, PointwiseGradient):
+    kind = tail.TANH
+
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return aten.tanh_backward(dy, y)
 
 
 @register("X -> Y")
-class Sigmoid(Operator):
+class Sigmoid(NativeActivation):
     """`1 / (1 + exp(-X))`."""
+
+    kind = tail.SIGMOID
 
     def run(self, x: Tensor) -> Tensor:
         return x.sigmoid()
 
 
 @register("Y dY -> dX")
-class SigmoidGradient(PointwiseGradient):
+class SigmoidGradient(NativeActivationGradient, PointwiseGradient):
+    kind = tail.SIGMOID
+
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return aten.sigmoid_backward(dy, y)
 
@@ -72,9 +81,11 @@ class SigmoidGradient(PointwiseGradient):
 class _Leaky(Operator):
     alpha: float = 0.01
 
+    kind: ClassVar[int] = tail.LEAKY_RELU
+
 
 @register("X -> Y")
-class LeakyRelu(_Leaky):
+class LeakyRelu(_Leaky, NativeActivation):
     """`X` where it is positive, else `alpha * X`."""
 
     def run(self, x: Tensor) -> Tensor:
@@ -82,7 +93,7 @@ class LeakyRelu(_Leaky):
 
 
 @register("Y dY -> dX")
-class LeakyReluGradient(_Leaky, PointwiseGradient):
+class LeakyReluGradient(_Leaky, NativeActivationGradient, PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return torch.where(y >= 0, dy, self.alpha * dy)
 
@@ -154,9 +165,20 @@ class Softmax(_Softmax):
     def run(self, x: Tensor) -> Tensor:
         return as_matrix(x, self.axis).softmax(1).reshape(x.shape)
 
+    def tune_cpu(self, site: Site) -> None:
+        rows, classes = site.inputs[0].as_matrix(self.axis)
+        job = softmax.Rows(classes, site.read(0), site.write(0, over=[0]))
+        softmax.each_row(site, softmax.softmax, job, rows)
+
 
 @register("Y dY -> dX")
 class SoftmaxGradient(_Softmax, PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         products = as_matrix(y * dy, self.axis)
         return (products - as_matrix(y, self.axis) * products.sum(1, keepdim=True)).reshape(y.shape)
+
+    def tune_cpu(self, site: Site) -> None:
+        rows, classes = site.inputs[0].as_matrix(self.axis)
+        y, dy = site.read(0), site.read(1)
+        job = softmax.Rows(classes, y, site.write(0, over=[1, 0]), other=dy)
+        softmax.each_row(site, softmax.softmax_gradient, job, rows)

@@ -1,6 +1,7 @@
 """Arithmetic on several tensors, with Caffe2's two kinds of broadcasting."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.arguments import MissingArgument
 from brew.ops.backward import Backward
-from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
+from brew.ops.base import GradientOperator, Operator, register
+from brew.ops.cpu import tail
 from brew.ops.cpu import update as cpu
-from brew.ops.layout import flat_array
 from brew.ops.signature import Signature
+from brew.ops.site import Layout, Site, holds_floats
 from brew.ops.spec import Shape, Spec, type_name
+from brew.ops.stepping import Stepping
 from brew.proto.caffe2_pb2 import OperatorDef
 
 
@@ -95,11 +98,20 @@ class Add(_Binary):
     def run(self, a: Tensor, b: Tensor) -> Tensor:
         return a + self.aligned(a, b)
 
+    def tune_cpu(self, site: Site) -> None:
+        if holds_floats(site.inputs[0]) and site.inputs[0] == site.inputs[1]:
+            tail.add(site)
+
 
 @register("dY A B -> dA dB")
 class AddGradient(_BinaryGradient):
     def partials(self, dy: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return dy, dy
+
+    def tune_cpu(self, site: Site) -> None:
+        if all(spec == site.inputs[0] for spec in site.inputs):
+            for output in filter(self.wants, range(2)):
+                site.view(0, output, site.layout(0), site.layout(0))
 
 
 @register("A:number B:number -> Y")
@@ -200,10 +212,9 @@ class Sum(_SameShapes):
     def run(self, *inputs: Tensor) -> Tensor:
         return functools.reduce(torch.add, inputs)
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        return (
-            (lambda *inputs: functools.reduce(Tensor.add_, inputs)) if site.in_place(0, 0) else None
-        )
+    def tune_cpu(self, site: Site) -> None:
+        if holds_floats(site.inputs[0]):
+            tail.add(site)
 
     def gradient(self, backward: Backward) -> None:
         backward.input_grads = dict.fromkeys(range(len(backward.inputs)), backward.output_grad())
@@ -215,6 +226,9 @@ class SumRelu(_SameShapes):
 
     def run(self, *inputs: Tensor) -> Tensor:
         return functools.reduce(torch.add, inputs).relu()
+
+    def tune_cpu(self, site: Site) -> None:
+        tail.add(site, tail.Activation(tail.RELU))
 
 
 @register("X* -> Y")
@@ -262,7 +276,7 @@ class _ExtremeGradient(GradientOperator):
 
 
 @register("X* -> Y")
-class WeightedSum(Operator):
+class WeightedSum(Stepping):
     """`X0 * w0 + X1 * w1 + ...` from the inputs `X0, w0, X1, w1, ...`. Each weight is one number.
 
     The weights get no gradient unless `grad_on_w` is set.
@@ -271,6 +285,7 @@ class WeightedSum(Operator):
     grad_on_w: bool = False
 
     mixes_precision = True
+    param_input, grad_input = 0, 2
 
     def setup(self) -> None:
         if len(self.definition.input) % 2:
@@ -288,16 +303,11 @@ class WeightedSum(Operator):
         )
         return functools.reduce(torch.add, terms)
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if len(site.inputs) != 4 or not site.in_place(0, 0):
-            return None
+    def steps_natively(self, inputs: Sequence[Spec]) -> bool:
+        return len(self.input_names) == 4
 
-        def kernel(x: Tensor, x_weight: Tensor, y: Tensor, y_weight: Tensor) -> Tensor:
-            x = x.contiguous()
-            cpu.weighted_sum(flat_array(x), x_weight.item(), flat_array(y), y_weight.item())
-            return x
-
-        return kernel
+    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
+        return cpu.Step(cpu.WEIGHTED_SUM, site.update(0, 0, layout), site.read(3), site.read(1))
 
     def gradient(self, backward: Backward) -> None:
         inputs = [backward.output_grad(), *backward.inputs]

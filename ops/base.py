@@ -18,7 +18,8 @@ from brew.ops.arguments import (
 from brew.ops.cuda.replay import needs_host
 from brew.ops.left_out import missing_hint
 from brew.ops.signature import Signature
-from brew.ops.spec import Shape, Spec
+from brew.ops.site import Site
+from brew.ops.spec import Spec
 from brew.proto.arguments import argument_value
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
@@ -39,25 +40,6 @@ class Host(Protocol):
 
     def runner(self, net: NetDef, device: torch.device) -> Callable[[Blobs], None]:
         """A function that runs a nested net on a dictionary of blobs."""
-
-
-class Site(Protocol):
-    """One operator's place in a plan, where all shapes are fixed."""
-
-    @property
-    def inputs(self) -> Sequence[Spec]: ...
-
-    @property
-    def outputs(self) -> Sequence[Spec]: ...
-
-    def buffer(self, output: int, *, channels_last: bool = False) -> torch.Tensor:
-        """Memory for an output, the same on every run. The kernel must write all of it."""
-
-    def scratch(self, shape: Shape, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        """Memory that is valid during one call of the kernel."""
-
-    def in_place(self, input: int, output: int) -> bool:
-        """Whether the kernel may overwrite that input and return it as that output."""
 
 
 class Operator:
@@ -99,7 +81,7 @@ class Operator:
 
     def __init__(self, definition: OperatorDef) -> None:
         self.definition = definition
-        self.input_slots = self.signature.inputs.assign(len(definition.input))
+        self.input_names, self.input_slots = self.signature.inputs.given(definition.input)
         self.output_count = len(self.signature.outputs.of_each(len(definition.output)))
         # The executor sets the next three.
         self.host: Host
@@ -132,7 +114,11 @@ class Operator:
         raise NotImplementedError
 
     def tune_cpu(self, site: Site) -> Kernel | None:
-        """A faster kernel for non-empty float32 tensors on the CPU, or None to use `run`."""
+        """A faster way for non-empty tensors on the CPU, whose floats are float32.
+
+        It either lists native tasks at the site, or returns a kernel. If it does neither, `run`
+        is used.
+        """
         return None
 
     def gradient(self, backward: "Backward") -> None:
@@ -170,11 +156,16 @@ class Operator:
         if smallest < lowest or largest >= limit:
             flat = indices.flatten()
             position = int(((flat < lowest) | (flat >= limit)).nonzero()[0])
-            at = next(at for each, at in self.input_slots if each.name == slot and at is not None)
-            raise OperatorError(
-                f"input {slot} {self.definition.input[at]!r} holds {int(flat[position])} at "
-                f"position {position}, but expected values from {lowest} to {limit - 1}."
-            )
+            raise self.bad_index(slot, limit, position, int(flat[position]), lowest)
+
+    def bad_index(
+        self, slot: str, limit: int, position: int, value: int, lowest: int = 0
+    ) -> OperatorError:
+        at = next(at for each, at in self.input_slots if each.name == slot and at is not None)
+        return OperatorError(
+            f"input {slot} {self.input_names[at]!r} holds {value} at position {position}, "
+            f"but expected values from {lowest} to {limit - 1}."
+        )
 
     def safe_indices(
         self, slot: str, indices: torch.Tensor, limit: int, lowest: int = 0
@@ -200,7 +191,7 @@ class Operator:
             if at is None:
                 labelled.append(None)
                 continue
-            spec = replace(inputs[at], label=f"input {slot.name} {self.definition.input[at]!r}")
+            spec = replace(inputs[at], label=f"input {slot.name} {self.input_names[at]!r}")
             slot.check(spec)
             labelled.append(spec)
             if slot.kind in ("float", "number") and spec.dtype.is_floating_point:

@@ -9,6 +9,7 @@ from torch import Tensor
 from brew.errors import OperatorError, did_you_mean
 from brew.ops.backward import Backward
 from brew.ops.base import CPU, ConstantOperator, Operator, register
+from brew.ops.site import Site, holds_words
 from brew.ops.spec import Shape, Spec
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.tensors import NUMPY_DTYPES, string_array
@@ -51,6 +52,10 @@ class _Identity(Operator):
 
     def run(self, x: Any, *_: Any) -> Any:
         return x
+
+    def tune_cpu(self, site: Site) -> None:
+        if holds_words(site.inputs[0]):
+            site.view(0, 0, site.layout(0), site.layout(0))
 
 
 @register("X:any -> Y", "Copy", "Alias", "CopyFromCPUInput", "CopyCPUToGPU", "EnsureDense")

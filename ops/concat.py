@@ -7,10 +7,12 @@ from brew.errors import OperatorError
 from brew.ops.arithmetic import common_type
 from brew.ops.backward import Backward
 from brew.ops.base import GradientOperator, register
+from brew.ops.cpu import joining
 from brew.ops.layout import Order
 from brew.ops.moving import Moving, expect_vector
 from brew.ops.reshape import sizes_tensor
 from brew.ops.segments import Segmented
+from brew.ops.site import Site, holds_words
 from brew.ops.spec import Shape, ShapeUnknown, Spec, optional_spec
 
 
@@ -55,6 +57,12 @@ class Concat(_AlongAxis):
         sizes = tuple(part.shape[axis] for part in parts)
         return torch.cat(parts, axis), sizes_tensor(sizes, torch.int32)
 
+    def tune_cpu(self, site: Site) -> None:
+        if holds_words(y := site.outputs[0]) and not self.add_axis:
+            joining.concatenate(site, y.axis(self.along(y.ndim)))
+            if self.wants(1):
+                site.constant(1, sizes_tensor(site.outputs[1].integers(), torch.int32))
+
     def gradient(self, backward: Backward) -> None:
         inputs = [backward.output_grad(), backward.side_output("concat_dims")]
         grads = [backward.input_grad(i) for i in range(len(backward.inputs))]
@@ -96,6 +104,10 @@ class Split(_AlongAxis):
         if self.add_axis:
             return x.unbind(self.along(x.ndim))
         return x.split(self.piece_sizes(Spec.of(x), optional_spec(sizes)), self.along(x.ndim))
+
+    def tune_cpu(self, site: Site) -> None:
+        if holds_words(x := site.inputs[0]) and not self.add_axis:
+            joining.split(site, x.axis(self.along(x.ndim)), self.wanted)
 
     def gradient(self, backward: Backward) -> None:
         grads = [backward.output_grad(i) for i in range(self.output_count)]

@@ -7,8 +7,13 @@ from torch import Tensor
 
 from brew.errors import warn
 from brew.ops.backward import Backward
-from brew.ops.base import GradientOperator, Kernel, Site, register
+from brew.ops.base import GradientOperator, Kernel, register
+from brew.ops.cpu import convolving
+from brew.ops.cpu.conv import Geometry
+from brew.ops.cpu.sums import sum_rows
+from brew.ops.cpu.tail import Tail
 from brew.ops.layout import channels_last
+from brew.ops.site import Site
 from brew.ops.spec import Shape, Spec
 from brew.ops.window import Window, WindowOperator, with_ranks
 
@@ -72,6 +77,23 @@ class _Convolution(WindowOperator):
             return x, self.torch_arguments(window.before, zeros), None
         return window.pad(x), self.torch_arguments(zeros, zeros), window
 
+    def native_geometry(self, site: Site) -> Geometry | None:
+        """None for what torch does better, such as groups too narrow to fill a vector."""
+        (x, w), window = site.inputs[:2], self.window_over(site.inputs[0])
+        filters, inputs, _ = self.split_shape(w.shape)
+        if (
+            self.transposed
+            or min(window.before) < 0
+            or (self.group > 1 and filters < 8 * self.group)
+        ):
+            return None
+        return Geometry(x.shape[0], window, self.group, inputs, filters // self.group)
+
+    def native_layouts(self, x: Spec) -> convolving.Layouts:
+        spatial = range(2, x.ndim) if self.order == "NCHW" else range(1, x.ndim - 1)
+        channels = 1 if self.order == "NCHW" else x.ndim - 1
+        return convolving.Layouts((0, *spatial, channels), (*spatial, channels, 0))
+
     def on_channels_last(self, *images: int) -> Kernel | None:
         """The plain kernel on channels-last memory, where torch convolves fastest."""
         if self.rank != 2:
@@ -88,6 +110,8 @@ class _Convolution(WindowOperator):
 
 class _Forward(_Convolution):
     narrows = True
+    # Set where equal windows must give equal results to the last bit, and zeros exactly 0.
+    keeps_ties = False
 
     def infer(self, x: Spec, w: Spec, b: Spec | None) -> Spec:
         y = self.output_spec(x, w)
@@ -96,7 +120,14 @@ class _Forward(_Convolution):
         return y
 
     def tune_cpu(self, site: Site) -> Kernel | None:
-        return self.on_channels_last(0)
+        if not (geometry := self.native_geometry(site)):
+            return self.on_channels_last(0)
+        layouts = self.native_layouts(site.inputs[0])
+        convolving.forward(site, geometry, layouts, self.native_tail(site), self.keeps_ties)
+        return None
+
+    def native_tail(self, site: Site) -> Tail:
+        return Tail(site.write(0, self.channels_last(site.outputs[0])), shift=site.read(2))
 
     def gradient(self, backward: Backward) -> None:
         emit_filter_gradient(backward, self.definition.type, not self.no_gradient_to_input)
@@ -112,7 +143,17 @@ class _Gradient(_Convolution, GradientOperator):
         return [dw, dx] if self.no_bias else [dw, db, dx]
 
     def tune_cpu(self, site: Site) -> Kernel | None:
-        return self.on_channels_last(0, 2)
+        if not (geometry := self.native_geometry(site)):
+            return self.on_channels_last(0, 2)
+        layouts = self.native_layouts(site.inputs[0])
+        dy, dx = site.read(2, layouts.images), 2 - self.no_bias
+        if self.wants(0):
+            convolving.filter_gradient(site, geometry, layouts, dy, site.write(0, layouts.filters))
+        if not self.no_bias and self.wants(1):
+            sum_rows(site, dy, geometry.pixels, site.outputs[1].size, site.write(1))
+        if self.wants(dx):
+            convolving.input_gradient(site, geometry, layouts, dy, site.write(dx, layouts.images))
+        return None
 
     def gradients(
         self, x: Tensor, w: Tensor, dy: Tensor, arguments: tuple[Any, ...], crop: Window | None

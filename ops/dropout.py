@@ -1,15 +1,14 @@
 """Dropout."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops import splitmix
 from brew.ops.backward import Backward
-from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
+from brew.ops.base import GradientOperator, Operator, register
 from brew.ops.cpu import dropout as cpu
-from brew.ops.layout import flat_array
+from brew.ops.site import Site
 from brew.ops.spec import Spec
 from brew.proto.arguments import set_arguments
 
@@ -45,19 +44,23 @@ class Dropout(_Dropout):
         mask = (draws >= self._threshold).reshape(x.shape)
         return x * mask * self._scale, mask
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
+    def tune_cpu(self, site: Site) -> None:
+        spec = site.inputs[0]
         if self.is_test:
-            return None
-        y = site.buffer(0)
-        mask = site.buffer(1) if self.wants(1) else site.scratch(y.shape, torch.bool)
-        outputs = flat_array(y), flat_array(mask)
-        constants = np.uint64(self._threshold), np.float32(self._scale)
-
-        def kernel(x: Tensor) -> tuple[Tensor, Tensor]:
-            cpu.dropout(flat_array(x), *outputs, np.uint64(self.random_key()), *constants)
-            return y, mask
-
-        return kernel
+            site.view(0, 0, site.layout(0), site.layout(0))
+            if self.wants(1):
+                site.constant(1, torch.ones(spec.shape, dtype=torch.bool))
+            return
+        x, mask = site.read(0), site.write(1) if self.wants(1) else site.scratch(spec.size // 4 + 1)
+        job = cpu.Dropout(
+            x,
+            site.write(0, over=[0]),
+            mask,
+            self._scale,
+            site.each_run(self.random_key),
+            self._threshold,
+        )
+        site.run(cpu.dropout, job, spec.size, cycles=2)
 
     def gradient(self, backward: Backward) -> None:
         mask = [] if self.is_test else [backward.side_output("mask")]
@@ -82,14 +85,8 @@ class DropoutGrad(_Dropout, GradientOperator):
     def run(self, dy: Tensor, mask: Tensor) -> Tensor:
         return dy if self.is_test else dy * mask * self._scale
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if self.is_test:
-            return None
-        dx = site.buffer(0)
-        dx_array, scale = flat_array(dx), np.float32(self._scale)
-
-        def kernel(dy: Tensor, mask: Tensor) -> Tensor:
-            cpu.dropout_gradient(flat_array(dy), flat_array(mask), dx_array, scale)
-            return dx
-
-        return kernel
+    def tune_cpu(self, site: Site) -> None:
+        if not self.is_test:
+            dy, mask = site.read(0), site.read(1)
+            job = cpu.Dropout(dy, site.write(0, over=[0]), mask, self._scale)
+            site.run(cpu.dropout, job, site.inputs[0].size, cycles=0.5)

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from brew.ops.arithmetic import common_type
 from brew.ops.backward import Backward, SparseGradient
-from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
+from brew.ops.base import GradientOperator, Kernel, Operator, register
 from brew.ops.moving import Moving, assign_rows, expect_rows, expect_vector
+from brew.ops.site import Site
 from brew.ops.spec import Shape, Spec, optional_spec, type_name
 
 

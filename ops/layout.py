@@ -9,9 +9,9 @@ from typing import Literal
 
 from torch import Tensor
 
-from brew.ops.base import Operator, Site
+from brew.ops.base import Operator
+from brew.ops.site import Layout
 from brew.ops.spec import Shape, Spec
-from brew.proto.tensors import Array
 
 Order = Literal["NCHW", "NHWC"]
 
@@ -21,11 +21,6 @@ def channels_last(x: Tensor) -> Tensor:
     n, c, h, w = x.shape
     # With one channel both layouts are the same memory, and torch goes by the strides.
     return x.permute(0, 2, 3, 1).contiguous().as_strided((n, c, h, w), (h * w * c, 1, w * c, c))
-
-
-def flat_array(x: Tensor) -> Array:
-    """The elements in order. It shares memory with a contiguous `x`."""
-    return x.contiguous().numpy().reshape(-1)
 
 
 class ImageOperator(Operator):
@@ -76,11 +71,5 @@ class ImageOperator(Operator):
         """Every axis but the channels'."""
         return [0, *range(2, x.ndim)] if self.order == "NCHW" else list(range(x.ndim - 1))
 
-    def nhwc_array(self, x: Tensor) -> Array:
-        """A batch of 2-D images as a contiguous NHWC array."""
-        return (x.permute(0, 2, 3, 1) if self.order == "NCHW" else x).contiguous().numpy()
-
-    def nhwc_output(self, site: Site, output: int) -> tuple[Tensor, Array]:
-        """An output's buffer, and the same memory as an NHWC array."""
-        tensor = site.buffer(output, channels_last=self.order == "NCHW")
-        return tensor, self.nhwc_array(tensor)
+    def channels_last(self, images: Spec) -> Layout:
+        return (0, *range(2, images.ndim), 1) if self.order == "NCHW" else None

@@ -5,9 +5,12 @@ import torch
 from torch import Tensor
 
 from brew.ops.backward import Backward
-from brew.ops.base import GradientOperator, Kernel, Operator, Site, register
-from brew.ops.cpu.gemm import matmul
-from brew.ops.spec import Spec, as_matrix, matrix_shape
+from brew.ops.base import GradientOperator, Operator, register
+from brew.ops.cpu import dense
+from brew.ops.cpu.sums import sum_rows
+from brew.ops.cpu.tail import Activation, Tail
+from brew.ops.site import Site
+from brew.ops.spec import Spec, as_matrix
 
 
 class _FullyConnected(Operator):
@@ -17,6 +20,9 @@ class _FullyConnected(Operator):
     def weight_sizes(self, w: Spec) -> tuple[int, int]:
         """The numbers of outputs and of features."""
         return w.as_matrix(self.axis_w)
+
+    def sizes(self, x: Spec, w: Spec) -> dense.Sizes:
+        return dense.Sizes(*x.as_matrix(self.axis), self.weight_sizes(w)[0])
 
     def output_spec(self, x: Spec, w: Spec) -> Spec:
         if x.ndim == 1 and self.axis == 1:
@@ -55,17 +61,13 @@ class FC(_Forward):
         y = torch.addmm(b.flatten(), as_matrix(x, self.axis), as_matrix(w, self.axis_w).T)
         return y.reshape(*x.shape[: self.axis], b.numel())
 
-    def tune_cpu(self, site: Site) -> Kernel:
-        x_shape = matrix_shape(site.inputs[0].shape, self.axis)
-        w_shape = matrix_shape(site.inputs[1].shape, self.axis_w)
-        y = site.buffer(0)
-        y_matrix = y.view(x_shape[0], w_shape[0])
+    def tune_cpu(self, site: Site) -> None:
+        self.multiply(site, Activation())
 
-        def kernel(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
-            matmul(x.reshape(x_shape), w.reshape(w_shape).T, y_matrix, b.contiguous().view(-1))
-            return y
-
-        return kernel
+    def multiply(self, site: Site, activation: Activation) -> None:
+        x, w = site.read(0), site.read(1, settle=True)
+        tail = Tail(site.write(0), shift=site.read(2), activation=activation)
+        dense.forward(site, self.sizes(*site.inputs[:2]), x, w, tail)
 
 
 @register("X W dY -> dW db dX?")
@@ -76,22 +78,14 @@ class FCGradient(_Gradient):
         dx = (rows @ as_matrix(w, self.axis_w)).reshape(x.shape) if self.wants(2) else None
         return [dw, rows.sum(0), dx]
 
-    def tune_cpu(self, site: Site) -> Kernel:
-        x_shape = matrix_shape(site.inputs[0].shape, self.axis)
-        w_shape = matrix_shape(site.inputs[1].shape, self.axis_w)
-        dw, db, dx = grads = [site.buffer(i) if self.wants(i) else None for i in range(3)]
-
-        def kernel(x: Tensor, w: Tensor, dy: Tensor) -> list[Tensor | None]:
-            rows = dy.reshape(x_shape[0], w_shape[0])
-            if dw is not None:
-                matmul(rows.T, x.reshape(x_shape), dw.view(w_shape))
-            if db is not None:
-                torch.sum(rows, 0, out=db)
-            if dx is not None:
-                matmul(rows, w.reshape(w_shape), dx.view(x_shape))
-            return grads
-
-        return kernel
+    def tune_cpu(self, site: Site) -> None:
+        sizes, dy = self.sizes(*site.inputs[:2]), site.read(2)
+        if self.wants(0):
+            dense.weight_gradient(site, sizes, site.read(0), dy, site.write(0))
+        if self.wants(1):
+            sum_rows(site, dy, sizes.batch, sizes.outputs, site.write(1))
+        if self.wants(2):
+            dense.input_gradient(site, sizes, dy, site.read(1, settle=True), site.write(2))
 
 
 class _Transposed(_FullyConnected):

@@ -65,7 +65,7 @@ def in_turn(parts: Iterable[Access]) -> Access:
     writes: list[str] = []
     certain: set[str] = set()
     for part in parts:
-        reads += [name for name in part.reads if name not in certain]
+        reads += [name for name in part.reads if name and name not in certain]
         writes += part.writes
         certain |= part.certain
     writes = unique(writes)

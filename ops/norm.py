@@ -1,20 +1,18 @@
 """Local response normalisation and batch normalisation."""
 
-from typing import Any
-
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.backward import Backward
-from brew.ops.base import GradientOperator, Kernel, Site, register
-from brew.ops.cpu import lrn as cpu
+from brew.ops.base import GradientOperator, register
+from brew.ops.cpu import batch_norm, lrn
+from brew.ops.cpu.tail import Activation, Tail
 from brew.ops.layout import ImageOperator
+from brew.ops.site import Site
 from brew.ops.spec import Spec
 from brew.proto.arguments import set_arguments
-from brew.proto.tensors import Array
 
 
 class _LocalResponse(ImageOperator):
@@ -35,12 +33,10 @@ class _LocalResponse(ImageOperator):
     def scale(self, x: Tensor) -> Tensor:
         return self.bias + self.alpha / self.size * self.window_sums(x * x, (self.size - 1) // 2)
 
-    def kernel_arguments(self) -> tuple[Any, ...]:
-        return self.size, *np.array([self.alpha / self.size, self.beta, self.bias], np.float32)
-
-
-def _pixels(images: Array) -> Array:
-    return images.reshape(-1, images.shape[-1])
+    def native_norm(self, x: Spec) -> lrn.Norm:
+        return lrn.Norm(
+            self.expect_channels(x), self.size, self.alpha / self.size, self.beta, self.bias
+        )
 
 
 @register("X -> Y scale?")
@@ -59,17 +55,12 @@ class LRN(_LocalResponse):
         scale = self.scale(x)
         return x * scale.pow(-self.beta), scale
 
-    def tune_cpu(self, site: Site) -> Kernel:
-        y, y_array = self.nhwc_output(site, 0)
-        unwanted = (None, np.empty((0, 1), np.float32))
-        scale, scale_array = self.nhwc_output(site, 1) if self.wants(1) else unwanted
-        arguments = (_pixels(y_array), _pixels(scale_array), *self.kernel_arguments())
-
-        def kernel(x: Tensor) -> tuple[Tensor, Tensor | None]:
-            cpu.lrn(_pixels(self.nhwc_array(x)), *arguments)
-            return y, scale
-
-        return kernel
+    def tune_cpu(self, site: Site) -> None:
+        layout = self.channels_last(site.inputs[0])
+        x, scale = site.read(0, layout), site.write(1, layout) if self.wants(1) else 0
+        lrn.forward(
+            site, self.native_norm(site.inputs[0]), x, site.write(0, layout, over=[0]), scale
+        )
 
 
 @register("X Y dY -> dX")
@@ -85,15 +76,11 @@ class LRNGradient(_LocalResponse, GradientOperator):
         through_scale = self.window_sums(direct * x / scale, self.size // 2)
         return direct - 2 * self.alpha * self.beta / self.size * x * through_scale
 
-    def tune_cpu(self, site: Site) -> Kernel:
-        dx, dx_array = self.nhwc_output(site, 0)
-        arguments = (_pixels(dx_array), *self.kernel_arguments())
-
-        def kernel(x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
-            cpu.lrn_gradient(_pixels(self.nhwc_array(x)), _pixels(self.nhwc_array(dy)), *arguments)
-            return dx
-
-        return kernel
+    def tune_cpu(self, site: Site) -> None:
+        layout = self.channels_last(site.inputs[0])
+        x, dy = site.read(0, layout), site.read(2, layout)
+        dx = site.write(0, layout, over=[2] * (dy != x))
+        lrn.backward(site, self.native_norm(site.inputs[0]), x, dy, dx)
 
 
 class _BatchNorm(ImageOperator):
@@ -115,6 +102,18 @@ class _BatchNorm(ImageOperator):
         """Whether the statistics are those of several batches, such as one per device."""
         return self.num_batches > 1 and not self.is_test
 
+    def trains_natively(self, x: Spec) -> bool:
+        return not (self.is_test or self.pools_batches) and x.size > self.expect_channels(x)
+
+    def native_norm(
+        self, site: Site, mean: int, inv_std: int, coefficients: int
+    ) -> batch_norm.Norm:
+        x = site.inputs[0]
+        channels, address = self.expect_channels(x), site.read(0, self.channels_last(x))
+        return batch_norm.Norm(
+            x.size // channels, channels, address, site.read(1), mean, inv_std, coefficients
+        )
+
 
 @register("X scale bias mean var sums? squares? -> Y mean_out? var_out? saved_mean? saved_inv_std?")
 class SpatialBN(_BatchNorm):
@@ -129,6 +128,9 @@ class SpatialBN(_BatchNorm):
 
     def setup(self) -> None:
         super().setup()
+        self.check_outputs()
+
+    def check_outputs(self) -> None:
         if self.output_count != (expected := 1 if self.is_test else 5):
             raise OperatorError(
                 f"it has {self.output_count} outputs, but needs {expected} "
@@ -177,6 +179,25 @@ class SpatialBN(_BatchNorm):
         new_mean = batch_mean.lerp(mean, self.momentum)
         new_var = (batch_var * (count / (count - 1))).lerp(var, self.momentum)
         return [y + self.per_channel(bias, x), new_mean, new_var, batch_mean, inv_std]
+
+    def tune_cpu(self, site: Site) -> None:
+        if self.trains_natively(site.inputs[0]):
+            self.normalise(site, site.scratch(2 * site.inputs[1].size), 0, Activation())
+
+    def normalise(
+        self, site: Site, coefficients: int, residual: int, activation: Activation
+    ) -> None:
+        norm, bias = (
+            self.native_norm(site, site.write(3), site.write(4), coefficients),
+            site.read(2),
+        )
+        running = batch_norm.Running(
+            site.update(3, 1), site.update(4, 2), self.momentum, self.epsilon
+        )
+        y = site.write(0, self.channels_last(site.inputs[0]), over=[0] + [5] * bool(residual))
+        batch_norm.forward(
+            site, norm, bias, running, Tail(y, residual=residual, activation=activation)
+        )
 
     def gradient(self, backward: Backward) -> None:
         if self.is_test:
@@ -232,3 +253,17 @@ class SpatialBNGradient(_BatchNorm, GradientOperator):
             [True] * 3,
         )
         return [self.in_order(dx), dscale, dbias]
+
+    def tune_cpu(self, site: Site) -> None:
+        if self.trains_natively(site.inputs[0]):
+            self.differentiate(site, 0)
+
+    def differentiate(self, site: Site, coefficients: int) -> None:
+        layout = self.channels_last(site.inputs[0])
+        norm, dy = (
+            self.native_norm(site, site.read(3), site.read(4), coefficients),
+            site.read(2, layout),
+        )
+        batch_norm.backward(
+            site, norm, dy, site.write(0, layout, over=[2, 0]), site.write(1), site.write(2)
+        )

@@ -1,6 +1,7 @@
 """Functions of one tensor, element by element."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -9,8 +10,10 @@ from brew.errors import OperatorError
 from brew.ops.activation import PointwiseGradient
 from brew.ops.backward import Backward
 from brew.ops.base import ConstantOperator, Operator, register
+from brew.ops.cpu import tail
 from brew.ops.elementwise import Elementwise, elementwise
 from brew.ops.spec import Spec
+from brew.ops.tails import NativeActivation, NativeActivationGradient
 
 
 @register("X -> Y")
@@ -120,9 +123,11 @@ class _Limits(Operator):
     min: float = -float("inf")
     max: float = float("inf")
 
+    kind: ClassVar[int] = tail.CLIP
+
 
 @register("X -> Y")
-class Clip(_Limits):
+class Clip(_Limits, NativeActivation):
     """`X` held between `min` and `max`."""
 
     def run(self, x: Tensor) -> Tensor:
@@ -130,7 +135,7 @@ class Clip(_Limits):
 
 
 @register("Y dY -> dX")
-class ClipGradient(_Limits, PointwiseGradient):
+class ClipGradient(_Limits, NativeActivationGradient, PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return dy * ((y > self.min) & (y < self.max))
 

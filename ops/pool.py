@@ -3,15 +3,17 @@
 import math
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.backward import Backward
-from brew.ops.base import GradientOperator, Kernel, Site, register
+from brew.ops.base import GradientOperator, register
 from brew.ops.cpu import pool as cpu
+from brew.ops.cpu.copy import copy
+from brew.ops.cpu.vector import LANES
 from brew.ops.signature import Signature
+from brew.ops.site import Site, strides_of
 from brew.ops.spec import Shape, Spec
 from brew.ops.window import Window, WindowOperator, with_ranks
 
@@ -48,6 +50,9 @@ class _Pool(WindowOperator):
 
     def infer(self, x: Spec, *others: Any, **_: Any) -> Any:
         return self.output_spec(x)
+
+    def pooling(self, site: Site, x: Spec, backward: bool = False) -> cpu.Pooling:
+        return cpu.Pooling(site, self.window_over(x), x.shape[0], self.expect_channels(x), backward)
 
     def windows(self, x: Tensor, padding: float) -> tuple[Tensor, list[int]]:
         """Every window of `x`, channels first, and the axes that run within a window."""
@@ -98,34 +103,30 @@ class MaxPool(_Pool):
         fitting = [dtype for bits, dtype in _MASK_TYPES.items() if bits >= math.prod(window.kernel)]
         if x.ndim != 4 or not fitting:
             return None
-        return Spec((x.shape[0], *window.output, self.expect_channels(x)), fitting[0])
+        padded = -(-self.expect_channels(x) // LANES) * LANES
+        return Spec((x.shape[0], *window.output, padded), fitting[0])
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
+    def tune_cpu(self, site: Site) -> None:
         """A plan that has an extra, last output for it gets the mask too."""
-        if site.inputs[0].ndim != 4:
-            return None
-        rows, columns = cpu.axes_of(self.window_over(site.inputs[0]))
-        y, y_array = self.nhwc_output(site, 0)
-        results: list[Tensor | None] = [y] + [None] * (len(site.outputs) - 1)
-        mask, found = np.empty((0, 0, 0, 0), np.uint8), torch.empty(0, 0, 0, 0, dtype=torch.int32)
-        if len(site.outputs) > self.output_count:
-            results[-1] = mask_tensor = site.buffer(len(site.outputs) - 1)
-            mask = mask_tensor.numpy()
-        index = None
-        if self.wants(1):
-            results[1] = index = site.buffer(1)
-            found = site.scratch(y_array.shape, torch.int32)
-        found_array = found.numpy()
-
-        def kernel(x: Tensor) -> list[Tensor | None]:
-            cpu.max_pool(
-                self.nhwc_array(x), y_array, mask, found_array, rows, columns, self.first_only
+        x, y, last = site.inputs[0], site.outputs[0], len(site.outputs) - 1
+        if x.ndim != 4:
+            return
+        layout = self.channels_last(x)
+        mask = site.write(last) if last == self.output_count and self.wanted[last] else 0
+        index = site.scratch(y.size) if self.wants(1) else 0
+        source, width = site.read(0, layout), site.outputs[last].dtype.itemsize
+        self.pooling(site, x).maximum(
+            source, site.write(0, layout), mask, width, self.first_only, index
+        )
+        if index:
+            copy(
+                site,
+                y.shape,
+                index,
+                strides_of(y.shape, layout),
+                site.write(1),
+                strides_of(y.shape),
             )
-            if index is not None:
-                index.view(y.shape).copy_(self.in_order(found.movedim(-1, 1)))
-            return results
-
-        return kernel
 
 
 @register("X Y dY -> dX", *with_ranks("MaxPoolGradient"))
@@ -175,15 +176,10 @@ class MaskedMaxPoolGradient(_Pool):
 
     signature = Signature.parse("dY mask:tensor -> dX")
 
-    def tune_cpu(self, site: Site) -> Kernel:
-        gather = cpu.mask_gather(self.window_over(site.outputs[0]))
-        dx, dx_array = self.nhwc_output(site, 0)
-
-        def kernel(dy: Tensor, mask: Tensor) -> Tensor:
-            gather(self.nhwc_array(dy), mask.numpy(), dx_array)
-            return dx
-
-        return kernel
+    def tune_cpu(self, site: Site) -> None:
+        layout, width = self.channels_last(site.inputs[0]), site.inputs[1].dtype.itemsize
+        pooling = self.pooling(site, site.outputs[0], backward=True)
+        pooling.gather(site.read(0, layout), site.write(0, layout), site.read(1), width)
 
 
 class _Average(_Pool):
@@ -195,6 +191,16 @@ class _Average(_Pool):
         windows = window.unfold(cells, float(self.count_include_pad))
         return windows.sum(list(range(-len(window.kernel), 0)))[0, 0].clamp(min=1)
 
+    def average(self, site: Site, source: int, backward: bool) -> None:
+        if (x := site.inputs[0]).ndim == 4:
+            layout, divisors = (
+                self.channels_last(x),
+                self.divisors(self.window_over(x)).float().numpy(),
+            )
+            self.pooling(site, x, backward).average(
+                site.read(source, layout), site.write(0, layout), divisors
+            )
+
 
 @register("X -> Y", *with_ranks("AveragePool"))
 class AveragePool(_Average):
@@ -204,18 +210,8 @@ class AveragePool(_Average):
         windows, axes = self.windows(x, 0.0)
         return self.in_order(windows.sum(axes) / self.divisors(self.window_over(x)))
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if site.inputs[0].ndim != 4:
-            return None
-        window = self.window_over(site.inputs[0])
-        divisors, (rows, columns) = self.divisors(window).numpy(), cpu.axes_of(window)
-        y, y_array = self.nhwc_output(site, 0)
-
-        def kernel(x: Tensor) -> Tensor:
-            cpu.average_pool(self.nhwc_array(x), y_array, divisors, rows, columns)
-            return y
-
-        return kernel
+    def tune_cpu(self, site: Site) -> None:
+        self.average(site, 0, backward=False)
 
 
 @register("X Y dY -> dX", *with_ranks("AveragePoolGradient"))
@@ -225,18 +221,8 @@ class AveragePoolGradient(_Average, _PoolGradient):
         shares = self.per_window(self.in_order(self.channels_first(dy) / self.divisors(window)))
         return self.in_order(window.fold(shares.expand(*shares.shape[: x.ndim], *window.kernel)))
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if site.inputs[0].ndim != 4:
-            return None
-        window = self.window_over(site.inputs[0])
-        divisors, (rows, columns) = self.divisors(window).numpy(), cpu.covering_windows(window)
-        dx, dx_array = self.nhwc_output(site, 0)
-
-        def kernel(x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
-            cpu.average_pool_gradient(self.nhwc_array(dy), dx_array, divisors, rows, columns)
-            return dx
-
-        return kernel
+    def tune_cpu(self, site: Site) -> None:
+        self.average(site, 2, backward=True)
 
 
 class _Lp(_Pool):

@@ -6,8 +6,10 @@ from torch import Tensor
 
 from brew.ops.activation import aten
 from brew.ops.base import Operator, register
+from brew.ops.cpu import tail
 from brew.ops.elementwise import Elementwise, elementwise
 from brew.ops.spec import Spec
+from brew.ops.tails import NativeActivation
 
 
 @elementwise("Y dY")
@@ -86,11 +88,13 @@ class Gelu(Elementwise):
 
 
 @elementwise("Y dY")
-class HardSigmoid(Elementwise):
+class HardSigmoid(NativeActivation, Elementwise):
     """`alpha * X + beta`, held between 0 and 1."""
 
     alpha: float = 0.2
     beta: float = 0.5
+
+    kind = tail.HARD_SIGMOID
 
     def run(self, x: Tensor) -> Tensor:
         return (self.alpha * x + self.beta).clamp(0, 1)

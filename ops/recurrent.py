@@ -9,16 +9,7 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.backward import Backward, Differentiator
-from brew.ops.base import (
-    Blobs,
-    ConstantOperator,
-    GradientOperator,
-    Kernel,
-    Site,
-    instantiate,
-    register,
-)
-from brew.ops.fused_lstm import fuse_lstm
+from brew.ops.base import Blobs, ConstantOperator, GradientOperator, instantiate, register
 from brew.ops.recurrence import Gradients, Recurrence, Tape
 from brew.ops.spec import Spec
 from brew.proto.arguments import set_arguments
@@ -91,9 +82,6 @@ class RecurrentNetwork(Recurrence):
             record.steps.append({k: v for k, v in blobs.items() if v is not outer.get(k)})
         whole = [torch.cat(history) for history in histories]
         return [*(whole[state][offset:] for state, offset in self.aliases), record]
-
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        return fuse_lstm(self, site)
 
     def add_backward_net(self, differentiate: Differentiator) -> None:
         """Differentiate the step net, and store the result in the arguments as Caffe2 does."""
@@ -177,6 +165,18 @@ class _StepRecord:
             for total, name in zip(grads.parameters.values(), names, strict=True):
                 total += blobs[name]
         return grads
+
+
+@dataclass
+class Replay:
+    """The tape of a forward run that kept no record. A gradient in another net runs it again."""
+
+    forward: RecurrentNetwork
+
+    def backward(
+        self, operator: Recurrence, inputs: Sequence[Tensor], state_grads: list[Tensor]
+    ) -> Gradients:
+        return self.forward.run(*inputs)[-1].backward(operator, inputs, state_grads)
 
 
 @register("inputs:any* -> grads*")

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from brew.ops.arithmetic import Broadcasting
 from brew.ops.base import GradientOperator, Operator, register
+from brew.ops.cpu import sums
+from brew.ops.site import Site, holds_floats
 from brew.ops.spec import Shape, Spec
 
 
@@ -37,6 +39,11 @@ class SumElements(_Total):
     def run(self, x: Tensor) -> Tensor:
         return self.share(x.sum(), x)
 
+    def tune_cpu(self, site: Site) -> None:
+        if holds_floats(x := site.inputs[0]):
+            source, scale = site.read(0, site.layout(0)), 1 / x.size if self.average else 1
+            site.run(sums.total, sums.Total(source, site.write(0), x.size, scale))
+
 
 @register("X dY:scalar -> dX")
 class SumElementsGradient(_Total, GradientOperator):
@@ -45,6 +52,13 @@ class SumElementsGradient(_Total, GradientOperator):
 
     def run(self, x: Tensor, dy: Tensor) -> Tensor:
         return self.share(dy.reshape(()), x).expand(x.shape)
+
+    def tune_cpu(self, site: Site) -> None:
+        size = site.inputs[0].size
+        job = sums.Total(
+            site.read(1), site.write(0, site.layout(0)), size, 1 / size if self.average else 1
+        )
+        site.run(sums.total_gradient, job)
 
 
 @register("X -> Y")
@@ -86,9 +100,12 @@ class LpNorm(_Norm):
 
 
 @register("X dY:scalar -> dX")
-class LpNormGradient(_Norm, SumElementsGradient):
+class LpNormGradient(_Norm, GradientOperator):
+    def infer(self, x: Spec, *others: Spec) -> Spec:
+        return x.like()
+
     def run(self, x: Tensor, dy: Tensor) -> Tensor:
-        return super().run(x, dy) * (x.sign() if self.p == 1 else 2 * x)
+        return self.share(dy.reshape(()), x) * (x.sign() if self.p == 1 else 2 * x)
 
 
 @register("A B:shape -> Y")

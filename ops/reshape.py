@@ -10,14 +10,21 @@ from brew.ops.arguments import MissingArgument
 from brew.ops.backward import Backward
 from brew.ops.base import ConstantOperator, register
 from brew.ops.moving import Moving, expect_rows
+from brew.ops.site import Site, holds_words
 from brew.ops.spec import Shape, Spec, matrix_shape, optional_spec
 
 
 class _View(Moving):
     returns_view = True
 
+    def tune_cpu(self, site: Site) -> None:
+        if holds_words(site.inputs[0]):
+            site.view(0, 0, None, None)
+            if self.wants(1):
+                site.constant(1, sizes_tensor(site.inputs[0].shape, site.outputs[1].dtype))
 
-class _Reshaping(_View):
+
+class Reshaping(_View):
     """The same elements in the shape that the shape rule gives."""
 
     def move(self, x: Tensor, *others: Tensor) -> Any:
@@ -117,7 +124,7 @@ class IsEmpty(HasElements):
 
 
 @register("X:tensor like:shape -> Y")
-class ResizeLike(_Reshaping):
+class ResizeLike(Reshaping):
     """`X` in the shape of `like`."""
 
     def infer(self, x: Spec, like: Spec) -> Spec:
@@ -126,7 +133,7 @@ class ResizeLike(_Reshaping):
 
 
 @register("X:tensor -> Y")
-class Flatten(_Reshaping):
+class Flatten(Reshaping):
     """`X` as a matrix whose columns are all axes from `axis` on."""
 
     axis: int = 1
@@ -137,7 +144,7 @@ class Flatten(_Reshaping):
 
 
 @register("X:tensor -> Y")
-class FlattenToVec(_Reshaping):
+class FlattenToVec(Reshaping):
     """`X` as a vector."""
 
     def infer(self, x: Spec) -> Spec:
@@ -145,7 +152,7 @@ class FlattenToVec(_Reshaping):
 
 
 @register("X:tensor -> Y")
-class ExpandDims(_Reshaping):
+class ExpandDims(Reshaping):
     """`X` with new axes of size 1, at the positions `dims` of the result."""
 
     dims: tuple[int, ...]
@@ -158,7 +165,7 @@ class ExpandDims(_Reshaping):
 
 
 @register("X:tensor -> Y")
-class Squeeze(_Reshaping):
+class Squeeze(Reshaping):
     """`X` without the axes `dims`, which must have size 1."""
 
     dims: tuple[int, ...]
@@ -171,7 +178,7 @@ class Squeeze(_Reshaping):
 
 
 @register("X:tensor -> Y")
-class PrependDim(_Reshaping):
+class PrependDim(Reshaping):
     """`X` with its first axis split in two, of which the outer has size `dim_size`."""
 
     dim_size: int
@@ -187,7 +194,7 @@ class PrependDim(_Reshaping):
 
 
 @register("X:tensor -> Y")
-class MergeDim(_Reshaping):
+class MergeDim(Reshaping):
     """`X` with its first two axes merged into one."""
 
     def infer(self, x: Spec) -> Spec:
@@ -206,6 +213,11 @@ class _Permuting(_View):
 
     def move(self, x: Tensor) -> Tensor:
         return x.permute(self.permutation(x.ndim))
+
+    def tune_cpu(self, site: Site) -> None:
+        if holds_words(x := site.inputs[0]):
+            old = site.layout(0)
+            site.view(0, 0, old, tuple(map(self.permutation(x.ndim).index, old or range(x.ndim))))
 
 
 @register("X:tensor -> Y")

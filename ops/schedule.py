@@ -10,7 +10,9 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base import Blobs, ConstantOperator, WorkspaceOperator, register
+from brew.ops.cpu import update
 from brew.ops.signature import Signature
+from brew.ops.site import Site
 from brew.ops.spec import Spec
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
@@ -62,6 +64,10 @@ class Iter(ConstantOperator):
 
     def run(self, mutex: Any, iteration: Tensor) -> Tensor:
         return iteration + 1
+
+    def tune_cpu(self, site: Site) -> None:
+        if site.inputs[1].dtype == torch.int64:
+            update.count(site, site.update(1, 0))
 
 
 Policy = Literal[
@@ -213,6 +219,10 @@ class LearningRate(ConstantOperator):
     def run(self, iteration: Tensor) -> Tensor:
         # Tensor arithmetic throughout, so that a device never has to hand the counter back.
         return self.base_lr * self.factor(iteration.reshape(()).double())
+
+    def tune_cpu(self, site: Site) -> None:
+        if self.policy == "fixed":
+            site.constant(0, self.run(torch.zeros(())).float())
 
     def factor(self, t: Tensor) -> Tensor:
         match self.policy:

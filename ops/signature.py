@@ -7,6 +7,7 @@ left out or `*` if it repeats. The other kinds are `scalar` (one float), `int`, 
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -74,6 +75,18 @@ class Slots:
             assigned += [(slot, position + i) for i in range(taken)] or [(slot, None)]
             position += taken
         return assigned
+
+    def given(self, names: Sequence[str]) -> tuple[list[str], list[tuple[Slot, int | None]]]:
+        """`assign`, where an empty name leaves an optional slot out. Also the names that remain."""
+        remaining: list[str] = []
+        assigned: list[tuple[Slot, int | None]] = []
+        for slot, at in self.assign(len(names)):
+            if at is None or (slot.optional and not names[at]):
+                assigned.append((slot, None))
+            else:
+                assigned.append((slot, len(remaining)))
+                remaining.append(names[at])
+        return remaining, assigned
 
     def of_each(self, count: int) -> list[Slot]:
         return [slot for slot, at in self.assign(count) if at is not None]

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.base import Kernel, Site, register
+from brew.ops.base import Kernel, register
+from brew.ops.site import Site
 from brew.ops.spec import Spec
 from brew.ops.update import AdagradStep, AdamStep, Momentum, Update
 

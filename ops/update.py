@@ -1,13 +1,17 @@
 """Optimizer steps for dense gradients."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from brew.ops.base import Kernel, Operator, Site, register
+from brew.ops.base import Operator, register
 from brew.ops.cpu import update as cpu
-from brew.ops.layout import flat_array
+from brew.ops.site import Layout, Site
 from brew.ops.spec import Spec
+from brew.ops.stepping import Stepping
 
 
 class Update(Operator):
@@ -43,8 +47,10 @@ class MomentumSGD(Momentum):
 
 
 @register("grad moment lr:scalar param -> step moment param")
-class MomentumSGDUpdate(Momentum):
+class MomentumSGDUpdate(Momentum, Stepping):
     """`MomentumSGD` that also subtracts its step from `param`."""
+
+    grad_input, param_input = 0, 3
 
     def infer(self, grad: Spec, moment: Spec, lr: Spec, param: Spec) -> list[Spec]:
         return self.like_first(grad, moment, param)
@@ -53,17 +59,11 @@ class MomentumSGDUpdate(Momentum):
         step, moment = self.step(grad, moment, lr)
         return [step, moment, param - step]
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if not (site.in_place(0, 0) and site.in_place(1, 1) and site.in_place(3, 2)):
-            return None
-        constants = self.momentum, self.nesterov, self.wants(0)
-
-        def kernel(grad: Tensor, moment: Tensor, lr: Tensor, param: Tensor) -> list[Tensor]:
-            state = [grad.contiguous(), moment.contiguous(), param.contiguous()]
-            cpu.momentum_sgd(*map(flat_array, state), lr.item(), *constants)
-            return state
-
-        return kernel
+    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
+        rate, moment, param = site.read(2), site.update(1, 1, layout), site.update(3, 2, layout)
+        taken = site.write(0, layout, over=spare) if self.wants(0) else 0
+        kind = cpu.NESTEROV if self.nesterov else cpu.MOMENTUM
+        return cpu.Step(kind, param, rate, first=moment, taken=taken, first_decay=self.momentum)
 
 
 class AdamStep(Update):
@@ -92,11 +92,13 @@ class AdamStep(Update):
 
 
 @register("param first second grad lr:scalar iteration:int -> param first second direction?")
-class Adam(AdamStep):
+class Adam(AdamStep, Stepping):
     """Adds `lr * sqrt(1 - beta2**t) / (1 - beta1**t) * first / (sqrt(second) + epsilon)`.
 
     `t` is `iteration + 1`. The step is added, so descent needs a negative `lr`.
     """
+
+    grad_input, param_input = 3, 0
 
     def infer(
         self, param: Spec, first: Spec, second: Spec, grad: Spec, lr: Spec, iteration: Spec
@@ -107,24 +109,24 @@ class Adam(AdamStep):
     def run(self, *inputs: Tensor) -> list[Tensor]:
         return self.step(*inputs)
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if self.wants(3) or not all(site.in_place(i, i) for i in range(3)):
-            return None
+    def steps_natively(self, inputs: Sequence[Spec]) -> bool:
+        return not self.wants(3) and inputs[5].dtype == torch.int64
 
-        def kernel(
-            param: Tensor,
-            first: Tensor,
-            second: Tensor,
-            grad: Tensor,
-            lr: Tensor,
-            iteration: Tensor,
-        ) -> list[Tensor]:
-            state = [param.contiguous(), first.contiguous(), second.contiguous()]
-            rate = lr.item() * self.correction(iteration.item())
-            cpu.adam(*map(flat_array, [*state, grad]), rate, self.beta1, self.beta2, self.epsilon)
-            return state
-
-        return kernel
+    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
+        param, first, second = (site.update(i, i, layout) for i in range(3))
+        return cpu.Step(
+            cpu.ADAM,
+            param,
+            site.read(4),
+            0,
+            site.read(5),
+            first,
+            second,
+            0,
+            self.beta1,
+            self.beta2,
+            self.epsilon,
+        )
 
 
 class AdagradStep(Update):
@@ -141,8 +143,10 @@ class AdagradStep(Update):
 
 
 @register("param squares grad lr:scalar -> param squares rate? update?")
-class Adagrad(AdagradStep):
+class Adagrad(AdagradStep, Stepping):
     """`squares = decay * squares + grad**2`, then adds `lr * grad / (sqrt(squares) + epsilon)`."""
+
+    grad_input, param_input = 2, 0
 
     def infer(self, param: Spec, squares: Spec, grad: Spec, lr: Spec) -> list[Spec]:
         return self.like_first(param, squares, grad, grad)
@@ -150,26 +154,36 @@ class Adagrad(AdagradStep):
     def run(self, *inputs: Tensor) -> list[Tensor]:
         return self.step(*inputs)
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if self.output_count > 2 or not (site.in_place(0, 0) and site.in_place(1, 1)):
-            return None
-        constants = self.decay, self.epsilon, self.weight_decay
+    def steps_natively(self, inputs: Sequence[Spec]) -> bool:
+        return self.output_count == 2
 
-        def kernel(param: Tensor, squares: Tensor, grad: Tensor, lr: Tensor) -> list[Tensor]:
-            state = [param.contiguous(), squares.contiguous()]
-            cpu.adagrad(*map(flat_array, [*state, grad]), lr.item(), *constants)
-            return state
+    @property
+    def takes_decay(self) -> bool:
+        return not self.weight_decay
 
-        return kernel
+    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
+        param, squares = (site.update(i, i, layout) for i in range(2))
+        decay = site.table(np.array(self.weight_decay, np.float32)) if self.weight_decay else 0
+        return cpu.Step(
+            cpu.ADAGRAD,
+            param,
+            site.read(3),
+            second=squares,
+            second_decay=self.decay,
+            epsilon=self.epsilon,
+            param_weight=decay,
+        )
 
 
 @register("grad squares moment lr:scalar -> step squares moment")
-class RmsProp(Update):
+class RmsProp(Update, Stepping):
     """The step `momentum * moment + lr * grad / sqrt(epsilon + squares)`, not yet applied."""
 
     decay: float = 0.9
     momentum: float = 0.0
     epsilon: float = 1e-5
+
+    grad_input, param_input = 0, 0
 
     def infer(self, grad: Spec, squares: Spec, moment: Spec, lr: Spec) -> list[Spec]:
         return self.like_first(grad, squares, moment)
@@ -179,14 +193,23 @@ class RmsProp(Update):
         moment = self.momentum * moment + lr.reshape(()) * grad / (self.epsilon + squares).sqrt()
         return [moment, squares, moment]
 
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if not (site.in_place(1, 1) and site.in_place(2, 2)):
-            return None
-        step, constants = site.buffer(0), (self.decay, self.momentum, self.epsilon)
+    @property
+    def takes_decay(self) -> bool:
+        return False
 
-        def kernel(grad: Tensor, squares: Tensor, moment: Tensor, lr: Tensor) -> list[Tensor]:
-            state = [squares.contiguous(), moment.contiguous()]
-            cpu.rms_prop(*map(flat_array, [grad, *state, step]), lr.item(), *constants)
-            return [step, *state]
-
-        return kernel
+    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
+        rate, squares, moment = site.read(3), site.update(1, 1, layout), site.update(2, 2, layout)
+        taken = site.write(0, layout, over=spare)
+        return cpu.Step(
+            cpu.RMS_PROP,
+            0,
+            rate,
+            0,
+            0,
+            moment,
+            squares,
+            taken,
+            self.momentum,
+            self.decay,
+            self.epsilon,
+        )

@@ -11,7 +11,7 @@ def read_from_outside(net: NetDef) -> list[str]:
     read: dict[str, None] = {}
     written: set[str] = set()
     for op in net.op:
-        read |= dict.fromkeys(name for name in op.input if name not in written)
+        read |= dict.fromkeys(name for name in op.input if name and name not in written)
         written.update(op.output)
     return list(read)
 

@@ -57,7 +57,8 @@ def on_gpu(net):
 def plans_of(net):
     """The latest plan of each GPU stage of a created net."""
     executor = current_workspace().created_net(net)
-    return [each._plans[0][1] for each in executor._stages if isinstance(each, stages.GpuStage)]
+    on_gpu = (each.stage for each in executor._stages if isinstance(each, stages.GpuStage))
+    return [each._plans[0][1] for each in on_gpu if isinstance(each, stages.PlannedStage)]
 
 
 @contextlib.contextmanager
@@ -171,11 +172,11 @@ def interpreted():
                 graph.steps.append(step)
             step()
 
-    def initialise(stage, nodes, keep):
+    def initialise(stage, nodes, keep, **options):
         # "cpu:0" has sent the nodes here, but tensors do not keep that index.
         for node in nodes:
             node.operator.device = CPU
-        real(stage, nodes, keep)
+        real(stage, nodes, keep, **options)
 
     log, real = Log(), stages.GpuStage.__init__
     with (

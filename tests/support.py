@@ -8,6 +8,8 @@ import numpy as np
 import brew
 from brew import core, workspace
 from brew.proto import caffe2_pb2
+from brew.runtime.current import current_workspace
+from brew.runtime.profiling import profile
 
 REFERENCE = Path(__file__).parent / "reference"
 
@@ -73,6 +75,11 @@ def run(net, blobs=None, **options):
     feed(blobs or {})
     workspace.CreateNet(net, overwrite=True, **options)
     workspace.RunNet(net)
+
+
+def planned_steps(net):
+    """The kinds of step that a created net runs as."""
+    return [step.kind for step in profile(current_workspace(), net, runs=1, warmup=0).steps]
 
 
 def fetch_gradient(grad, like):

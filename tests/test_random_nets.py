@@ -7,16 +7,16 @@ from support import assert_plan_matches_interpreter, feed, randn
 import brew
 from brew import optimizer, workspace
 
-CHANNELS, SIDE, RUNS = 6, 7, 3
+SIDE, RUNS = 7, 3
 
 
-def add_layer(model, random, pick, out):
+def add_layer(model, random, pick, out, channels):
     x, order = pick(), model.arg_scope["order"]
     layer = f"layer{len(model.net.Proto().op)}"
-    match random.integers(11):
+    match random.integers(16):
         case 0:
             y = brew.conv(
-                model, x, layer, CHANNELS, CHANNELS, 3, pad=1, group=int(random.choice([1, 2]))
+                model, x, layer, channels, channels, 3, pad=1, group=int(random.choice([1, 2]))
             )
             return model.net.Copy(y, out) if random.random() < 0.3 else y
         case 1:
@@ -34,11 +34,28 @@ def add_layer(model, random, pick, out):
         case 7:
             return brew.sum(model, [x, pick()], out)
         case 8:
-            return brew.spatial_bn(model, x, layer, CHANNELS, is_test=False, epsilon=0.1)
+            return brew.spatial_bn(model, x, layer, channels, is_test=False, epsilon=0.1)
         case 9:
             return brew.transpose(
                 model, x, out, axes=[0, 1, 3, 2] if order == "NCHW" else [0, 2, 1, 3]
             )
+        case 10:
+            y = brew.spatial_bn(model, x, layer, channels, is_test=False, epsilon=0.1)
+            return brew.relu(
+                model, brew.sum(model, [y, pick()], y) if random.random() < 0.5 else y, y
+            )
+        case 11:
+            y = brew.conv(
+                model, x, layer, channels, channels, 3, pad=1, no_bias=random.random() < 0.5
+            )
+            return model.net.Sigmoid(model.net.Add([pick(), y], y), out)
+        case 12:
+            return brew.max_pool(model, x, out, kernel=3, pad=1)
+        case 13:
+            y = brew.concat(model, [x, pick()], f"{layer}_joined")
+            return brew.conv(model, y, layer, 2 * channels, channels, 1, activation="Tanh")
+        case 14:
+            return brew.spatial_bn(model, x, layer, channels, is_test=True)
         case _:
             return model.net.Mul([x, model.net.Sigmoid(pick())], out)
 
@@ -46,16 +63,18 @@ def add_layer(model, random, pick, out):
 def random_case(seed, random):
     workspace.ResetWorkspace()
     order = ["NCHW", "NHWC"][seed % 2]
+    # With the larger number, convolutions are Winograd's.
+    channels = 20 if seed % 3 == 1 else 6
     model = brew.ModelHelper(arg_scope={"order": order})
-    live = [str(brew.conv(model, "data", "first", 2, CHANNELS, 3, pad=1))]
+    live = [str(brew.conv(model, "data", "first", 2, channels, 3, pad=1))]
 
     def pick():
         return live[-1] if random.random() < 0.6 else str(random.choice(live))
 
     for index in range(random.integers(3, 10)):
         out = pick() if random.random() < 0.5 else f"blob{index}"
-        live.append(str(add_layer(model, random, pick, out)))
-    logits = brew.fc(model, live[-1], "logits", CHANNELS * SIDE * SIDE, 4)
+        live.append(str(add_layer(model, random, pick, out, channels)))
+    logits = brew.fc(model, live[-1], "logits", channels * SIDE * SIDE, 4)
     model.AddGradientOperators([model.net.SoftmaxWithLoss([logits, "label"], ["prob", "loss"])[1]])
     optimizer.add_weight_decay(model, 0.01)
     optimizer.build_sgd(model, 0.001, momentum=0.9 * (seed % 3 > 0))
@@ -63,6 +82,10 @@ def random_case(seed, random):
     feed({name: workspace.FetchBlob(name) + np.float32(0.1) for name in model.biases})
     shape = (3, 2, SIDE, SIDE) if order == "NCHW" else (3, SIDE, SIDE, 2)
     blobs = {"data": randn(*shape, seed=seed), "label": np.arange(3, dtype=np.int32)}
+    if seed % 7 < 3:
+        # A digit on a flat background.
+        images = blobs["data"] if order == "NCHW" else blobs["data"].transpose(0, 3, 1, 2)
+        images[:, :, 2:], images[:, :, :, 3:] = 0, 0
     if seed % 5 == 0:
         blobs["first_w"] = workspace.FetchBlob("first_w")
     keep = None if seed % 4 < 2 else ["loss", pick()]
@@ -100,7 +123,7 @@ def rounding_can_flip_a_gradient(net, blobs):
     return nearest < 1e-5
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(100))
 def test_plan_matches_interpreter(seed):
     random = np.random.default_rng(seed)
     net, blobs, keep = random_case(seed, random)

@@ -1,6 +1,6 @@
 """The plan's kernels against the plain interpreter, at sizes that reach all of their paths."""
 
-import itertools
+import functools
 import os
 import subprocess
 import sys
@@ -9,12 +9,11 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import assert_matches, assert_plan_matches_interpreter, randn, run
+from support import assert_matches, assert_plan_matches_interpreter, planned_steps, randn, run
 
 import brew
-from brew import core, optimizer, rnn_cell, workspace
-from brew.ops.cpu import pool
-from brew.ops.cpu.gemm import matmul
+from brew import core, gru_cell, optimizer, rnn_cell, workspace
+from brew.ops.cpu import pool, winograd
 from brew.ops.window import Window
 
 
@@ -29,7 +28,7 @@ POOLS = {
     "_gather_single": {"kernel": 2, "stride": 2},
     "_gather_stride_1": {"kernel": 3, "stride": 1, "pad": 1, "dilation": 2},
     "_gather_stride_2": {"kernel": 3, "stride": 2, "pad": 1},
-    "_gather_any": {"kernel": 5, "stride": 2, "pad": 2},
+    "_gather_any": {"kernel": 5, "stride": 1, "pad": 2},
 }
 
 
@@ -37,11 +36,11 @@ POOLS = {
 @pytest.mark.parametrize("op_type", ["MaxPool", "MaxPoolWithIndex"])
 @pytest.mark.parametrize("order", ["NCHW", "NHWC"])
 def test_each_gather_through_the_mask(path, op_type, order, monkeypatch):
-    calls, gather = [], getattr(pool, path)
-    monkeypatch.setattr(pool, path, lambda *arguments: calls.append(gather(*arguments)))
+    for other in POOLS.keys() - {path}:
+        monkeypatch.setattr(pool, other, None)
     net = differentiated(op_type, "y", order=order, **POOLS[path])
     assert_plan_matches_interpreter(net, {"x": randn(2, 19, 11, 19).round()})
-    assert calls
+    assert "MaskedMaxPoolGradient" in planned_steps(net)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -83,8 +82,7 @@ def test_strided_pointwise_convolution_of_few_channels(batch, side, interpret):
 
 def test_window_tables_cover_each_cell_once_per_window():
     window = Window((7, 7), (3, 3), (2, 2), (1, 1), (1, 1), (1, 1))
-    rows, _ = pool.covering_windows(window)
-    assert np.count_nonzero(rows[..., 1], axis=1).tolist() == [1, 2, 1, 2, 1, 2, 1]
+    assert pool.link_table(window, 0, backward=True)[:, 0].tolist() == [1, 2, 1, 2, 1, 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -106,54 +104,124 @@ def test_dropout_draws_the_same_mask_on_both_paths():
     assert (first == workspace.FetchBlob("mask")).mean() == pytest.approx(0.58, abs=0.01)
 
 
-SIZES = [(1, 1, 1), (7, 3, 17), (5, 600, 1100), (130, 257, 65), (600, 70, 130), (20, 4200, 70)]
+def trained(model, y, x, **blobs):
+    """Hold a model's forward and backward passes to the interpreter, for a random gradient."""
+    workspace.RunNetOnce(model.param_init_net)
+    blobs |= {str(b): randn(*workspace.FetchBlob(b).shape) for b in model.biases} | {"x": x}
+    run(model.net, blobs, interpret=True)
+    blobs["dy"] = randn(*workspace.FetchBlob(y).shape, seed=1)
+    model.net.AddGradientOperators({y: "dy"})
+    assert_plan_matches_interpreter(model.net, blobs)
 
 
-@pytest.mark.parametrize(("m", "k", "n"), SIZES)
-def test_matrix_product(m, k, n):
-    a, b, row = (torch.from_numpy(randn(*shape)) for shape in [(m, k), (k, n), (n,)])
-    layouts = [
-        lambda x: x,
-        lambda x: x.T.contiguous().T,
-        lambda x: x.repeat_interleave(2, 1)[:, ::2],
-    ]
-    want = (a.double() @ b.double()).float()
-    for left, right in itertools.product(layouts, layouts):
-        border = torch.full((m + 2, n + 2), 7.0)
-        out = border[1:-1, 1:-1]
-        torch.testing.assert_close(matmul(left(a), right(b), out), want, atol=1e-3, rtol=1e-4)
-        torch.testing.assert_close(
-            matmul(left(a), right(b), out, out), 2 * want, atol=2e-3, rtol=1e-4
-        )
-        torch.testing.assert_close(
-            matmul(left(a), right(b), out, row), want + row, atol=1e-3, rtol=1e-4
-        )
-        out.fill_(7)
-        assert (border == 7).all()
+SIZES = [
+    (1, 1, 1),
+    (3, 70, 9),
+    (7, 3, 17),
+    (5, 600, 1100),
+    (130, 257, 65),
+    (600, 70, 130),
+    (20, 4200, 70),
+    (3000, 9, 20),
+    (40, 1100, 300),
+]
 
 
-@pytest.mark.parametrize(("units", "batch"), [([5], 1), ([70, 21], 19), ([300], 7)])
-@pytest.mark.parametrize("drop_states", [False, True])
-def test_lstm_is_fused_and_agrees(units, batch, drop_states):
+@pytest.mark.parametrize(("batch", "features", "outputs"), SIZES)
+@pytest.mark.parametrize("updated", [False, True])
+def test_matrix_products(batch, features, outputs, updated):
     model = brew.ModelHelper()
-    outputs = rnn_cell.LSTM(
-        model, "x", "lengths", None, 3, units, "lstm", forget_bias=0.5, drop_states=drop_states
+    y = brew.tanh(model, brew.fc(model, "x", "y", features, outputs), "y")
+    if updated:
+        model.net.Copy("y_w", "y_w")
+    trained(model, y, randn(batch, features))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_convolution_geometry(seed):
+    random = np.random.default_rng(seed)
+    rank, group = random.choice([1, 2, 2, 2, 3]), int(random.choice([1, 1, 2, 3]))
+    inputs, outputs = (
+        group * int(random.choice(sizes)) for sizes in ([1, 3, 16, 37], [2, 8, 24, 70])
     )
+    kernels, strides, dilations = (random.integers(1, top, rank).tolist() for top in (5, 4, 3))
+    order, size = ["NCHW", "NHWC"][seed % 2], random.integers(7, 7 + 24 // rank, rank)
+    model = brew.ModelHelper()
+    y = brew.conv_nd(
+        model, "x", "y", inputs, outputs, kernels, group=group, strides=strides, order=order,
+        dilations=dilations, pads=random.integers(0, 3, 2 * rank).tolist(), no_bias=seed % 3 == 0,
+    )  # fmt: skip
+    shape = (inputs, *size) if order == "NCHW" else (*size, inputs)
+    trained(model, y, randn(random.integers(1, 4), *shape))
+
+
+@pytest.mark.parametrize("variant", range(len(winograd.VARIANTS)))
+@pytest.mark.parametrize(
+    ("batch", "side", "inputs", "outputs", "group", "pad"),
+    [(1, 7, 16, 16, 1, 1), (2, 9, 150, 140, 1, 0), (5, 30, 38, 42, 2, 2), (3, 26, 270, 70, 1, 5)],
+)
+def test_winograd(variant, batch, side, inputs, outputs, group, pad, monkeypatch):
+    monkeypatch.setattr(winograd, "best_variant", lambda *_: variant)
+    model, kernel = brew.ModelHelper(), winograd.VARIANTS[variant][1]
+    y = brew.conv(model, "x", "y", inputs, outputs, kernel, pad=pad, group=group)
+    trained(model, y, randn(batch, inputs, side, side + 1))
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (700, 19), (3, 35, 9, 11), (2, 5, 3, 4, 5)])
+def test_batch_norm_far_from_zero(shape):
+    model = brew.ModelHelper()
+    y = brew.spatial_bn(model, "x", "y", shape[1], is_test=False, epsilon=0.1)
+    trained(model, y, randn(*shape) + 10)
+
+
+CELLS = {
+    "LSTM": functools.partial(rnn_cell.LSTM, forget_bias=0.5),
+    "GRU": gru_cell.GRU,
+    "GRU, linear before reset": functools.partial(gru_cell.GRU, linear_before_reset=True),
+}
+
+
+@pytest.mark.parametrize(("units", "batch"), [([5], 1), ([70, 21], 19), ([400], 5)])
+@pytest.mark.parametrize("drop_states", [False, True])
+@pytest.mark.parametrize("cell", CELLS)
+def test_recurrent_layers_are_fused_and_agree(units, batch, drop_states, cell):
+    model = brew.ModelHelper()
+    outputs = CELLS[cell](model, "x", "lengths", None, 3, units, "rnn", drop_states=drop_states)
     model.AddGradientOperators([model.net.SumSqrElements(output) for output in outputs])
     workspace.RunNetOnce(model.param_init_net)
-    blobs = {"x": randn(6, batch, 3), "lengths": (6 - np.arange(batch, dtype=np.int32)) % 7}
+    blobs = {str(bias): randn(*workspace.FetchBlob(bias).shape) for bias in model.biases}
+    blobs |= {"x": randn(6, batch, 3), "lengths": (6 - np.arange(batch, dtype=np.int32)) % 7}
     assert_plan_matches_interpreter(model.net, blobs)
-    assert b"FusedLstm" in workspace.FetchBlob("lstm/step_workspaces")
+    steps, layer = planned_steps(model.net), cell.split(",")[0] + "Layer"
+    assert steps.count(layer) == steps.count(layer + "Gradient") == len(units)
 
 
-@pytest.mark.parametrize("build", ["sgd", "momentum", "adam", "adagrad", "rms_prop"])
-def test_updates(build):
+def test_recurrent_gradient_in_another_stage():
     model = brew.ModelHelper()
-    model.AddGradientOperators([model.net.SumSqrElements(brew.fc(model, "x", "y", 37, 11))])
-    settings = {"momentum": 0.9} if build in ("momentum", "rms_prop") else {}
-    getattr(optimizer, f"build_{build}", optimizer.build_sgd)(model, 0.01, **settings)
+    y, *_ = rnn_cell.LSTM(model, "x", "lengths", None, 3, 4, "rnn")
+    loss = model.net.SumSqrElements(y, "loss")
+    model.net.Print(loss, [])
+    model.AddGradientOperators([loss])
     workspace.RunNetOnce(model.param_init_net)
-    assert_plan_matches_interpreter(model.net, {"x": randn(5, 37)}, runs=3)
+    assert_plan_matches_interpreter(model.net, {"x": randn(5, 2, 3), "lengths": np.int32([5, 2])})
+
+
+@pytest.mark.parametrize("build", ["sgd", "momentum", "nesterov", "adam", "adagrad", "rms_prop"])
+@pytest.mark.parametrize("keep", [None, ["y"]])
+@pytest.mark.parametrize("decay", [0, 0.5])
+def test_updates(build, keep, decay):
+    model = brew.ModelHelper()
+    model.AddGradientOperators([model.net.SumSqrElements(brew.fc(model, "x", "y", 370, 211))])
+    settings = {"momentum": 0.9} if build in ("momentum", "nesterov", "rms_prop") else {}
+    if build == "momentum":
+        settings["nesterov"] = False
+    if build in ("adam", "adagrad"):
+        settings["epsilon"] = 0.1
+    if decay:
+        optimizer.add_weight_decay(model, decay)
+    getattr(optimizer, f"build_{build}", optimizer.build_sgd)(model, 0.001, **settings)
+    workspace.RunNetOnce(model.param_init_net)
+    assert_plan_matches_interpreter(model.net, {"x": randn(5, 370) / 9}, runs=3, keep=keep)
 
 
 def test_predictors_in_several_threads():
@@ -180,16 +248,16 @@ FORKING = """
 import os, numpy as np, torch
 from brew import core, workspace
 net = core.Net("forked")
-net.Dropout("x", "y", ratio=0.0, is_test=0)
-workspace.FeedBlob("x", np.ones(100, np.float32))
+net.Tanh("x", "y")
+workspace.FeedBlob("x", np.ones(20_000, np.float32))
 workspace.CreateNet(net)
 threads = torch.get_num_threads()
 workspace.RunNet(net)
 assert torch.get_num_threads() == threads
 if not (child := os.fork()):
-    workspace.FeedBlob("x", np.full(100, 2, np.float32))
+    workspace.FeedBlob("x", np.full(20_000, 50, np.float32))
     workspace.RunNet(net)
-    os._exit(int(workspace.FetchBlob("y").sum()))
+    os._exit(int(workspace.FetchBlob("y").sum()) // 100)
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 200
 """
 
@@ -203,5 +271,13 @@ def test_kernels_run_in_a_forked_child(layer):
 def test_vectors_of_another_width(tmp_path):
     """Whatever this machine has, the kernels are also compiled for one with no wide vectors."""
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "matrix_product or lstm"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        __file__,
+        "-k",
+        "products or winograd or recurrent or batch_norm or geometry",
+    ]
     subprocess.run(command, check=True, timeout=300, env=environment)

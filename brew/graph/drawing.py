@@ -74,7 +74,7 @@ def GetPydotGraph(
 
     for position, definition in enumerate(operators):
         graph.add_node(node := op_node(definition, position))
-        for blob in definition.input:
+        for blob in filter(None, definition.input):
             graph.add_edge(edge(latest[blob] if blob in latest else add_blob(blob), node))
         for blob in definition.output:
             graph.add_edge(edge(node, add_blob(blob)))

@@ -81,7 +81,7 @@ class Ledger:
 
     def _append(self, definition: OperatorDef) -> None:
         defined = self._defined()
-        self.AddExternalInputs(*(name for name in definition.input if name not in defined))
+        self.AddExternalInputs(*(name for name in definition.input if name and name not in defined))
         self._proto.op.append(definition)
         defined |= dict.fromkeys(definition.output, self._proto.op[-1])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from brew.errors import Origin, user_line, warn
-from brew.graph.blob import BlobOrBlobs, blob_list
+from brew.graph.blob import BlobOrBlobs, ScopedBlobReference, blob_list, blob_name, one_or_more
 from brew.graph.callbacks import Callback, Function, register_callbacks
 from brew.graph.scope import CurrentDeviceScope
 from brew.ops.base import is_registered, unknown_arguments
@@ -36,7 +36,8 @@ def define_operator(
     definition = OperatorDef(
         type=operator_type,
         name=name,
-        input=map(str, blob_list(inputs)),
+        # An empty name leaves an optional input out, in any name scope.
+        input=(blob_name(blob) and str(ScopedBlobReference(blob)) for blob in one_or_more(inputs)),
         output=map(str, blob_list(outputs)),
         control_input=map(str, blob_list(control_input or ())),
         device_option=CurrentDeviceScope() if device_option is None else device_option,

@@ -81,7 +81,11 @@ def InjectCrossDeviceCopies(
         target = DeviceOption() if from_cpu else _device_of(original, source)
         for index, name in enumerate(original.input):
             home, copy = devices.setdefault(name, DeviceOption()), f"{name}_{_label(target)}"
-            if _label(home) == _label(target) or original.type in ("Copy", "EnsureCPUOutput"):
+            if (
+                not name
+                or _label(home) == _label(target)
+                or original.type in ("Copy", "EnsureCPUOutput")
+            ):
                 continue
             if copy not in copies.setdefault(name, set()):
                 result.Proto().op.append(_copy(name, copy, home, target))

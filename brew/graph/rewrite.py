@@ -27,7 +27,7 @@ def all_operators(net: NetDef) -> Iterator[OperatorDef]:
 def rename_blobs(definition: OperatorDef, rename: Rename) -> None:
     """Edit an operator, and the nets that it holds."""
     for names in (definition.input, definition.output, definition.control_input):
-        names[:] = map(rename, list(names))
+        names[:] = [name and rename(name) for name in names]
     # The net of a `Do` has names of its own, bound to the outer ones by position.
     if definition.type == "Do":
         return

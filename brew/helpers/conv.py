@@ -59,6 +59,7 @@ def conv(
         transform_inputs: Called with the model, `blob_out` and the operator's list of inputs,
             which it may edit.
         **kwargs: `stride`, `pad`, `dilation`, `order`, `no_bias` and `Conv`'s other arguments.
+            With `activation`, such as `"Relu"`, the operator is a `FusedConv`.
     """
     sizes, window = _window_2d(kernel)
     inits = weight_init, WeightInitializer, bias_init, BiasInitializer
@@ -282,7 +283,8 @@ def _convolution(
             "exhaustive_search": cudnn_exhaustive_search,
             "ws_nbytes_limit": ws_nbytes_limit or None,
         } | kwargs
-    add = getattr(model.net, op_type)
+    fused = op_type == "Conv" and kwargs.get("activation") is not None
+    add = getattr(model.net, "FusedConv" if fused else op_type)
     return add(
         inputs,
         blob_out,

@@ -64,7 +64,7 @@ def pruned(net: NetDef, inputs: Sequence[str], outputs: Sequence[str]) -> NetDef
         if not needed.isdisjoint(step.outputs):
             needed.update(value for value in step.inputs if value not in given)
             kept.append(net.op[step.position])
-    others = [name for name, value in forward.inputs.items() if value in needed]
+    others = [name for name, value in forward.inputs.items() if name and value in needed]
     return NetDef(
         name=net.name, op=kept[::-1], external_input=[*inputs, *others], external_output=outputs
     )

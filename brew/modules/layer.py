@@ -84,10 +84,10 @@ class Layer(nn.Module):
             if isinstance(operator := self._operator(device), WorkspaceOperator):
                 operator.run_in(blobs)
                 return
-            for name in self.definition.input:
+            for name in operator.input_names:
                 if name not in blobs:
                     raise BlobError(f"blob {name!r} is no input, and nothing has computed it.")
-            results = self(*(blobs[name] for name in self.definition.input), device=device)
+            results = self(*(blobs[name] for name in operator.input_names), device=device)
         blobs.update(zip(self.definition.output, as_list(results), strict=True))
 
     def forward(self, *inputs: Any, device: torch.device = CPU) -> Any:

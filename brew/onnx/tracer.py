@@ -119,7 +119,7 @@ class Tracer:
 
     def _outputs(self, operator: Operator, scope: Scope) -> list[Traced]:
         definition = operator.definition
-        inputs = [read(scope, name) for name in definition.input]
+        inputs = [read(scope, name) for name in definition.input if name]
         settled = not (operator.draws_random or operator.stands_alone)
         if settled and all(each.constant for each in inputs):
             blobs = self._run(operator, [each.samples[0] for each in inputs])
@@ -150,7 +150,7 @@ class Tracer:
         return outputs
 
     def _widened(self, operator: Operator, scope: Scope) -> list[Value | None]:
-        values = [self.value_of(scope, name) for name in operator.definition.input]
+        values = [self.value_of(scope, name) for name in operator.input_names]
         if not operator.keeps_storage:
             doubles = any(value.dtype == torch.float64 for value in values)
             precision = torch.float64 if doubles else torch.float32

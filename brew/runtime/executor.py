@@ -8,9 +8,10 @@ from brew.errors import BlobError, did_you_mean
 from brew.ops.base import Blobs
 from brew.ops.provenance import Origins
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
+from brew.runtime.calls import Record
 from brew.runtime.program import Program, build_program, by_device_option
 from brew.runtime.randomness import Stream, process_stream
-from brew.runtime.stages import interpreted, stages_of
+from brew.runtime.stages import InterpretedStage, stages_of
 
 
 class Executor:
@@ -37,7 +38,9 @@ class Executor:
                 + did_you_mean(name, known)
             )
         promised = None if keep is None else {*keep, *net.external_output}
-        self._stages = stages_of(self.program, promised) if planned else [interpreted(self.program)]
+        self._stages = (
+            stages_of(self.program, promised) if planned else [InterpretedStage(self.program)]
+        )
 
     def _build(self, net: NetDef, device: torch.device | None) -> Program:
         place: Callable[[OperatorDef], torch.device] = (
@@ -48,9 +51,13 @@ class Executor:
     def is_of(self, net: NetDef) -> bool:
         return self.definition == _with_inherited_devices(net)
 
-    def run(self, blobs: Blobs) -> None:
+    def run(self, blobs: Blobs, record: Record | None = None) -> None:
         for stage in self._stages:
-            stage(blobs)
+            stage(blobs, record)
+
+    @property
+    def working_bytes(self) -> int:
+        return sum(stage.working_bytes for stage in self._stages)
 
     def random_key(self, seed: int | None) -> int:
         stream = process_stream if seed is None else self._streams.setdefault(seed, Stream(seed))
@@ -62,7 +69,7 @@ class Executor:
             inherited = _with_inherited_devices(net, self.definition.device_option)
             self._nested[id(net)] = net, self._build(inherited, device)
         program = self._nested[id(net)][1]
-        return interpreted(program)
+        return InterpretedStage(program)
 
 
 def _with_inherited_devices(net: NetDef, outer: DeviceOption | None = None) -> NetDef:

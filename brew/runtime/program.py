@@ -20,6 +20,7 @@ from brew.ops.base import (
 from brew.ops.left_out import missing_hint
 from brew.ops.provenance import Origins, blamed_on, located
 from brew.ops.schedule import Iter, LearningRate
+from brew.ops.site import Layout
 from brew.ops.spec import Spec
 from brew.ops.storage import storage_of
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -35,6 +36,8 @@ class Value:
     # None until shapes are inferred, and afterwards if the shape depends on data.
     spec: Spec | None = None
     device: torch.device = CPU
+    # How it is expected to lie in memory, if it arrives as a tensor.
+    layout: Layout = None
 
 
 @dataclass(eq=False)
@@ -46,6 +49,8 @@ class Node:
     definition: OperatorDef
     origin: Origin | None
     net_name: str
+    # The user's other operators that passes have fused into it.
+    absorbed: tuple[OperatorDef, ...] = ()
 
     def blamed(self) -> AbstractContextManager[None]:
         return blamed_on(self.definition, self.origin, self.net_name)
@@ -67,7 +72,7 @@ class Program:
         reads, writes = (
             (operator.reads(), operator.writes())
             if isinstance(operator, WorkspaceOperator)
-            else (definition.input, definition.output)
+            else (operator.input_names, definition.output)
         )
         for name in reads:
             if name not in self.results and name not in self.inputs:

@@ -4,12 +4,14 @@ A plan would serve it once, so it runs by plain kernels. Which nodes belong to i
 the net alone, never from the shapes seen so far, so that a resumed run repeats bit for bit.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from brew.ops.base import Blobs
 from brew.runtime.blobs import not_kept, read_blob, unfinished
+from brew.runtime.calls import Record, timed
 from brew.runtime.interpreter import check_and_run
 from brew.runtime.passes.dead_code import remove_dead_code
 from brew.runtime.program import Node, Program, Value, copy_of
@@ -66,6 +68,8 @@ def _state_and_its_gradients(program: Program) -> set[Value]:
 class RaggedStage:
     """A stretch of such nodes. As in a plan, work and values that nobody will see are dropped."""
 
+    working_bytes = 0
+
     def __init__(self, nodes: Sequence[Node], keep: Collection[str] | None) -> None:
         self._program = program = copy_of(nodes)
         net_name = nodes[0].net_name
@@ -84,17 +88,22 @@ class RaggedStage:
             if program.results.get(value.name) is not value:
                 self._released[node].append(value)
 
-    def __call__(self, blobs: Blobs) -> None:
+    def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
         # The last run's results go first, so that this run's can have their memory.
         blobs.update(self._unfinished)
         values: dict[Value, Any] = {}
         for node, released in self._released.items():
-            with node.blamed():
-                inputs = [
-                    values[v] if v in values else read_blob(blobs, v.name) for v in node.inputs
-                ]
-                values.update(zip(node.outputs, check_and_run(node.operator, inputs), strict=True))
+            if record:
+                record(timed(node, functools.partial(_run, node, values, blobs)))
+            else:
+                _run(node, values, blobs)
             for value in released:
                 values.pop(value, None)
         blobs.update((name, values[value]) for name, value in self._program.results.items())
         blobs.update(self._dropped)
+
+
+def _run(node: Node, values: dict[Value, Any], blobs: Blobs) -> None:
+    with node.blamed():
+        inputs = [values[v] if v in values else read_blob(blobs, v.name) for v in node.inputs]
+        values.update(zip(node.outputs, check_and_run(node.operator, inputs), strict=True))

@@ -8,8 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from brew.ops.base import Blobs
+from brew.ops.site import layout_of
 from brew.ops.spec import Shape, ShapeUnknown, Spec
 from brew.runtime.blobs import not_kept, read_blob, unfinished
+from brew.runtime.calls import Record
 from brew.runtime.program import Program, Value
 
 # An input this small whose contents decide a shape is taken as a constant of the plan.
@@ -54,7 +56,7 @@ class Shaped:
             spec, reader=functools.partial(self._assume, value.name, spec) if small else None
         )
         if isinstance(blob, Tensor):
-            value.device = blob.device
+            value.device, value.layout = blob.device, layout_of(blob.stride())
 
     def _assume(self, name: str, spec: Spec) -> Shape:
         return self._assumed.setdefault(name, spec.integers())
@@ -65,5 +67,6 @@ class Shaped:
             Spec.of(blobs[name]).integers() == sizes for name, sizes in self._assumed.items()
         )
 
-    def run(self, inputs: list[Any], blobs: Blobs) -> None:
+    def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
+        """With `record`, nodes run one by one, and it is given their times."""
         raise NotImplementedError

@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -12,26 +12,44 @@ from brew.errors import warn
 from brew.ops.base import CPU, Blobs
 from brew.ops.spec import Spec
 from brew.runtime.blobs import Unavailable
+from brew.runtime.calls import Record, timed
 from brew.runtime.devices import exact_float32, moved
 from brew.runtime.interpreter import interpret
 from brew.runtime.overflow import with_guards
+from brew.runtime.passes.ties import protect_ties
 from brew.runtime.plan import Plan
 from brew.runtime.program import Node, Program, copy_of
 from brew.runtime.ragged import RaggedStage, ragged_nodes
-
-Stage = Callable[[Blobs], None]
 
 # Each plan owns its buffers, so this also bounds memory when input shapes keep changing.
 MOST_PLANS = 4
 
 
-def interpreted(program: Program) -> Stage:
-    stage = functools.partial(interpret, with_guards(program))
-    on_gpu = any(node.operator.device != CPU for node in program.nodes)
-    return exact_float32()(stage) if on_gpu else stage
+class Stage(Protocol):
+    @property
+    def working_bytes(self) -> int: ...
+
+    def __call__(self, blobs: Blobs, record: Record | None = None) -> None: ...
+
+
+class InterpretedStage:
+    working_bytes = 0
+
+    def __init__(self, program: Program) -> None:
+        self._program = with_guards(program)
+        on_gpu = any(node.operator.device != CPU for node in program.nodes)
+        self._interpret = exact_float32()(interpret) if on_gpu else interpret
+
+    def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
+        if record is None:
+            self._interpret(self._program, blobs)
+            return
+        for node in self._program.nodes:
+            record(timed(node, functools.partial(self._interpret, Program([node]), blobs)))
 
 
 def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
+    protect_ties(program)
     program = with_guards(program)
     ragged = ragged_nodes(program)
     groups = itertools.groupby(program.nodes, lambda node: (_planned_on(node), node in ragged))
@@ -40,14 +58,13 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
     stages: list[Stage] = []
     for (device, is_ragged), nodes in reversed([(key, list(nodes)) for key, nodes in groups]):
         if device is None:
-            stages.append(interpreted(Program(nodes)))
-        elif is_ragged:
-            stage: Stage = RaggedStage(nodes, needed)
-            if device != CPU:
-                stage = functools.partial(_run_on_gpu, stage, _homes_of(nodes))
-            stages.append(stage)
+            stages.append(InterpretedStage(Program(nodes)))
+        elif device != CPU:
+            stages.append(GpuStage(nodes, needed, is_ragged=is_ragged))
         else:
-            stages.append((PlannedStage if device == CPU else GpuStage)(nodes, needed))
+            stages.append(
+                RaggedStage(nodes, needed) if is_ragged else PlannedStage(nodes, needed, Plan)
+            )
         if needed is not None:
             needed.update(copy_of(nodes).inputs)
     return stages[::-1]
@@ -60,17 +77,24 @@ def _planned_on(node: Node) -> torch.device | None:
 class PlannedStage:
     """A stretch of operators, and its plans for the latest sets of input shapes."""
 
-    def __init__(self, nodes: Sequence[Node], keep: Collection[str] | None) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], keep: Collection[str] | None, plan_type: Callable[..., Any]
+    ) -> None:
         program = copy_of(nodes)
         self._nodes, self._input_names = nodes, list(program.inputs)
         self._keep = None if keep is None else {name for name in program.results if name in keep}
         # The most recently used comes first.
         self._plans: list[tuple[list[Any], Any]] = []
-        self._plan_type: Callable[..., Any] = Plan
+        self._plan_type = plan_type
 
-    def __call__(self, blobs: Blobs) -> None:
+    @property
+    def working_bytes(self) -> int:
+        """Those of the plan that ran last."""
+        return self._plans[0][1].working_bytes if self._plans else 0
+
+    def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
         inputs = list(map(blobs.get, self._input_names))
-        self._plan_for(inputs, blobs).run(inputs, blobs)
+        self._plan_for(inputs, blobs).run(inputs, blobs, record)
 
     def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Plan:
         key = [
@@ -79,6 +103,7 @@ class PlannedStage:
             else _other_key(blob)
             for blob in inputs
         ]
+        key.append(torch.get_num_threads())
         for index, (known, plan) in enumerate(self._plans):
             if known == key and plan.still_holds(blobs):
                 if index:
@@ -89,16 +114,27 @@ class PlannedStage:
         return plan
 
 
-class GpuStage(PlannedStage):
-    """A stretch on one GPU."""
+class GpuStage:
+    """A stage on one GPU."""
 
-    def __init__(self, nodes: Sequence[Node], keep: Collection[str] | None) -> None:
-        super().__init__(nodes, keep)
-        self._plan_type = _gpu_plan_type()
+    def __init__(
+        self, nodes: Sequence[Node], keep: Collection[str] | None, *, is_ragged: bool
+    ) -> None:
+        self.stage: Stage = (
+            RaggedStage(nodes, keep) if is_ragged else PlannedStage(nodes, keep, _gpu_plan_type())
+        )
         self._homes = _homes_of(nodes)
 
-    def __call__(self, blobs: Blobs) -> None:
-        _run_on_gpu(super().__call__, self._homes, blobs)
+    @property
+    def working_bytes(self) -> int:
+        return self.stage.working_bytes
+
+    def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
+        for name, device in self._homes.items():
+            if isinstance(blob := blobs.get(name), torch.Tensor) and blob.device != device:
+                blobs[name] = moved(blob, device)
+        with exact_float32():
+            self.stage(blobs, record)
 
 
 def _homes_of(nodes: Sequence[Node]) -> dict[str, torch.device]:
@@ -114,14 +150,6 @@ def _homes_of(nodes: Sequence[Node]) -> dict[str, torch.device]:
             elif slot.kind != "shape":
                 homes.setdefault(name, node.operator.device)
     return homes
-
-
-def _run_on_gpu(stage: Stage, homes: dict[str, torch.device], blobs: Blobs) -> None:
-    for name, device in homes.items():
-        if isinstance(blob := blobs.get(name), torch.Tensor) and blob.device != device:
-            blobs[name] = moved(blob, device)
-    with exact_float32():
-        stage(blobs)
 
 
 @functools.cache

@@ -1,30 +1,37 @@
 """Dropout on flat arrays, with the generator of `brew.ops.splitmix`."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from brew.ops import splitmix
-from brew.ops.cpu.launch import kernel, prange
-from brew.proto.tensors import Array
+from brew.ops.cpu.launch import task
+from brew.ops.cpu.vector import floats, integers, octets
 
 INCREMENT = np.uint64(splitmix.INCREMENT)
 (SHIFT_1, MULTIPLIER_1), (SHIFT_2, MULTIPLIER_2) = np.array(splitmix.ROUNDS, np.uint64)
 DISCARDED_BITS = np.uint64(64 - splitmix.DRAW_BITS)
 
 
-@kernel
-def dropout(
-    x: Array, y: Array, mask: Array, key: np.uint64, threshold: np.uint64, scale: np.float32
-) -> None:
-    for i in prange(x.size):
-        word = key + np.uint64(i) * INCREMENT
-        word = (word ^ (word >> SHIFT_1)) * MULTIPLIER_1
-        word = (word ^ (word >> SHIFT_2)) * MULTIPLIER_2
-        kept = (word >> DISCARDED_BITS) >= threshold
-        mask[i] = kept
-        y[i] = x[i] * (np.float32(kept) * scale)
+class Dropout(NamedTuple):
+    x: int
+    y: int
+    mask: int
+    scale: float
+    # The address of this run's key, or 0 to use the mask that is there.
+    key: int = 0
+    threshold: int = 0
 
 
-@kernel
-def dropout_gradient(dy: Array, mask: Array, dx: Array, scale: np.float32) -> None:
-    for i in prange(dy.size):
-        dx[i] = dy[i] * (np.float32(mask[i]) * scale)
+@task
+def dropout(job: Dropout, first: int, last: int, thread: int) -> None:
+    x, y, mask, scale = floats(job.x), floats(job.y), octets(job.mask), job.scale
+    if job.key:
+        key, threshold = np.uint64(integers(job.key)[0]), np.uint64(job.threshold)
+        for i in range(first, last):
+            word = key + np.uint64(i) * INCREMENT
+            word = (word ^ (word >> SHIFT_1)) * MULTIPLIER_1
+            word = (word ^ (word >> SHIFT_2)) * MULTIPLIER_2
+            mask[i] = (word >> DISCARDED_BITS) >= threshold
+    for i in range(first, last):
+        y[i] = x[i] * (np.float32(mask[i]) * scale)

@@ -1,210 +1,319 @@
-"""Matrix products of float32 tensors, in blocks that stay in the caches.
+"""Matrix products, in blocks that stay in the caches."""
 
-Each result is summed in one order, whatever the number of threads.
-"""
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from brew.ops.cpu.launch import kernel, prange, routine, signed
-from brew.ops.cpu.tile import COLUMNS, ROWS, pack, tile
-from brew.ops.cpu.vector import LANES, F
+from brew.ops.cpu.launch import WORD, routine, task
+from brew.ops.cpu.panels import PANEL_BYTES, Matrix, pack, packed, panel_table
+from brew.ops.cpu.sums import sum_rows
+from brew.ops.cpu.tail import Tail, finish
+from brew.ops.cpu.tile import COLUMNS, ITSELF, ROWS, panel_product
+from brew.ops.cpu.vector import LANES, F, integers, load, store
+from brew.ops.site import Site, offsets
+from brew.proto.tensors import Array
 
 # A panel of the right operand, `DEPTH` by `COLUMNS`, stays in the first-level cache, and a
 # block of the left one, `BLOCK_ROWS` by `DEPTH`, in the second.
-DEPTH = 256
-BLOCK_ROWS = 86 * ROWS
+DEPTH, BLOCK_ROWS = 256, 32 * ROWS
 # With no more rows than this, packing the right operand costs more than it saves.
 FEW_ROWS = 3 * ROWS
+# How the right operand is read: from panels made beforehand, made as needed, or as it lies.
+_PACKED, _PACKING, _DIRECT = range(3)
 
 
-@routine
-def panel_product(
-    rows: int,
-    columns: int,
-    depth: int,
-    a: int,
-    a_row: int,
-    a_step: int,
-    b: int,
-    b_step: int,
-    c: int,
-    c_row: int,
-    start: int,
-    start_row: int,
-) -> None:
-    """`tile` for any number of rows."""
-    for i in range(0, rows, ROWS):
-        first = start + i * start_row * F if start else 0
-        tile(
-            min(ROWS, rows - i),
-            columns,
-            depth,
-            a + i * a_row * F,
-            a_row,
-            a_step,
-            b,
-            b_step,
-            c + i * c_row * F,
-            c_row,
-            first,
-            start_row,
+class Gathered(NamedTuple):
+    """A left operand, whose element `[i, k]` is `rows[i] + steps[k]` bytes past its address."""
+
+    address: int
+    rows: Array
+    steps: Array
+
+    @staticmethod
+    def of(matrix: Matrix, rows: int, depth: int) -> "Gathered":
+        return Gathered(
+            matrix.address, offsets([rows], [matrix.row]), offsets([depth], [matrix.column])
         )
 
+    @property
+    def T(self) -> "Gathered":
+        return Gathered(self.address, self.steps, self.rows)
+
+
+class Operands(NamedTuple):
+    a: int
+    a_rows: int
+    a_steps: int
+    depth: int
+    b: Matrix
+    reading: int
+    panels: int
+    block_depth: int
+    # Tables for a block of the left operand that has been copied to scratch; 0 to leave it.
+    copy_rows: int
+    copy_steps: int
+    scratch: int
+    scratch_size: int
+
 
 @routine
-def _block_product(
-    m: int,
-    n: int,
-    k: int,
-    a: int,
-    a_row: int,
-    a_step: int,
-    b: int,
-    b_step: int,
-    b_column: int,
+def block_product(
+    job: Operands,
+    top: int,
+    rows: int,
+    left: int,
+    right: int,
+    near: int,
+    far: int,
     c: int,
-    c_row: int,
-    start: int,
-    start_row: int,
-    block_k: int,
-    scratch: int,
+    c_rows: int,
+    onto: int,
+    thread: int,
 ) -> None:
-    for first in range(0, k, block_k):
-        depth = min(block_k, k - first)
-        left, left_row, left_step = a + first * a_step * F, a_row, a_step
-        if a_step != 1:
-            # Steps of a power of two would all fall into one set of the cache.
-            left, left_row, left_step = scratch + block_k * COLUMNS * F, 1, m | 1
-            pack(a + first * a_step * F, depth, m, a_step, a_row, left, left_step)
-        for j in range(0, n, COLUMNS):
-            columns = min(COLUMNS, n - j)
-            right, width = b + (first * b_step + j * b_column) * F, -(-columns // LANES) * LANES
-            if b_column == 1 and width == columns and m <= FEW_ROWS:
-                width = b_step
+    """The product's rows from `top` on, for the panels `left:right`, over the steps `near:far`."""
+    own, b = job.scratch + thread * job.scratch_size * F, job.b
+    for k in range(near, far, job.block_depth):
+        depth = min(job.block_depth, far - k)
+        a, a_rows, a_steps = job.a, job.a_rows + top * WORD, job.a_steps + k * WORD
+        if job.copy_rows:
+            copied = own + job.block_depth * COLUMNS * F
+            for step in range(depth):
+                source = a + integers(a_rows)[0] + integers(a_steps)[step]
+                for i in range(0, rows, LANES):
+                    store(
+                        copied + (i * job.block_depth + step * LANES) * F,
+                        LANES,
+                        load(source + i * F, rows - i),
+                    )
+            a, a_rows, a_steps = copied, job.copy_rows, job.copy_steps
+        for p in range(left, right):
+            panel = integers(job.panels + p * PANEL_BYTES)
+            column, columns = panel[0], panel[1]
+            if job.reading == _PACKED:
+                here, step = b.address + (p * job.depth + k) * COLUMNS * F, COLUMNS
+                jump = job.depth if p + 1 < right else (left - p) * job.depth + depth
+                ahead = here + jump * COLUMNS * F
+            elif job.reading == _DIRECT and columns % LANES == 0:
+                here, step, ahead = b.address + (k * b.row + column) * F, b.row, own
             else:
-                pack(right, depth, columns, b_step, b_column, scratch, width)
-                right = scratch
-            out = c + j * F
-            onto, onto_row = (out, c_row) if first else (start + j * F if start else 0, start_row)
+                pack(b, k * b.row + column * b.column, depth, columns, own, COLUMNS)
+                here, step, ahead = own, COLUMNS, own
+            start = ITSELF if k > near else onto + column * F if onto > ITSELF else onto
             panel_product(
-                m,
+                rows,
                 columns,
                 depth,
+                a,
+                a_rows,
+                a_steps,
+                here,
+                step,
+                c + panel[2],
+                c_rows,
+                start,
+                ahead,
+            )
+
+
+class _Product(NamedTuple):
+    operands: Operands
+    rows: int
+    columns: int
+    panel_count: int
+    c_rows: int
+    onto: int
+    # An item's rows, panels and steps. Each range of steps has a result of its own.
+    height: int
+    span: int
+    reach: int
+    block_rows: int
+    # Floats between the result's rows, or 0 if there is nothing for the tail to do.
+    tail_row: int
+    tail: Tail
+
+
+@task
+def _multiply(job: _Product, first: int, last: int, thread: int) -> None:
+    down, across = -(-job.rows // job.height), -(-job.panel_count // job.span)
+    for item in range(first, last):
+        split, start, left = (
+            item // (down * across),
+            item // across % down * job.height,
+            item % across * job.span,
+        )
+        stop, right = min(start + job.height, job.rows), min(left + job.span, job.panel_count)
+        near, far = split * job.reach, min((split + 1) * job.reach, job.operands.depth)
+        c = job.tail.y + split * job.rows * job.columns * F
+        for top in range(start, stop, job.block_rows):
+            rows = min(job.block_rows, stop - top)
+            block_product(
+                job.operands,
+                top,
+                rows,
                 left,
-                left_row,
-                left_step,
                 right,
-                width,
-                out,
-                c_row,
-                onto,
-                onto_row,
+                near,
+                far,
+                c,
+                job.c_rows + top * WORD,
+                job.onto,
+                thread,
             )
+            if job.tail_row:
+                column = left * COLUMNS
+                at, count = (
+                    (top * job.tail_row + column) * F,
+                    min(right * COLUMNS, job.columns) - column,
+                )
+                finish(job.tail, rows, count, c + at, job.tail_row, at, job.tail_row, column)
 
 
-@kernel
-def _product(
-    m: int,
-    n: int,
-    k: int,
-    a: int,
-    a_row: int,
-    a_step: int,
-    b: int,
-    b_step: int,
-    b_column: int,
-    c: int,
-    c_row: int,
-    start: int,
-    start_row: int,
-    block_m: int,
-    block_n: int,
-    block_k: int,
-    threads: int,
-    scratch: int,
-    scratch_size: int,
-) -> None:
-    across = -(-n // block_n)
-    for thread in prange(threads):
-        own = scratch + signed(thread) * scratch_size * F
-        for block in range(signed(thread), -(-m // block_m) * across, threads):
-            i, j = block // across * block_m, block % across * block_n
-            _block_product(
-                min(block_m, m - i),
-                min(block_n, n - j),
-                k,
-                a + i * a_row * F,
-                a_row,
-                a_step,
-                b + j * b_column * F,
-                b_step,
-                b_column,
-                c + (i * c_row + j) * F,
-                c_row,
-                start + (i * start_row + j) * F if start else 0,
-                start_row,
-                block_k,
-                own,
-            )
+def even(size: int, most: int, unit: int = 1) -> int:
+    """The size, in whole units, of equal blocks of about `most` or less."""
+    return -(-size // (-(-size // most) * unit)) * unit
 
 
-def _even_block(size: int, parts: int, unit: int) -> int:
-    return -(-size // (parts * unit)) * unit
-
-
-def matmul(a: Tensor, b: Tensor, out: Tensor, start: Tensor | None = None) -> Tensor:
-    """`out = start + a @ b`, for matrices that are not empty.
-
-    `a` and `b` may have any strides. The rows of `out` are contiguous. `start` is a contiguous
-    row, or a matrix with contiguous rows that may be `out` itself.
-    """
-    (m, k), n = a.shape, b.shape[1]
-    if m < n and m <= 2 * COLUMNS and n * k > 1 << 18 and b.stride(1) != 1 and b.stride(0) == 1:
-        # Only the right operand has to be transposed to be used, so let it be the smaller.
-        turned = _matmul(b.T, a.T, torch.empty(n, m), None).T
-        return out.copy_(turned) if start is None else torch.add(start, turned, out=out)
-    return _matmul(a, b, out, start)
-
-
-def _matmul(a: Tensor, b: Tensor, out: Tensor, start: Tensor | None) -> Tensor:
-    (m, k), n = a.shape, b.shape[1]
-    threads = torch.get_num_threads() if m * n * k > 1 << 20 else 1
-    down, across = -(-m // BLOCK_ROWS), 1
-    while down * across % threads and down * across < 4 * threads:
-        if m / down > n / across:
-            down += 1
-        else:
-            across += 1
-    # Memory is read fastest in long runs: along the left operand's rows when the right one is
-    # a single narrow panel, and along the right one's when it is used just once.
-    depth = (
-        16 * DEPTH
-        if n <= 2 * LANES and a.stride(1) == 1
-        else 16
-        if m <= FEW_ROWS and n > 1024
-        else DEPTH
+def operands(
+    site: Site,
+    a: Gathered,
+    b: Matrix,
+    panels: Array,
+    block_rows: int,
+    source: int | None = None,
+    *,
+    reused: bool = False,
+) -> Operands:
+    """`source` is the input that `b` is, if it may be a parameter. `reused` has it packed."""
+    rows, depth, block_depth = len(a.rows), len(a.steps), even(len(a.steps), DEPTH)
+    steady = source is not None and site.is_steady(source)
+    if steady or reused or (rows > 2 * block_rows and depth * len(panels) * COLUMNS <= 1 << 22):
+        with site.preparing(source):
+            b, reading = Matrix(packed(site, b, depth, panels), COLUMNS), _PACKED
+    elif b.column == 1 and (rows <= FEW_ROWS or b.row <= 2 * COLUMNS):
+        # Memory is read fastest in long runs, along a few of its rows at a time.
+        reading, block_depth = _DIRECT, even(depth, 16) if b.row > 512 else block_depth
+    else:
+        reading = _PACKING
+    # Steps of a power of two would all fall into a few sets of the cache.
+    far_apart = depth > 32 and a.steps[1] - a.steps[0] >= 1024
+    copying = bool(far_apart and len(panels) > 2 and (np.diff(a.rows) == F).all())
+    vectors = -(-block_rows // LANES)
+    copy_tables = (
+        offsets([vectors, LANES], [block_depth * LANES, 1]),
+        offsets([block_depth], [LANES]),
     )
-    block_m, block_k = _even_block(m, down, ROWS), _even_block(k, -(-k // depth), 1)
-    size = _even_block(block_k * (COLUMNS + (a.stride(1) != 1) * (block_m + 1)), 1, LANES)
-    scratch = torch.empty(threads * size)
-    (_product if threads > 1 else _product.serial)(
-        m,
-        n,
-        k,
-        a.data_ptr(),
-        *a.stride(),
-        b.data_ptr(),
-        *b.stride(),
-        out.data_ptr(),
-        out.stride(0),
-        0 if start is None else start.data_ptr(),
-        0 if start is None or start.ndim == 1 else start.stride(0),
-        block_m,
-        _even_block(n, across, COLUMNS),
-        block_k,
-        threads,
-        scratch.data_ptr(),
+    size = block_depth * (COLUMNS + copying * vectors * LANES)
+    return Operands(
+        a.address,
+        site.table(a.rows),
+        site.table(a.steps),
+        depth,
+        b,
+        reading,
+        site.table(panels),
+        block_depth,
+        site.table(copy_tables[0]) if copying else 0,
+        site.table(copy_tables[1]) if copying else 0,
+        site.scratch(site.threads * size),
         size,
     )
-    return out
+
+
+def _cycles(rows: int, panels: int, depth: int) -> float:
+    return max(rows, 4) * panels * (depth + 8) * COLUMNS / (2 * LANES)
+
+
+def multiply(
+    site: Site,
+    a: Gathered,
+    b: Matrix,
+    columns: int,
+    tail: Tail,
+    row: int,
+    source: int | None = None,
+) -> None:
+    """`tail(a @ b)`, into rows that are `row` floats apart."""
+    rows, depth, panels = len(a.rows), len(a.steps), panel_table(columns)
+    threads, count, target = site.threads, len(panels), tail.y
+    height, span, reach = (
+        even(rows, BLOCK_ROWS, ROWS),
+        even(count, 512 // COLUMNS if rows > FEW_ROWS else count),
+        depth,
+    )
+    if (
+        depth > 8 * (rows + columns)
+        and depth >= 4 * DEPTH
+        and tail == Tail(target)
+        and row == columns
+    ):
+        # A small result of a long sum: each thread takes a part of the sum.
+        height, span, reach = (
+            rows,
+            count,
+            even(depth, -(-depth // min(2 * threads, depth // DEPTH))),
+        )
+    else:
+        while (items := -(-rows // height) * -(-count // span)) % threads and items < 6 * threads:
+            if span > 1 and (span * COLUMNS >= height or height <= FEW_ROWS):
+                span = even(count, span - 1)
+            elif height > ROWS:
+                height = even(rows, height - ROWS, ROWS)
+            else:
+                break
+    splits, block_rows = -(-depth // reach), min(height, even(rows, 4 * BLOCK_ROWS, ROWS))
+    if splits > 1:
+        tail = Tail(site.scratch(splits * rows * columns))
+    only_shift = tail == Tail(tail.y, shift=tail.shift)
+    job = _Product(
+        operands(site, a, b, panels, block_rows, source),
+        rows,
+        columns,
+        count,
+        site.table(offsets([rows], [row])),
+        tail.shift if only_shift else 0,
+        height,
+        span,
+        reach,
+        block_rows,
+        0 if only_shift else row,
+        tail,
+    )
+    site.run(
+        _multiply,
+        job,
+        splits * -(-rows // height) * -(-count // span),
+        cycles=_cycles(height, span, reach),
+    )
+    if splits > 1:
+        sum_rows(site, tail.y, splits, rows * columns, target)
+
+
+def scatter_product(
+    site: Site,
+    a: Gathered,
+    b: Matrix,
+    panels: Array,
+    c: int,
+    c_rows: Array,
+    height: int,
+    source: int | None = None,
+) -> None:
+    """Add the rows of `a @ b` into `c`. They may overlap, but only within a group of `height`."""
+    rows, depth, count = len(a.rows), len(a.steps), len(panels)
+    height = height * max(min(BLOCK_ROWS // height, rows // height // site.threads), 1)
+    block_rows = even(height, BLOCK_ROWS, ROWS)
+    job = _Product(
+        operands(site, a, b, panels, block_rows, source),
+        rows,
+        0,
+        count,
+        site.table(c_rows),
+        ITSELF,
+        height,
+        count,
+        depth,
+        block_rows,
+        0,
+        Tail(c),
+    )
+    site.run(_multiply, job, -(-rows // height), cycles=_cycles(height, count, depth))

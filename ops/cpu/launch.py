@@ -1,40 +1,185 @@
-"""Compiling numba kernels, and launching them safely from any thread or forked process."""
+"""Compiling kernels with numba, and running lists of them from any thread or forked process.
+
+A kernel is a plain C function that reaches memory by address. Only the loop that hands out their
+work is compiled for threads, because numba takes seconds over every function that is.
+"""
 
 import contextlib
 import functools
 import os
+import re
 import threading
 import types
+import typing
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numba
 import numpy as np
 import torch
 from llvmlite import binding
 
+from brew.ops.cpu.vector import call_task, fetch_and_count, integers
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+Job = TypeVar("Job", bound=tuple[Any, ...])
 
-prange: Callable[[int], range] = numba.prange
-# `prange` counts in unsigned integers, which numba turns into floats beside signed ones.
-signed: Callable[[int], int] = np.int64  # type: ignore[assignment]
+# Bytes in an address, and in each field of a job.
+WORD = 8
+# A command's words: its task, its job, its number of items, how many of them are handed out at
+# a time, and to how many threads.
+COMMAND_WORDS = 5
+# A run's words: the next share to hand out and, a cache line on, two about a failure.
+STATE_WORDS, FAILED = 16, 8
 
-# numpy's error model drops the zero check that would keep a division from vectorising.
+# numpy's error model leaves out the zero check before each division.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
 # Only explicit `prange` loops: numba's other parallel rewrites just slow compilation.
 _EXPLICIT_LOOPS = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
 )
 
-# The files whose instructions and constants are compiled into other files' kernels.
-_SHARED = ("launch.py", "vector.py", "tile.py", "gemm.py")
-
-_linkers: dict[str, Callable[[], Any]] = {}
+_routines: dict[str, "_Compiled"] = {}
 _thread = threading.local()
-_start_lock = threading.Lock()
+_lock = threading.RLock()
 _forked = False
+
+
+@functools.cache
+def _fingerprint(module: str) -> int:
+    """A checksum of one of these files and of those that it imports."""
+    source = Path(__file__).with_name(f"{module}.py").read_bytes()
+    imported = re.findall(rb"^from brew\.ops\.cpu\.(\w+) import", source, re.MULTILINE)
+    return zlib.crc32(source + bytes(str([_fingerprint(m.decode()) for m in imported]), "ascii"))
+
+
+def _renamed(function: Callable[..., Any], variant: str = "") -> Callable[..., Any]:
+    # numba's cache knows a function by its name and its own file, and neither by its options
+    # nor by the files that it draws on. So those go into the name.
+    twin = types.FunctionType(function.__code__, function.__globals__)
+    fingerprint = _fingerprint(function.__module__.rpartition(".")[2])
+    twin.__qualname__ = f"{function.__qualname__}{variant}_{fingerprint:x}"
+    return twin
+
+
+def _dtype(kind: type) -> np.dtype[Any]:
+    """How an integer, a float or a `NamedTuple` of such things lies in memory."""
+    if kind in (int, float):
+        return np.dtype(np.int64 if kind is int else np.float32)
+    fields = {name: _dtype(each) for name, each in typing.get_type_hints(kind).items()}
+    ends = np.cumsum([0, *(max(field.itemsize, WORD) for field in fields.values())]).tolist()
+    layout: Any = {"names": list(fields), "formats": list(fields.values()), "offsets": ends[:-1]}
+    return np.dtype(layout | {"itemsize": ends[-1]})
+
+
+class _Compiled:
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function, self.symbol = function, f"{function.__module__}.{function.__name__}"
+        kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
+        self.signature = numba.void(*(numba.from_dtype(_dtype(kind)) for kind in kinds))
+        self._code: Any = None
+
+    @property
+    def address(self) -> int:
+        """Where the machine code is, once it has been compiled or read from numba's cache."""
+        with _lock:
+            if self._code is None:
+                _link_callees(self._function)
+                compile_ = numba.cfunc(self.signature, cache=True, **_OPTIONS)
+                self._code = compile_(_renamed(self._function))
+                binding.add_symbol(self.symbol, self._code.address)
+            return self._code.address
+
+
+def _link_callees(function: Callable[..., Any]) -> None:
+    for name in function.__code__.co_names:
+        callee: Any = function.__globals__.get(name)
+        if isinstance(callee, numba.types.ExternalFunction):
+            _ = _routines[callee.symbol].address
+        elif numba.extending.is_jitted(callee):
+            _link_callees(callee.py_func)
+
+
+class task(_Compiled, Generic[Job]):
+    """A kernel `f(job, first, last, thread)`, which does the items from `first` up to `last`.
+
+    The job is a `NamedTuple` of its sizes and addresses. Threads run it on different items at once.
+    """
+
+    def __init__(self, function: Callable[[Job, int, int, int], None]) -> None:
+        super().__init__(function)
+        self._floats = _float_fields(function.__annotations__["job"])
+
+    def words(self, job: Job) -> list[int]:
+        """The job as it lies in memory."""
+        words = _flattened(job)
+        for at in self._floats:
+            words[at] = int(np.float32(words[at]).view(np.uint32))
+        return list(map(int, words))
+
+
+def _flattened(fields: tuple[Any, ...]) -> list[Any]:
+    words = []
+    for field in fields:
+        if isinstance(field, tuple):
+            words += _flattened(field)
+        else:
+            words.append(field)
+    return words
+
+
+def _field_types(kind: type) -> list[type]:
+    if kind in (int, float):
+        return [kind]
+    return [leaf for each in typing.get_type_hints(kind).values() for leaf in _field_types(each)]
+
+
+def _float_fields(kind: type) -> list[int]:
+    return [at for at, each in enumerate(_field_types(kind)) if each is float]
+
+
+def routine(function: Function) -> Function:
+    """A function of integers and jobs that is compiled once, and that kernels call by name.
+
+    numba would otherwise optimise a copy of it for every caller, which takes seconds each.
+    """
+    compiled = _Compiled(function)
+    _routines[compiled.symbol] = compiled
+    return numba.types.ExternalFunction(compiled.symbol, compiled.signature)
+
+
+def inline(function: Function) -> Function:
+    """A small piece of a kernel, which LLVM copies into it."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    return numba.njit(forceinline=True, **options)(function)
+
+
+def _run_commands(commands: int, count: int, state: int) -> int:
+    for index in range(count):
+        words = integers(commands + index * COMMAND_WORDS * WORD)
+        kernel, job, items, share, threads = words[0], words[1], words[2], words[3], words[4]
+        if threads == 1:
+            call_task(kernel, job, 0, items, 0)
+        else:
+            # Each thread starts on its own share, which tends to be in its own cache.
+            integers(state)[0] = threads
+            for thread in numba.prange(threads):
+                first = np.int64(thread) * share
+                while first < items:
+                    call_task(kernel, job, first, min(first + share, items), thread)
+                    first = fetch_and_count(state) * share
+        if integers(state)[FAILED]:
+            return index
+    return count
+
+
+@functools.cache
+def _runner(threaded: bool) -> Callable[[int, int, int], int]:
+    parallel = dict(_EXPLICIT_LOOPS) if threaded else False
+    compile_ = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, parallel=parallel)
+    return compile_(_renamed(_run_commands, "_threaded" * threaded))
 
 
 def _after_fork() -> None:
@@ -58,93 +203,20 @@ def _launch_guard() -> contextlib.AbstractContextManager[Any]:
     return threading.Lock() if numba.threading_layer() == "workqueue" else contextlib.nullcontext()
 
 
-def _follow_torch_threads() -> None:
-    threads = torch.get_num_threads()
+def thread_count() -> int:
+    """torch's, as far as numba can follow."""
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+
+
+def run_commands(commands: int, count: int, state: int, threads: int) -> int:
+    """Run the commands at an address in order. Returns how many came before one that failed."""
+    if _forked or threads == 1:
+        return _runner(False)(commands, count, state)
     if getattr(_thread, "count", None) != threads:
-        with _start_lock:
+        with _lock:
             _thread.guard = _launch_guard()
         # numba keeps this count per calling thread.
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        numba.set_num_threads(threads)
         _thread.count = threads
-
-
-@functools.cache
-def _fingerprint() -> int:
-    return zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
-
-
-def _renamed(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
-    # numba's cache knows a function by its name and its own file, and neither by its options
-    # nor by the files that it draws on. So those go into the name.
-    twin = types.FunctionType(function.__code__, function.__globals__)
-    twin.__qualname__ = f"{function.__qualname__}_{variant}_{_fingerprint():x}"
-    return twin
-
-
-def inline(function: Function) -> Function:
-    """A small piece of a kernel in the same file, which LLVM inlines and vectorises there."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
-        function
-    )
-
-
-def routine(function: Function) -> Function:
-    """A function of integers that is compiled once, and that kernels in any file call by name.
-
-    numba would otherwise optimise a copy of it for every caller, which takes seconds each.
-    """
-    name = f"{function.__module__}.{function.__name__}"
-    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
-
-    @functools.cache
-    def link() -> Any:
-        _link_callees(function)
-        compiled = numba.cfunc(signature, cache=True, **_OPTIONS)(_renamed(function, "routine"))
-        binding.add_symbol(name, compiled.address)
-        return compiled
-
-    _linkers[name] = link
-    return numba.types.ExternalFunction(name, signature)
-
-
-def _link_callees(function: Callable[..., Any]) -> None:
-    for name in function.__code__.co_names:
-        callee: Any = function.__globals__.get(name)
-        if isinstance(callee, numba.types.ExternalFunction):
-            _linkers[callee.symbol]()
-        elif numba.extending.is_jitted(callee):
-            _link_callees(callee.py_func)
-
-
-class kernel:
-    """A kernel whose `prange` loops run on as many threads as torch uses.
-
-    `serial` is the same on one thread, for work that is too small to share.
-    """
-
-    def __init__(self, function: Callable[..., None]) -> None:
-        self._function = function
-
-    def _compiled(self, variant: str, **options: Any) -> Callable[..., None]:
-        with _start_lock:
-            _link_callees(self._function)
-        twin = _renamed(self._function, variant)
-        return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(
-            twin
-        )
-
-    @functools.cached_property
-    def serial(self) -> Callable[..., None]:
-        return self._compiled("serial")
-
-    @functools.cached_property
-    def _parallel(self) -> Callable[..., None]:
-        return self._compiled("parallel", parallel=dict(_EXPLICIT_LOOPS))
-
-    def __call__(self, *arguments: Any) -> None:
-        if _forked:
-            self.serial(*arguments)
-            return
-        _follow_torch_threads()
-        with _thread.guard:
-            self._parallel(*arguments)
+    with _thread.guard:
+        return _runner(True)(commands, count, state)

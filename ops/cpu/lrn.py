@@ -1,81 +1,139 @@
-"""Local response normalisation on arrays of one row of channels per pixel."""
+"""Local response normalisation, on one row of channels per pixel."""
 
-import numpy as np
+from typing import NamedTuple
 
-from brew.ops.cpu.launch import inline, kernel, prange, signed
-from brew.proto.tensors import Array
+from brew.ops.cpu.launch import inline, task
+from brew.ops.cpu.vector import LANES, F, Vector, load, power, spread, square_root, store
+from brew.ops.site import Site
 
-ROWS_PER_TASK = 32
+# Pixels are taken in groups, so that no value is read back just after it was stored.
+_GROUP = 16
+
+
+class Norm(NamedTuple):
+    channels: int
+    size: int
+    # Already divided by `size`.
+    alpha: float
+    beta: float
+    bias: float
+
+
+class _Job(NamedTuple):
+    norm: Norm
+    x: int
+    # The scale, if it is wanted; or the output's gradient.
+    other: int
+    out: int
+    # For each thread, two groups of rows with zeros on both sides.
+    scratch: int
+    width: int
 
 
 @inline
-def _window_sums(padded: Array, size: int, out: Array) -> None:
+def _window_sum(address: int, size: int) -> Vector:
     # Summed afresh for each channel: a running sum would lose small values to large ones.
-    for c in range(len(out)):
-        out[c] = padded[c]
-    for offset in range(1, size):
-        shifted = padded[offset:]
-        for c in range(len(out)):
-            out[c] += shifted[c]
+    total = load(address, LANES)
+    for i in range(1, size):
+        total += load(address + i * F, LANES)
+    return total
 
 
 @inline
-def _scales(x: Array, squares: Array, size: int, alpha: float, bias: float, out: Array) -> None:
-    inner = squares[(size - 1) // 2 :]
-    for c in range(len(x)):
-        inner[c] = x[c] * x[c]
-    _window_sums(squares, size, out)
-    for c in range(len(x)):
-        out[c] = bias + alpha * out[c]
+def _to_minus_beta(scale: Vector, beta: float) -> Vector:
+    if beta == 0.75:  # as in nearly every net
+        root = square_root(scale)
+        return 1 / (root * square_root(root))
+    return power(scale, -beta)
 
 
 @inline
-def _times_power(values: Array, scale: Array, beta: float, out: Array) -> None:
-    """`values * scale ** -beta`. Nearly every net uses 0.75, where square roots vectorise."""
-    if beta == 0.75:
-        for c in range(len(out)):
-            root = np.sqrt(scale[c])
-            out[c] = values[c] / (root * np.sqrt(root))
-    else:
-        for c in range(len(out)):
-            out[c] = values[c] * scale[c] ** -beta
+def _cleared_scratch(job: _Job, thread: int) -> int:
+    own = job.scratch + thread * 2 * _GROUP * job.width * F
+    for i in range(0, 2 * _GROUP * job.width, LANES):
+        store(own + i * F, LANES, 0)
+    return own
 
 
-@kernel
-def lrn(
-    x: Array, y: Array, scale: Array, size: int, alpha: float, beta: float, bias: float
-) -> None:
-    """`alpha` is already divided by `size`. `scale` is empty when it is not wanted."""
-    rows, channels = x.shape
-    for task in prange(-(-rows // ROWS_PER_TASK)):
-        squares = np.zeros(channels + size - 1, np.float32)
-        spare = np.empty(channels, np.float32)
-        first = signed(task) * ROWS_PER_TASK
-        for row in range(first, min(first + ROWS_PER_TASK, rows)):
-            scales = scale[row] if scale.size else spare
-            _scales(x[row], squares, size, alpha, bias, scales)
-            _times_power(x[row], scales, beta, y[row])
+@inline
+def _store_squares(job: _Job, top: int, bottom: int, squares: int) -> None:
+    channels, before = job.norm.channels, (job.norm.size - 1) // 2
+    for row in range(top, bottom):
+        for c in range(0, channels, LANES):
+            x = load(job.x + (row * channels + c) * F, channels - c)
+            store(squares + ((row - top) * job.width + before + c) * F, LANES, x * x)
 
 
-@kernel
-def lrn_gradient(
-    x: Array, dy: Array, dx: Array, size: int, alpha: float, beta: float, bias: float
-) -> None:
-    """Works the scale out again, which costs less than reading it or `y` from memory."""
-    rows, channels = x.shape
-    factor = np.float32(2) * alpha * beta
-    for task in prange(-(-rows // ROWS_PER_TASK)):
-        squares = np.zeros(channels + size - 1, np.float32)
-        ratios = np.zeros(channels + size - 1, np.float32)
-        work = np.empty(channels, np.float32)
-        inner = ratios[size // 2 :]
-        first = signed(task) * ROWS_PER_TASK
-        for row in range(first, min(first + ROWS_PER_TASK, rows)):
-            values, out = x[row], dx[row]
-            _scales(values, squares, size, alpha, bias, work)
-            _times_power(dy[row], work, beta, out)
-            for c in range(channels):
-                inner[c] = out[c] * values[c] / work[c]
-            _window_sums(ratios, size, work)
-            for c in range(channels):
-                out[c] -= factor * values[c] * work[c]
+@task
+def _forward(job: _Job, first: int, last: int, thread: int) -> None:
+    norm, squares = job.norm, _cleared_scratch(job, thread)
+    channels, size, alpha, beta, bias = (
+        norm.channels,
+        norm.size,
+        spread(norm.alpha),
+        norm.beta,
+        spread(norm.bias),
+    )
+    for top in range(first, last, _GROUP):
+        bottom = min(top + _GROUP, last)
+        _store_squares(job, top, bottom, squares)
+        for row in range(top, bottom):
+            for c in range(0, channels, LANES):
+                at, n = (row * channels + c) * F, channels - c
+                scale = bias + alpha * _window_sum(
+                    squares + ((row - top) * job.width + c) * F, size
+                )
+                store(job.out + at, n, load(job.x + at, n) * _to_minus_beta(scale, beta))
+                if job.other:
+                    store(job.other + at, n, scale)
+
+
+@task
+def _backward(job: _Job, first: int, last: int, thread: int) -> None:
+    """Works the scale out again, which costs less than reading it from memory."""
+    norm, squares = job.norm, _cleared_scratch(job, thread)
+    channels, size, alpha, beta, bias = (
+        norm.channels,
+        norm.size,
+        spread(norm.alpha),
+        norm.beta,
+        spread(norm.bias),
+    )
+    ratios, factor = squares + _GROUP * job.width * F, 2 * alpha * beta
+    for top in range(first, last, _GROUP):
+        bottom = min(top + _GROUP, last)
+        _store_squares(job, top, bottom, squares)
+        for row in range(top, bottom):
+            for c in range(0, channels, LANES):
+                at, n, own = (
+                    (row * channels + c) * F,
+                    channels - c,
+                    ((row - top) * job.width + c) * F,
+                )
+                scale = bias + alpha * _window_sum(squares + own, size)
+                direct = load(job.other + at, n) * _to_minus_beta(scale, beta)
+                store(job.out + at, n, direct)
+                store(ratios + own + size // 2 * F, n, direct * load(job.x + at, n) / scale)
+        for row in range(top, bottom):
+            for c in range(0, channels, LANES):
+                at, n = (row * channels + c) * F, channels - c
+                through_scale = _window_sum(ratios + ((row - top) * job.width + c) * F, size)
+                store(
+                    job.out + at,
+                    n,
+                    load(job.out + at, n) - factor * load(job.x + at, n) * through_scale,
+                )
+
+
+def _run(site: Site, kernel: task[_Job], norm: Norm, x: int, other: int, out: int) -> None:
+    width = -(-(norm.channels + norm.size + LANES) // LANES) * LANES
+    job = _Job(norm, x, other, out, site.scratch(site.threads * 2 * _GROUP * width), width)
+    site.run(kernel, job, site.inputs[0].size // norm.channels, cycles=3 * norm.channels)
+
+
+def forward(site: Site, norm: Norm, x: int, y: int, scale: int) -> None:
+    _run(site, _forward, norm, x, scale, y)
+
+
+def backward(site: Site, norm: Norm, x: int, dy: int, dx: int) -> None:
+    _run(site, _backward, norm, x, dy, dx)

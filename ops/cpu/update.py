@@ -1,105 +1,128 @@
-"""Optimizer steps on flat arrays: one pass over memory each, in place."""
+"""Optimizer steps: one pass over memory each, in place."""
 
-import numpy as np
+from typing import NamedTuple
 
-from brew.ops.cpu.launch import kernel, prange
-from brew.proto.tensors import Array
+from brew.ops.cpu.copy import RUN
+from brew.ops.cpu.launch import routine, task
+from brew.ops.cpu.vector import LANES, F, floats, integers, load, spread, square_root, store
+from brew.ops.site import Site
 
-ONE = np.float32(1)
-
-
-@kernel
-def weighted_sum(x: Array, x_weight: float, y: Array, y_weight: float) -> None:
-    a, b = np.float32(x_weight), np.float32(y_weight)
-    for i in prange(x.size):
-        x[i] = a * x[i] + b * y[i]
+WEIGHTED_SUM, MOMENTUM, NESTEROV, ADAM, ADAGRAD, RMS_PROP = range(6)
 
 
-@kernel
-def momentum_sgd(
-    grad: Array,
-    moment: Array,
-    param: Array,
-    rate: float,
-    momentum: float,
-    nesterov: bool,
-    keep_step: bool,
-) -> None:
-    """With `keep_step`, the step that was taken replaces `grad`."""
-    lr, decay = np.float32(rate), np.float32(momentum)
-    for i in prange(param.size):
-        old = moment[i]
-        new = decay * old + lr * grad[i]
-        step = (ONE + decay) * new - decay * old if nesterov else new
-        moment[i] = new
-        param[i] -= step
-        if keep_step:
-            grad[i] = step
+class Step(NamedTuple):
+    """The tensors all have one layout. An address of 0 leaves that part out."""
+
+    kind: int
+    param: int
+    # The addresses of single numbers. A weighted sum scales `param` by `retained`.
+    rate: int
+    retained: int = 0
+    iteration: int = 0
+    first: int = 0
+    second: int = 0
+    # Where to store the step that was taken.
+    taken: int = 0
+    # What `first` and `second` keep of themselves.
+    first_decay: float = 0.0
+    second_decay: float = 0.0
+    epsilon: float = 0.0
+    # The gradient is first made `grad_weight * grad + param_weight * param`, by two addresses.
+    grad_weight: int = 0
+    param_weight: int = 0
 
 
-@kernel
-def adam(
-    param: Array,
-    first: Array,
-    second: Array,
-    grad: Array,
-    rate: float,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-) -> None:
-    """`rate` includes the bias correction."""
-    lr, b1, b2, eps = np.float32(rate), np.float32(beta1), np.float32(beta2), np.float32(epsilon)
-    for i in prange(param.size):
-        g = grad[i]
-        m = b1 * first[i] + (ONE - b1) * g
-        v = b2 * second[i] + (ONE - b2) * g * g
-        first[i], second[i] = m, v
-        param[i] += lr * m / (np.sqrt(v) + eps)
-
-
-@kernel
-def adagrad(
-    param: Array,
-    squares: Array,
-    grad: Array,
-    rate: float,
-    decay: float,
-    epsilon: float,
-    weight_decay: float,
-) -> None:
-    lr, keep, eps, pull = (
-        np.float32(rate),
-        np.float32(decay),
-        np.float32(epsilon),
-        np.float32(weight_decay),
+@routine
+def take_step(step: Step, grads: int, start: int, count: int) -> None:
+    """Update the elements from `start` on, whose gradients are at `grads`."""
+    kind, rate, params, firsts, seconds, taken = (
+        step.kind,
+        floats(step.rate)[0],
+        step.param,
+        step.first,
+        step.second,
+        step.taken,
     )
-    for i in prange(param.size):
-        g = grad[i] + pull * param[i]
-        total = keep * squares[i] + g * g
-        squares[i] = total
-        param[i] += lr * g / (np.sqrt(total) + eps)
-
-
-@kernel
-def rms_prop(
-    grad: Array,
-    squares: Array,
-    moment: Array,
-    step: Array,
-    rate: float,
-    decay: float,
-    momentum: float,
-    epsilon: float,
-) -> None:
-    lr, keep, carry, eps = (
-        np.float32(rate),
-        np.float32(decay),
-        np.float32(momentum),
-        np.float32(epsilon),
+    if kind == ADAM:
+        t = float(integers(step.iteration)[0] + 1)
+        rate *= (1 - float(step.second_decay) ** t) ** 0.5 / (1 - float(step.first_decay) ** t)
+    lr, keep_first, keep_second, epsilon = (
+        spread(rate),
+        spread(step.first_decay),
+        spread(step.second_decay),
+        spread(step.epsilon),
     )
-    for i in prange(grad.size):
-        g = grad[i]
-        mean = squares[i] + (ONE - keep) * (g * g - squares[i])
-        new = carry * moment[i] + lr * g / np.sqrt(eps + mean)
-        squares[i], moment[i], step[i] = mean, new, new
+    retained = spread(floats(step.retained)[0] if step.retained else 1)
+    grad_weight = spread(floats(step.grad_weight)[0] if step.grad_weight else 1)
+    decays = step.param_weight
+    param_weight = spread(floats(decays)[0] if decays else 0)
+    for i in range(0, count, LANES):
+        at, n = (start + i) * F, count - i
+        g, p = load(grads + i * F, n), load(params + at, n if params else 0)
+        if decays:
+            g = g * grad_weight + p * param_weight
+        if kind == WEIGHTED_SUM:
+            p, change = p * retained, g * lr
+            p += change
+        elif kind <= NESTEROV:
+            old = keep_first * load(firsts + at, n)
+            change = old + lr * g
+            store(firsts + at, n, change)
+            if kind == NESTEROV:
+                change = (1 + keep_first) * change - old
+            p -= change
+        else:
+            squares = (
+                keep_second * load(seconds + at, n)
+                + (g if kind == ADAGRAD else (1 - keep_second) * g) * g
+            )
+            store(seconds + at, n, squares)
+            if kind == RMS_PROP:
+                change = keep_first * load(firsts + at, n) + lr * g / square_root(epsilon + squares)
+                store(firsts + at, n, change)
+            else:
+                if kind == ADAM:
+                    g = keep_first * load(firsts + at, n) + (1 - keep_first) * g
+                    store(firsts + at, n, g)
+                change = lr * g / (square_root(squares) + epsilon)
+            p += change
+        if params:
+            store(params + at, n, p)
+        if taken:
+            store(taken + at, n, change)
+
+
+class _Update(NamedTuple):
+    step: Step
+    grad: int
+    size: int
+
+
+@task
+def _update(job: _Update, first: int, last: int, thread: int) -> None:
+    take_step(
+        job.step, job.grad + first * RUN * F, first * RUN, min(last * RUN, job.size) - first * RUN
+    )
+
+
+def update(site: Site, step: Step, grad: int, size: int) -> None:
+    site.run(
+        _update,
+        _Update(step, grad, size),
+        -(-size // RUN),
+        cycles=RUN * (0.5 if step.kind <= NESTEROV else 1.5),
+    )
+
+
+class _Counter(NamedTuple):
+    address: int
+
+
+@task
+def _count(job: _Counter, first: int, last: int, thread: int) -> None:
+    integers(job.address)[0] += 1
+
+
+def count(site: Site, address: int) -> None:
+    """Add 1 to an int64."""
+    site.run(_count, _Counter(address))

@@ -79,15 +79,29 @@ class Emitter:
             with branches[0]:
                 emit(None)
             with branches[1]:
-                limit = self.spread(self.builder.trunc(count, INT32))
-                emit(self.builder.icmp_signed("<", INTS(list(range(LANES))), limit))
+                emit(self.lanes_below(count))
+
+    def lanes_below(self, count: Any) -> Any:
+        limit = self.spread(self.builder.trunc(count, INT32))
+        return self.builder.icmp_signed("<", INTS(list(range(LANES))), limit)
+
+    def prefetch(self, address: Any) -> None:
+        for_reading, second_level, data = INT32(0), INT32(2), INT32(1)
+        self.call(
+            "llvm.prefetch.p0",
+            ir.VoidType(),
+            self.pointer(address),
+            for_reading,
+            second_level,
+            data,
+        )
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
     pass
 
 
-_VECTOR = _VectorType("Vector")
+VECTOR = _VectorType("Vector")
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
 
 
@@ -120,7 +134,7 @@ def _lowering(emit: Callable[..., Any], parameters: tuple[Any, ...]) -> Callable
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         emitter, values = Emitter(builder), []
         for value, given, wanted in zip(arguments, signature.args, parameters, strict=True):
-            if wanted == _VECTOR and given != _VECTOR:
+            if wanted == VECTOR and given != VECTOR:
                 values.append(emitter.spread(context.cast(builder, value, given, types.float32)))
             else:
                 values.append(context.cast(builder, value, given, wanted))
@@ -132,11 +146,11 @@ def _lowering(emit: Callable[..., Any], parameters: tuple[Any, ...]) -> Callable
 
 def _define_arithmetic(name: str, *functions: Callable[..., Any]) -> None:
     lower = _lowering(
-        lambda emit, a, b: getattr(emit.builder, name)(a, b, flags=["contract"]), (_VECTOR, _VECTOR)
+        lambda emit, a, b: getattr(emit.builder, name)(a, b, flags=["contract"]), (VECTOR, VECTOR)
     )
     for function in functions:
-        type_callable(function)(lambda context: lambda a, b: _VECTOR if _VECTOR in (a, b) else None)
-        for pair in ((_VECTOR, _VECTOR), (_VECTOR, types.Number), (types.Number, _VECTOR)):
+        type_callable(function)(lambda context: lambda a, b: VECTOR if VECTOR in (a, b) else None)
+        for pair in ((VECTOR, VECTOR), (VECTOR, types.Number), (types.Number, VECTOR)):
             lower_builtin(function, *pair)(lower)
 
 
@@ -146,12 +160,12 @@ _define_arithmetic("fmul", operator.mul, operator.imul)
 _define_arithmetic("fdiv", operator.truediv, operator.itruediv)
 
 
-@instruction(_VECTOR, _VECTOR)
+@instruction(VECTOR, VECTOR)
 def spread(emit: Emitter, number: Any) -> Any:
     return number
 
 
-@instruction(_VECTOR, types.int64, types.int64)
+@instruction(VECTOR, types.int64, types.int64)
 def load(emit: Emitter, address: Any, count: Any) -> Any:
     """The first `count` floats at an address, as many as fit; the other lanes are zero."""
     result = cgutils.alloca_once(emit.builder, FLOATS)
@@ -161,23 +175,58 @@ def load(emit: Emitter, address: Any, count: Any) -> Any:
     return emit.builder.load(result)
 
 
-@instruction(types.void, types.int64, types.int64, _VECTOR)
+@instruction(types.void, types.int64, types.int64, VECTOR)
 def store(emit: Emitter, address: Any, count: Any, value: Any) -> None:
     emit.for_lanes(count, lambda mask: emit.store(value, emit.pointer(address), mask))
 
 
-@instruction(_VECTOR, _VECTOR, _VECTOR)
-def at_least(emit: Emitter, x: Any, limit: Any) -> Any:
-    """A NaN in `x` stays."""
-    return emit.builder.select(emit.builder.fcmp_ordered("<", x, limit), limit, x)
+def _choice(comparison: str) -> Callable[..., Any]:
+    def choose(emit: Emitter, a: Any, b: Any, yes: Any, no: Any) -> Any:
+        return emit.builder.select(emit.builder.fcmp_ordered(comparison, a, b), yes, no)
+
+    return instruction(VECTOR, *[VECTOR] * 4)(choose)
 
 
-@instruction(_VECTOR, _VECTOR, _VECTOR)
-def at_most(emit: Emitter, x: Any, limit: Any) -> Any:
-    return emit.builder.select(emit.builder.fcmp_ordered(">", x, limit), limit, x)
+# `if_less(a, b, yes, no)` is `yes` in the lanes where `a < b`. A NaN chooses `no`.
+if_less, if_at_most, if_equal = _choice("<"), _choice("<="), _choice("==")
 
 
-@instruction(_VECTOR, _VECTOR)
+def _intrinsic(name: str, operands: int) -> Callable[..., Any]:
+    return instruction(VECTOR, *[VECTOR] * operands)(
+        lambda emit, *values: emit.call(f"llvm.{name}.v{LANES}f32", FLOATS, *values)
+    )
+
+
+square_root, power, multiply_add = (
+    _intrinsic("sqrt", 1),
+    _intrinsic("pow", 2),
+    _intrinsic("fmuladd", 3),
+)
+
+
+@instruction(VECTOR, VECTOR, types.int64, VECTOR)
+def first_lanes(emit: Emitter, x: Any, count: Any, other: Any) -> Any:
+    """`x` in the first `count` lanes, and `other` in the rest."""
+    return emit.builder.select(emit.lanes_below(count), x, other)
+
+
+def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def reduce(emit: Emitter, x: Any) -> Any:
+        for step in (1 << bit for bit in range(LANES.bit_length() - 1)):
+            swapped = emit.builder.shuffle_vector(x, x, INTS([i ^ step for i in range(LANES)]))
+            x = combine(emit.builder, x, swapped)
+        return emit.builder.extract_element(x, INT32(0))
+
+    return instruction(types.float32, VECTOR)(reduce)
+
+
+lane_sum = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
+lane_maximum = _across_lanes(
+    lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
+)
+
+
+@instruction(VECTOR, VECTOR)
 def two_to_low_bits(emit: Emitter, x: Any) -> Any:
     """2 to the power of the small integer in the low bits of each lane."""
     builder = emit.builder
@@ -194,3 +243,32 @@ def floats(emit: Emitter, address: Any) -> Any:
 @instruction(types.CPointer(types.int64), types.int64)
 def integers(emit: Emitter, address: Any) -> Any:
     return emit.builder.inttoptr(address, INDEX.as_pointer())
+
+
+@instruction(types.CPointer(types.int32), types.int64)
+def int32s(emit: Emitter, address: Any) -> Any:
+    return emit.builder.inttoptr(address, INT32.as_pointer())
+
+
+@instruction(types.CPointer(types.uint8), types.int64)
+def octets(emit: Emitter, address: Any) -> Any:
+    return emit.builder.inttoptr(address, ir.IntType(8).as_pointer())
+
+
+@instruction(types.void, types.int64)
+def prefetch(emit: Emitter, address: Any) -> None:
+    """Start to bring a line into the second-level cache. Any address will do."""
+    emit.prefetch(address)
+
+
+@instruction(types.int64, types.int64)
+def fetch_and_count(emit: Emitter, address: Any) -> Any:
+    """Add 1 to the integer at an address, atomically, and return what it was."""
+    counter = emit.builder.inttoptr(address, INDEX.as_pointer())
+    return emit.builder.atomic_rmw("add", counter, INDEX(1), "monotonic")
+
+
+@instruction(types.void, *[types.int64] * 5)
+def call_task(emit: Emitter, function: Any, *arguments: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [INDEX] * len(arguments))
+    emit.builder.call(emit.builder.inttoptr(function, kind.as_pointer()), arguments)

@@ -1,5 +1,6 @@
 """The plan for one GPU: a straight list of kernels, which is captured as a graph if it can be."""
 
+import functools
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from brew.errors import BrewError
 from brew.ops.base import Blobs, Kernel
+from brew.runtime.calls import Record, timed
 from brew.runtime.gpu.binding import Binder
 from brew.runtime.gpu.calls import Call, Calls
 from brew.runtime.gpu.capture import Capture
@@ -21,6 +23,16 @@ class _Step(NamedTuple):
     reads: list[Value]
     # The values that no later step reads.
     released: list[Value]
+
+    def run(self, held: dict[Value, Any]) -> None:
+        try:
+            results = self.kernel(*map(held.__getitem__, self.reads))
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error, BrewError) else error
+            raise self.call.node.located(error) from cause
+        held.update(zip(self.call.outputs, results, strict=False))
+        for value in self.released:
+            held.pop(value, None)
 
 
 class GpuPlan(Shaped):
@@ -46,29 +58,30 @@ class GpuPlan(Shaped):
         self._shared = self._binder.shared_results()
         self.capture = Capture(self._compute, program, calls, net_name)
 
-    def run(self, inputs: list[Any], blobs: Blobs) -> None:
+    def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
         try:
-            results = self.capture.run(inputs)
+            results = self._compute(inputs, record) if record else self.capture.run(inputs)
         except BaseException:
             blobs.update(self._after_failure)
             raise
         blobs.update(results)
         blobs.update(self._dropped)
 
-    def _compute(self, inputs: list[Any]) -> Blobs:
+    def _compute(self, inputs: list[Any], record: Record | None = None) -> Blobs:
         held = dict(zip(self._program.inputs.values(), inputs, strict=True))
-        for call, kernel, reads, released in self.steps:
-            try:
-                held.update(zip(call.outputs, kernel(*map(held.__getitem__, reads)), strict=False))
-            except Exception as error:
-                cause = error.__cause__ if isinstance(error, BrewError) else error
-                raise call.node.located(error) from cause
-            for value in released:
-                held.pop(value, None)
+        for step in self.steps:
+            if record:
+                record(timed(step.call.node, functools.partial(step.run, held)))
+            else:
+                step.run(held)
         for value in self._shared:
             if isinstance(held[value], Tensor):
                 held[value] = held[value].clone()
         return {name: held[value] for name, value in self._program.results.items()}
+
+    @property
+    def working_bytes(self) -> int:
+        return self.activation_bytes(())
 
     def activation_bytes(self, parameters: Collection[str]) -> int:
         """The most that a step's results take up at once, less the gradients of `parameters`."""

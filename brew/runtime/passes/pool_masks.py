@@ -1,45 +1,39 @@
 """Has max pooling leave a bit mask, so that its gradient need not look for the maxima again."""
 
 from brew.ops.pool import MaskedMaxPoolGradient, MaxPool, MaxPoolGradient, MaxPoolWithIndexGradient
-from brew.proto.caffe2_pb2 import OperatorDef
 from brew.runtime.binding import tunable_on_cpu
+from brew.runtime.passes.editing import Uses, new_node
 from brew.runtime.program import Node, Program, Value
 
 
 def keep_pool_masks(program: Program) -> None:
-    producers = {value: node for node in program.nodes for value in node.outputs}
-    for node in program.nodes:
+    producers = Uses(program).producer
+    for position, node in enumerate(program.nodes):
         if isinstance(node.operator, MaxPoolGradient):
-            x, y, dy = node.inputs
-            _use_mask(producers.get(y), node, x, dy, matches=(y, 0))
+            (x, found, dy), output = node.inputs, 0
         elif isinstance(node.operator, MaxPoolWithIndexGradient):
-            x, dy, index = node.inputs
-            _use_mask(producers.get(index), node, x, dy, matches=(index, 1))
+            (x, dy, found), output = node.inputs, 1
+        else:
+            continue
+        forward = producers.get(found)
+        is_its_own = forward and forward.inputs == [x] and forward.outputs.index(found) == output
+        if forward and is_its_own and (mask := _mask(forward, node, first_only=bool(output))):
+            program.nodes[position] = new_node(
+                node, MaskedMaxPoolGradient, [dy, mask], node.outputs, inherit=node.operator
+            )
 
 
-def _use_mask(
-    forward: Node | None, node: Node, x: Value, dy: Value, matches: tuple[Value, int]
-) -> None:
-    if forward is None or not isinstance(forward.operator, MaxPool) or x.spec is None:
-        return
-    pool, (value, output) = forward.operator, matches
-    if (
-        forward.inputs != [x]
-        or forward.outputs.index(value) != output
-        or pool.first_only != bool(output)
+def _mask(forward: Node, backward: Node, first_only: bool) -> Value | None:
+    """The forward's mask, which it is made to keep if the two pool alike."""
+    pool, gradient, x = forward.operator, backward.operator, forward.inputs[0].spec
+    if not (
+        isinstance(pool, MaxPool) and x and tunable_on_cpu(forward) and tunable_on_cpu(backward)
     ):
-        return
-    if not (tunable_on_cpu(forward) and tunable_on_cpu(node)):
-        return
-    gradient = MaskedMaxPoolGradient(
-        OperatorDef(input=[dy.name, ""], output=node.definition.output, arg=node.definition.arg)
-    )
-    mask_spec = pool.mask_spec(x.spec)
-    if mask_spec is None or (gradient.order, gradient.window_over(x.spec)) != (
-        pool.order,
-        pool.window_over(x.spec),
-    ):
-        return
+        return None
+    assert isinstance(gradient, MaxPoolGradient | MaxPoolWithIndexGradient)
+    own = pool.first_only, pool.order, pool.window_over(x)
+    if own != (first_only, gradient.order, gradient.window_over(x)) or not pool.mask_spec(x):
+        return None
     if len(forward.outputs) == pool.output_count:
-        forward.outputs.append(Value("", mask_spec))
-    node.operator, node.inputs = gradient, [dy, forward.outputs[-1]]
+        forward.outputs.append(Value("", pool.mask_spec(x)))
+    return forward.outputs[-1]

@@ -7,6 +7,7 @@ from brew import core
 from brew.ops.base import instantiate
 
 EXEMPT["MaxPoolWithIndex"] = "Caffe2 has it for CUDA only; it is tested against torch"
+EXEMPT["FusedConv"] = "it is ONNX Runtime's, and is tested against cases recorded from there"
 
 ORDERS = ("NCHW", "NHWC")
 

@@ -1,0 +1,139 @@
+"""The memory of a plan: who lives in which piece of it, and how the pieces share one arena."""
+
+import bisect
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brew.proto.tensors import Array
+
+# While a plan is made, an address is a block's number above this many bits of offset.
+OFFSET_BITS = 40
+# Block 0 stands for something that is left out, and block 1 is the state of a run.
+STATE = 1 << OFFSET_BITS
+# A cache line, and the widest vector.
+_ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class Memory:
+    """Memory that one value or several live in."""
+
+    # In bytes, if the plan provides it. Otherwise it is a tensor that arrives during the run.
+    size: int = 0
+    # The blob of the workspace that it came from.
+    owner: str | None = None
+    # The last node that reads a value in it.
+    last_read: int = -1
+    # It holds a result, a constant or someone else's blob, so nothing may be written over it.
+    protected: bool = False
+    # Its contents outlive a run, so it is not in the arena.
+    lasting: bool = False
+    # No run of the net changes it.
+    steady: bool = False
+    # The first and the last command or call that touches it.
+    first_use: int = -1
+    last_use: int = -1
+    # Its bytes, once they exist.
+    data: Tensor | None = None
+
+    def use(self, moment: int) -> None:
+        self.first_use = moment if self.first_use < 0 else self.first_use
+        self.last_use = moment
+
+
+class Space:
+    """Hands out addresses before there is any memory behind them."""
+
+    def __init__(self) -> None:
+        self._blocks = [Memory(), Memory()]
+        self._tables: dict[bytes, int] = {}
+        self.arena_size = 0
+
+    def address_in(self, memory: Memory) -> int:
+        self._blocks.append(memory)
+        return len(self._blocks) - 1 << OFFSET_BITS
+
+    def memory_at(self, address: int) -> Memory:
+        return self._blocks[address >> OFFSET_BITS]
+
+    def holding(self, data: Tensor) -> int:
+        """The address of a contiguous tensor that nothing may change."""
+        data = data.reshape(-1).view(torch.uint8)
+        memory = Memory(len(data), protected=True, lasting=True, steady=True, data=data)
+        return self.address_in(memory)
+
+    def table(self, values: Array) -> int:
+        """Layers of one shape share their tables."""
+        key = values.tobytes()
+        if key not in self._tables:
+            self._tables[key] = self.holding(torch.from_numpy(np.frombuffer(key, np.uint8).copy()))
+        return self._tables[key]
+
+    def allocate(self) -> Array:
+        """Provide the plan's own memory, and return where each block begins."""
+        self._tables.clear()
+        missing = [each for each in dict.fromkeys(self._blocks) if each.size and each.data is None]
+        passing = [each for each in missing if not each.lasting]
+        starts, self.arena_size = share_by_lifetime(passing)
+        arena = _aligned_bytes(self.arena_size)
+        for each in missing:
+            if each.lasting:
+                each.data = _aligned_bytes(each.size)
+            else:
+                each.data = arena[starts[each] : starts[each] + each.size]
+        return np.array([0 if m.data is None else m.data.data_ptr() for m in self._blocks])
+
+    @property
+    def size(self) -> int:
+        """All the bytes that the plan provides."""
+        return self.arena_size + sum(each.size for each in set(self._blocks) if each.lasting)
+
+
+def _aligned_bytes(size: int) -> Tensor:
+    # numpy asks Linux for huge pages, and torch does not.
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return torch.from_numpy(raw[start : start + size])
+
+
+def share_by_lifetime(pieces: Iterable[Memory]) -> tuple[dict[Memory, int], int]:
+    """Where each piece starts in an arena, and its size. Pieces in use together never overlap."""
+    events = [
+        (moment, is_end, piece)
+        for piece in pieces
+        for is_end, moment in enumerate((piece.first_use, piece.last_use))
+    ]
+    events.sort(key=lambda event: (*event[:2], -event[2].size))
+    starts: dict[Memory, int] = {}
+    # Each is a start and an end, in order.
+    gaps: list[tuple[int, int]] = []
+    top = 0
+    for _, is_end, piece in events:
+        size = -(-piece.size // _ALIGNMENT) * _ALIGNMENT
+        if is_end:
+            _open_gap(gaps, starts[piece], starts[piece] + size)
+            continue
+        fitting = [(end - start, at) for at, (start, end) in enumerate(gaps) if end - start >= size]
+        if fitting:
+            at = min(fitting)[1]
+            start, end = gaps[at]
+            gaps[at : at + 1] = [(start + size, end)] * (start + size < end)
+        else:
+            start = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
+            top = start + size
+        starts[piece] = start
+    return starts, top
+
+
+def _open_gap(gaps: list[tuple[int, int]], start: int, end: int) -> None:
+    at = bisect.bisect(gaps, (start, end))
+    if at < len(gaps) and gaps[at][0] == end:
+        end = gaps.pop(at)[1]
+    if at and gaps[at - 1][1] == start:
+        at -= 1
+        start = gaps.pop(at)[0]
+    gaps.insert(at, (start, end))

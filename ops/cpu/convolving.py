@@ -1,0 +1,48 @@
+"""Choosing between direct and Winograd convolution, for an operator whose inputs begin `X W`."""
+
+from typing import NamedTuple
+
+from brew.ops.cpu import conv as direct
+from brew.ops.cpu import winograd
+from brew.ops.cpu.conv import Geometry
+from brew.ops.cpu.tail import Tail
+from brew.ops.site import Site, strides_of
+from brew.ops.spec import Shape
+
+
+class Layouts(NamedTuple):
+    images: Shape
+    filters: Shape
+
+
+def _images(site: Site, geometry: Geometry, layouts: Layouts) -> tuple[int, Shape]:
+    """`X` and its strides, channels last. Padding copies it anyway, so any layout will do then."""
+    layout = site.layout(0) if geometry.is_padded else layouts.images
+    strides = strides_of(site.inputs[0].shape, layout)
+    return site.read(0, layout), tuple(strides[axis] for axis in layouts.images)
+
+
+def forward(site: Site, geometry: Geometry, layouts: Layouts, tail: Tail, keeps_ties: bool) -> None:
+    w = site.read(1, layouts.filters, settle=True)
+    variant = None if keeps_ties else winograd.best_variant(geometry, geometry.window.output)
+    if variant is None:
+        direct.forward(site, geometry, *_images(site, geometry, layouts), w, tail)
+    else:
+        winograd.forward(site, geometry, variant, site.read(0, layouts.images), w, tail)
+
+
+def filter_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, dw: int) -> None:
+    variant = winograd.best_variant(geometry, geometry.window.output)
+    if variant is None:
+        direct.filter_gradient(site, geometry, *_images(site, geometry, layouts), dy, dw)
+    else:
+        winograd.filter_gradient(site, geometry, variant, site.read(0, layouts.images), dy, dw)
+
+
+def input_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, dx: int) -> None:
+    w = site.read(1, layouts.filters, settle=True)
+    variant = winograd.best_variant(geometry, geometry.window.input)
+    if variant is None:
+        direct.input_gradient(site, geometry, dy, w, dx)
+    else:
+        winograd.input_gradient(site, geometry, variant, dy, w, dx)

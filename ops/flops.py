@@ -1,0 +1,35 @@
+"""Counting the arithmetic of matrix products and convolutions, which is nearly all there is."""
+
+from collections.abc import Sequence
+
+from brew.ops.base import Operator
+from brew.ops.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
+from brew.ops.fused import FusedStep
+from brew.ops.layers import GRULayer, GRULayerGradient, LSTMLayer, LSTMLayerGradient
+from brew.ops.linear import FC, FCGradient
+from brew.ops.spec import Spec
+
+
+def count_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
+    """Multiplications plus additions, by the direct method, for the outputs that are wanted."""
+    match operator:
+        case Conv():
+            return 2 * outputs[0].size * _per_row(inputs[1])
+        case ConvTranspose():
+            return 2 * inputs[0].size * _per_row(inputs[1])
+        case ConvGradient() | ConvTransposeGradient():
+            products = operator.wants(0) + operator.wants(2 - operator.no_bias)
+            return 2 * products * inputs[0 if operator.transposed else 2].size * _per_row(inputs[1])
+        case FC():
+            return operator.sizes(*inputs[:2]).flops
+        case FCGradient():
+            return (operator.wants(0) + operator.wants(2)) * operator.sizes(*inputs[:2]).flops
+        case FusedStep() if operator.sizes:
+            return operator.sizes.flops
+        case LSTMLayer() | LSTMLayerGradient() | GRULayer() | GRULayerGradient():
+            return 2 * inputs[0].size * outputs[-1].shape[-1]
+    return 0
+
+
+def _per_row(spec: Spec) -> int:
+    return spec.size // spec.shape[0]
