@@ -68,6 +68,7 @@ from brew.helpers.sparse_grid import dense_to_sparse, sparse_global_pool, sparse
 from brew.helpers.training import accuracy, add_weight_decay, iter
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
 from brew.io.nets import export, load
+from brew.io.parameters import load_weights, save_weights
 from brew.io.single_device import export_single_device
 from brew.io.weights import read_weights
 from brew.model.helper import ModelHelper
@@ -131,6 +132,7 @@ __all__ = [
     "limits",
     "load",
     "load_checkpoint",
+    "load_weights",
     "loop",
     "lrn",
     "mat_mul",
@@ -150,6 +152,7 @@ __all__ = [
     "relu",
     "rnn_cell",
     "save_checkpoint",
+    "save_weights",
     "scope",
     "seed",
     "softmax",

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from brew import _c as C
 from brew.errors import BlobError, BrewError, warn
@@ -11,6 +12,7 @@ from brew.graph.blob import Blob, blob_name
 from brew.graph.net import Net
 from brew.graph.scope import CurrentNameScope as GetNameScope
 from brew.ops.base import registered_operators
+from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import PROTO_CUDA, BlobProto, DeviceOption, NetDef, OperatorDef
 from brew.proto.tensors import array_to_tensor_proto
 from brew.runtime import python_operator  # noqa: F401  (registers it)
@@ -58,6 +60,7 @@ __all__ = [
     "FetchBlob",
     "FetchBlobs",
     "FetchImmediate",
+    "FetchTensor",
     "GetCUDAVersion",
     "GetCuDNNVersion",
     "GetGpuPeerAccessPattern",
@@ -118,6 +121,18 @@ def FeedBlob(name: Blob, arr: Any, device_option: DeviceOption | None = None) ->
 def FetchBlob(name: Blob) -> Any:
     """A copy of a blob as a numpy array, which later runs do not change."""
     return current_workspace().fetch(blob_name(name))
+
+
+def FetchTensor(name: Blob, *, copy: bool = True) -> torch.Tensor:
+    """A blob as a torch tensor, in its own type and on its own device.
+
+    With `copy=False` it is the blob's own memory: read it before the next run, which may
+    overwrite it, and change it only through `FeedBlob`.
+    """
+    blob = current_workspace().read(blob_name(name))
+    if not isinstance(blob, torch.Tensor):
+        raise BlobError(f"Blob {str(name)!r} is {Spec.of(blob)}, which torch cannot hold.")
+    return blob.clone(memory_format=torch.contiguous_format) if copy else blob.detach()
 
 
 def FetchBlobs(names: Iterable[Blob]) -> list[Any]:

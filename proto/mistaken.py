@@ -7,6 +7,7 @@ from pathlib import Path
 
 PICKLE = "a pickle"
 MINIDB = "a minidb"
+SAFETENSORS = "a safetensors file"
 ZIP = "a zip archive. Unpack it, or open a brewnet checkpoint with brew.load_checkpoint"
 _CAFFE = "a model for Caffe, the older framework"
 _TORCH = "a file from torch.save"
@@ -18,7 +19,7 @@ _BY_FIRST_BYTES = {
     ),
     rb"PK\x03\x04": ZIP,
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|(?s:.{257})ustar": "a compressed or tar file. Unpack it",
-    rb'(?s:.{4})\0{4}\{\s*"': "a safetensors file",
+    rb'(?s:.{4})\0{4}\{\s*"': SAFETENSORS,
     rb'(\xef\xbb\xbf)?\s*[{\[]\s*["{]': "JSON, perhaps a server's answer to a failed download",
     rb"\0{16}\0*\Z": "all zeros, as an unfinished download or a crash leaves",
     rb"\x89HDF\r\n": "an HDF5 file",

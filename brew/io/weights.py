@@ -15,11 +15,11 @@ from brew.io.trust import admit
 from brew.ops.base import CPU
 from brew.ops.blob_records import read_blobs
 from brew.proto.files import StrPath, read_net
-from brew.proto.mistaken import MINIDB, PICKLE, ZIP, kind_of_file, kind_of_zip
+from brew.proto.mistaken import MINIDB, PICKLE, SAFETENSORS, ZIP, kind_of_file, kind_of_zip
 from brew.proto.pickles import read_pickled_arrays
+from brew.proto.safetensors_file import read_safetensors
 from brew.proto.stores import LMDB, MiniDB, Store
 from brew.proto.tensors import Array
-from brew.runtime.blobs import from_blob
 from brew.runtime.store import Workspace
 
 # The name scope of one device's copy of a model. Helpers' side outputs put a `_` before it.
@@ -33,12 +33,19 @@ def store_at(path: Path) -> Store | None:
     return MiniDB(path) if path.is_file() and kind_of_file(path) == MINIDB else None
 
 
+def holds_weights(path: Path) -> bool:
+    """Whether `path` is of a kind that `stored_weights` reads."""
+    if store_at(path):
+        return True
+    return path.is_file() and (kind_of_file(path) in (PICKLE, SAFETENSORS) or is_archive(path))
+
+
 def read_weights(path: StrPath, *, trusted: bool = False) -> dict[str, Array]:
     """The arrays in a file, by the names that they were stored under.
 
     Args:
-        path: A pickled dictionary, a minidb or LMDB from `Save`, a checkpoint from
-            `brew.save_checkpoint`, or an init net.
+        path: A safetensors file, a pickled dictionary, a minidb or LMDB from `Save`, a checkpoint
+            from `brew.save_checkpoint`, or an init net.
         trusted: Let an init net run Python and open files.
     """
     if (weights := stored_weights(present(Path(path)))) is not None:
@@ -58,6 +65,8 @@ def stored_weights(path: Path) -> dict[str, Array] | None:
         raise FileFormatError(f"{path} is a folder, but expected a file of weights or an LMDB.")
     if (kind := kind_of_file(path)) == PICKLE:
         return read_pickled_arrays(path)
+    if kind == SAFETENSORS:
+        return _arrays(read_safetensors(path))
     if kind == ZIP and not is_archive(path):
         raise FileFormatError(f"{path} holds no Caffe2 weights: it is {kind_of_zip(path)}.")
     return _arrays(read_archive(path).blobs) if kind == ZIP else None
@@ -65,17 +74,19 @@ def stored_weights(path: Path) -> dict[str, Array] | None:
 
 def _arrays(blobs: dict[str, Any]) -> dict[str, Array]:
     return {
-        name: _as_array(name, blob)
+        name: _as_array(blob)
         for name, blob in blobs.items()
         if isinstance(blob, torch.Tensor | np.ndarray)
     }
 
 
-def _as_array(name: str, blob: torch.Tensor | Array) -> Array:
+def _as_array(blob: torch.Tensor | Array) -> Array:
     """Uncopied where that is possible, since nothing else holds these blobs."""
-    if isinstance(blob, torch.Tensor) and blob.dtype != torch.bfloat16:
-        return blob.contiguous().numpy(force=True)
-    return from_blob(name, blob)
+    if not isinstance(blob, torch.Tensor):
+        return blob
+    # numpy lacks bfloat16 and the 8-bit floats, and float32 holds every such value exactly.
+    exotic = blob.is_floating_point() and blob.dtype not in (torch.float16, torch.float64)
+    return (blob.float() if exotic else blob).contiguous().numpy(force=True)
 
 
 def unscoped(name: str) -> str:
