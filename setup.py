@@ -40,6 +40,7 @@ setup(
     ],
     package_dir={"brew": "brew", "brew.ops": "ops", "brew.proto": "proto", "caffe2": "brew/compat"},
     package_data={"brew": ["py.typed"], "brew.proto": ["*.proto", "*.pyi"]},
+    entry_points={"console_scripts": ["brewnet = brew.cli:main"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=1.26",

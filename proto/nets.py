@@ -1,5 +1,6 @@
 """Questions about a `NetDef` that need no knowledge of its operators."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -44,3 +45,12 @@ def copy_of_net(net: NetDef) -> NetDef:
     copy = NetDef()
     copy.CopyFrom(net)
     return copy
+
+
+def forward_part(net: NetDef) -> NetDef:
+    """The operators before the first that belongs to a gradient."""
+
+    def is_forward(op: OperatorDef) -> bool:
+        return not op.is_gradient_op and not any("_autogen_grad" in name for name in op.output)
+
+    return NetDef(name=net.name, op=itertools.takewhile(is_forward, net.op))

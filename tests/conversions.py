@@ -35,14 +35,17 @@ def operators_of(case):
     return {op.type for net in brew.proto.nets.all_nets(case.net()) for op in net.op}
 
 
+@functools.cache
 def convertible_cases():
     """Those on numbers alone, with repeatable results, all of whose operators have a form."""
     exportable = set(brew.onnx.exportable_operators()) - RANDOM
+    found = []
     for case in cases("ops/*", "graphs/*", "nested/*", "drawn/*"):
         arrays = [*case.group("in").values(), *case.group("out").values()]
         numeric = case.group("out") and all(array.dtype.kind in "biuf" for array in arrays)
         if numeric and operators_of(case) <= exportable:
-            yield case
+            found.append(case)
+    return found
 
 
 @functools.cache

@@ -23,7 +23,7 @@ def _pydot() -> Any:
     return optional_module("pydot", extra="drawing")
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return f'"{text.translate(_ESCAPES)}"'
 
 
@@ -32,7 +32,7 @@ def GetOpNodeProducer(append_output: bool, **kwargs: Any) -> OpNodeProducer:
 
     def produce(op: OperatorDef, op_id: int) -> Any:
         title = f"{op.name}/{op.type}" if op.name else op.type
-        text = _quoted("\n".join([f"{title} (op#{op_id})", *(op.output if append_output else ())]))
+        text = quoted("\n".join([f"{title} (op#{op_id})", *(op.output if append_output else ())]))
         return _pydot().Node(text, **{"label": text, **kwargs})
 
     return produce
@@ -48,7 +48,7 @@ def _start(drawable: Drawable, name: str | None, rankdir: str) -> tuple[Any, lis
     source: Any = drawable.Proto() if hasattr(drawable, "Proto") else drawable
     if isinstance(source, NetDef):
         name, source = name or source.name, source.op
-    return _pydot().Dot(_quoted(name or "unnamed"), rankdir=rankdir), list(source)
+    return _pydot().Dot(quoted(name or "unnamed"), rankdir=rankdir), list(source)
 
 
 def GetPydotGraph(
@@ -67,7 +67,7 @@ def GetPydotGraph(
     versions: Counter[str] = Counter()
 
     def add_blob(blob: str) -> Any:
-        latest[blob] = blob_node(_quoted(f"{blob}#{versions[blob]}"), label=_quoted(blob))
+        latest[blob] = blob_node(quoted(f"{blob}#{versions[blob]}"), label=quoted(blob))
         versions[blob] += 1
         graph.add_node(latest[blob])
         return latest[blob]
@@ -109,10 +109,10 @@ def GetPydotGraphMinimal(
 def GetPlanGraph(plan_def: PlanDef, name: str | None = None, rankdir: str = "TB") -> Any:
     """A `pydot.Dot` in which each step points to its substeps and nets, numbered in order."""
     pydot = _pydot()
-    graph = pydot.Dot(_quoted(name or plan_def.name or "unnamed"), rankdir=rankdir)
+    graph = pydot.Dot(quoted(name or plan_def.name or "unnamed"), rankdir=rankdir)
 
     def add(path: str, label: str, children: Iterable[ExecutionStep | str], **style: str) -> None:
-        graph.add_node(pydot.Node(path, label=_quoted(label), **style))
+        graph.add_node(pydot.Node(path, label=quoted(label), **style))
         for index, child in enumerate(children):
             if isinstance(child, str):
                 add(f"{path}_{index}", child, (), shape="box")

@@ -1,20 +1,18 @@
 """`brew.load`: from a model's files, in any of their forms, to a `Predictor`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from brew.errors import BlobError, FileFormatError, did_you_mean, warn
 from brew.graph.blob import BlobOrBlobs, blob_names
-from brew.io.archive import is_archive
 from brew.io.pair import INIT_FILE, PREDICT_FILE, fed_parameters, present, with_own_weights
 from brew.io.predictor_file import READER_BLOB, read_parts
 from brew.io.trust import admit
-from brew.io.weights import matched, store_at, stored_weights
+from brew.io.weights import holds_weights, matched, store_at, stored_weights
 from brew.ops.storage import set_storage
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import TEXT_SUFFIXES, StrPath, read_net
-from brew.proto.mistaken import PICKLE, kind_of_file
 from brew.proto.nets import all_nets, read_from_outside
 from brew.proto.reader import DBReader
 from brew.proto.stores import Store
@@ -22,7 +20,7 @@ from brew.runtime.interface import parameter_blobs
 from brew.runtime.predictor import Device, Predictor, check_order
 
 
-class _Model(NamedTuple):
+class ModelFiles(NamedTuple):
     init: NetDef
     predict: NetDef
     blobs: dict[str, Any]
@@ -44,7 +42,7 @@ def load(
 
     Args:
         path: A folder with `init_net.pb` and `predict_net.pb`, or a predictor database. With
-            `predict_net`, the weights: an init net, a pickled dictionary or a checkpoint.
+            `predict_net`, the weights: an init net, safetensors, a pickle or a checkpoint.
         predict_net: The predict net's file. Nets may be binary or text, under any suffix.
         device: Where to run, such as `"cuda"`. By default, where the nets say.
         storage: `"float16"` or `"bfloat16"` stores activations in that type. The weights stay
@@ -53,15 +51,8 @@ def load(
         inputs: The blobs to pass in. By default they are worked out from the files.
         outputs: The blobs to give back, if not the net's own results.
     """
-    path, given = Path(path), blob_names(() if inputs is None else inputs)
-    if predict_net is not None:
-        model = _from_pair(path, Path(predict_net), given)
-    elif store := store_at(path):
-        model = _from_predictor_file(store, trusted)
-    else:
-        model = _from_folder(path, given, trusted)
-    readers = [name for name, blob in model.blobs.items() if isinstance(blob, DBReader)]
-    admit(model.init, {"the predict net": model.predict}, trusted=trusted, own_readers=readers)
+    given = blob_names(() if inputs is None else inputs)
+    model = read_model([path] if predict_net is None else [path, predict_net], given, trusted)
     if storage is not None:
         set_storage(model.predict, storage)
     return Predictor(
@@ -74,27 +65,41 @@ def load(
     )
 
 
-def _from_predictor_file(store: Store, trusted: bool) -> _Model:
+def read_model(paths: Sequence[StrPath], inputs: list[str], trusted: bool) -> ModelFiles:
+    """What one or two paths hold, once it has been admitted. None of it has run yet."""
+    path = Path(paths[0])
+    if len(paths) > 1:
+        model = _from_pair(path, Path(paths[1]), inputs)
+    elif store := store_at(path):
+        model = _from_predictor_file(store, trusted)
+    else:
+        model = _from_folder(path, inputs, trusted)
+    readers = [name for name, blob in model.blobs.items() if isinstance(blob, DBReader)]
+    admit(model.init, {"the predict net": model.predict}, trusted=trusted, own_readers=readers)
+    return model
+
+
+def _from_predictor_file(store: Store, trusted: bool) -> ModelFiles:
     parts = read_parts(store)
     blobs = {READER_BLOB: DBReader(store, trusted=trusted)}
-    return _Model(parts.init, parts.predict, blobs, parts.inputs or None, parts.outputs or None)
+    return ModelFiles(parts.init, parts.predict, blobs, parts.inputs or None, parts.outputs or None)
 
 
-def _from_pair(first: Path, second: Path, inputs: list[str]) -> _Model:
+def _from_pair(first: Path, second: Path, inputs: list[str]) -> ModelFiles:
     predict = _read_predict_net(present(second))
     if (weights := stored_weights(present(first))) is not None:
         read = dict.fromkeys(name for net in all_nets(predict) for name in read_from_outside(net))
         found = matched(weights, read)
         _require_parameters(predict, [*found, *inputs], first, weights)
-        return _Model(NetDef(), predict, found)
+        return ModelFiles(NetDef(), predict, found)
     init = read_net(present(first))
     check_order(init, predict, str(first))
     _check_pair(init, predict, first, second, inputs)
-    return _Model(init, predict, with_own_weights(init, first))
+    return ModelFiles(init, predict, with_own_weights(init, first))
 
 
 def _read_predict_net(path: Path) -> NetDef:
-    if store_at(path) or (path.is_file() and (kind_of_file(path) == PICKLE or is_archive(path))):
+    if holds_weights(path):
         raise FileFormatError(f"{path} holds weights: pass it first, and the predict net second.")
     if path.is_dir():
         raise FileFormatError(f"{path} is a folder, but expected the predict net's file.")
@@ -136,7 +141,7 @@ def _require_parameters(
         )
 
 
-def _from_folder(folder: Path, inputs: list[str], trusted: bool) -> _Model:
+def _from_folder(folder: Path, inputs: list[str], trusted: bool) -> ModelFiles:
     if folder.is_file():
         if stored_weights(folder) is None:
             read_net(folder)  # says what the file is, if it is no net
@@ -149,7 +154,7 @@ def _from_folder(folder: Path, inputs: list[str], trusted: bool) -> _Model:
     if all(present(folder / name).is_file() for name in (INIT_FILE, PREDICT_FILE)):
         return _from_pair(folder / INIT_FILE, folder / PREDICT_FILE, inputs)
     entries = sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__")))
-    init = _find(entries, "init_net", ("*init*", "*.pkl", "*.pickle"))
+    init = _find(entries, "init_net", ("*init*", "*.pkl", "*.pickle", "*.safetensors"))
     predict = _find(entries, "predict_net", ("*predict*", "*deploy*"))
     if init and predict and init != predict:
         return _from_pair(init, predict, inputs)

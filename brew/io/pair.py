@@ -28,10 +28,13 @@ INIT_FILE, PREDICT_FILE, WEIGHTS_FILE = "init_net.pb", "predict_net.pb", "init_n
 _FILL_OVERHEAD = 1000
 
 
-def write_pair(path: StrPath, predict: NetDef, weights: Blobs, computed: Container[Blob]) -> None:
+def fits_in_a_net(weights: Blobs) -> bool:
+    return sum(_size_as_fill(name, blob) for name, blob in weights.items()) < LARGEST_MESSAGE
+
+
+def init_net_for(predict: NetDef, weights: Blobs, computed: Container[Blob]) -> NetDef:
     init = NetDef(name=f"{predict.name}_init")
-    fits = sum(_size_as_fill(name, blob) for name, blob in weights.items()) < LARGEST_MESSAGE
-    if fits:
+    if fits_in_a_net(weights):
         for name, blob in weights.items():
             add_fill(init, name, blob)
     else:
@@ -42,6 +45,11 @@ def write_pair(path: StrPath, predict: NetDef, weights: Blobs, computed: Contain
         computed_params=[name for name in weights if name in computed] or None,
         fed_params=sorted(fed) or None,
     )
+    return init
+
+
+def write_pair(path: StrPath, predict: NetDef, weights: Blobs, computed: Container[Blob]) -> None:
+    init, fits = init_net_for(predict, weights, computed), fits_in_a_net(weights)
     records = (record for name, blob in weights.items() for record in blob_records(name, blob))
     replace_together(
         {

@@ -1,12 +1,11 @@
 """Cutting the part that predicts out of a net that trains."""
 
-import itertools
 from collections.abc import Sequence
 
 from brew.autodiff.naming import Forward
 from brew.errors import BlobError, did_you_mean
 from brew.ops.base import instantiate, is_registered
-from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import all_nets, copy_of_net
 
 
@@ -19,15 +18,6 @@ def in_test_mode(net: NetDef) -> NetDef:
             if is_registered(definition.type) and not definition.is_gradient_op:
                 instantiate(definition).switch_to_test_mode()
     return copy
-
-
-def forward_part(net: NetDef) -> NetDef:
-    """The operators before the first that belongs to a gradient."""
-
-    def is_forward(op: OperatorDef) -> bool:
-        return not op.is_gradient_op and not any("_autogen_grad" in name for name in op.output)
-
-    return NetDef(name=net.name, op=itertools.takewhile(is_forward, net.op))
 
 
 def make_portable(net: NetDef) -> None:

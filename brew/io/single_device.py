@@ -5,12 +5,11 @@ from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import Net, definition_of
 from brew.io.nets import predict_net_of
 from brew.io.pair import write_pair
-from brew.io.prune import forward_part
 from brew.io.weights import DEVICE_SCOPE, matched, read_weights, unscoped
 from brew.ops.base import CPU
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import StrPath, read_net
-from brew.proto.nets import all_nets, read_from_outside
+from brew.proto.nets import all_nets, forward_part, read_from_outside
 from brew.runtime.blobs import to_blob
 from brew.runtime.interface import parameter_blobs, unread_outputs
 

@@ -19,6 +19,8 @@ from brew.ops.left_out import missing_hint
 from brew.ops.spec import type_name
 from brew.ops.storage import set_storage, storage_of
 from brew.proto.caffe2_pb2 import NetDef
+from brew.summary.analysis import summarize, unfilled
+from brew.summary.table import Summary
 
 Tags = str | Iterable[str] | None
 
@@ -247,6 +249,20 @@ class ModelHelper:
                 if isinstance(info.grad, BlobReference) or not self.skip_sparse_optim:
                     rows.append(info)
         return rows
+
+    def summary(self, shapes: Mapping[Any, Any] | None = None, /, **named: Any) -> Summary:
+        """A table of the forward operators, with parameters and FLOPs. Nothing is run.
+
+        With a shape or an example for each input, it has the shapes of the outputs too.
+        """
+        groups = {"weight": self.params, "bias": self.biases}
+        tags = {blob_name(blob): tag for tag, blobs in groups.items() for blob in blobs}
+        known = {blob_name(info.blob): info.shape for info in self._table}
+        model = unfilled(self.net, self.param_init_net, known, trained=tags)
+        return summarize(model, {**(shapes or {}), **named}, tags)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if not is_registered(op_type):

@@ -13,10 +13,12 @@ from brew.graph.frozen import Frozen, computed_blobs
 from brew.graph.net import definition_of, origins_of
 from brew.modules.net import NetModule
 from brew.ops.base import CPU
+from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef
 from brew.proto.files import StrPath
 from brew.proto.nets import read_from_outside
 from brew.proto.reader import DBReader
+from brew.proto.safetensors_file import write_safetensors
 from brew.runtime.blobs import to_blob
 from brew.runtime.devices import available, torch_device
 from brew.runtime.executor import Executor
@@ -24,6 +26,8 @@ from brew.runtime.interface import inputs_of, unread_outputs
 from brew.runtime.interpreter import check_and_run
 from brew.runtime.program import refuse_unknown_operators
 from brew.runtime.store import AnyNet, Workspace, as_net, shallow_enough
+from brew.summary.analysis import summarize, summarize_as_fed
+from brew.summary.table import Summary
 
 if TYPE_CHECKING:
     import onnx
@@ -152,6 +156,28 @@ class Predictor:
         example = {name: to_blob(name, given[name], CPU) for name in order}
         target = None if path is None else Path(path)
         return export(frozen(self), example, dynamic_axes, target, self._executor, check_and_run)
+
+    def to_safetensors(self, path: StrPath) -> None:
+        """Write the weights under their blobs' names. `brew.load(path, predict_net)` reads them."""
+        write_safetensors(path, frozen(self).weights)
+
+    def summary(self, shapes: Mapping[Any, Any] | None = None, /, **named: Any) -> Summary:
+        """A table of the operators, with shapes, parameters and FLOPs. Nothing is run.
+
+        It takes a shape or an example for each input. By default, those of the latest call.
+        """
+        if given := {**(shapes or {}), **named}:
+            return summarize(frozen(self), given)
+        with self._lock:
+            names = filter(self._workspace.has_value, self.inputs)
+            latest = {name: Spec.of(self._workspace.read(name)) for name in names}
+        return summarize_as_fed(frozen(self), latest)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def __repr__(self) -> str:
+        return f"<Predictor {self._executor.definition.name!r}: {self.inputs} -> {self.outputs}>"
 
     def _names_for(self, arrays: Sequence[Any]) -> list[str]:
         if isinstance(arrays, Sequence):

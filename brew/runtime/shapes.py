@@ -1,27 +1,22 @@
 """The shapes and types of a net's blobs, from its operators' shape rules and without running it."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
-
-import torch
 
 from brew.errors import OperatorError, warn
 from brew.graph.blob import blob_name
+from brew.graph.inference import infer_outputs
 from brew.graph.net import definition_of, origins_of
-from brew.ops.base import CPU, WorkspaceOperator
+from brew.ops.base import CPU
 from brew.ops.cast import torch_dtype
-from brew.ops.spec import ShapeUnknown, Spec, type_name
+from brew.ops.spec import Spec, type_name
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.tensors import NUMPY_DTYPES
 from brew.runtime.current import current_workspace
 from brew.runtime.executor import Executor
-from brew.runtime.program import Node
 from brew.runtime.store import AnyNet, as_net
 
 _DATA_TYPES = {dtype.name: data_type for data_type, dtype in NUMPY_DTYPES.items()}
-_MOST_INTEGER_INPUTS = 2
 _STRINGS = "a tensor of strings"
 
 
@@ -53,11 +48,10 @@ def InferShapesAndTypes(
     for net in map(as_net, nets):
         executor = Executor(definition_of(net), origins_of(net), {}, planned=False, device=CPU)
         for node in executor.program.nodes:
-            outputs = _outputs(node, specs, untyped)
-            for value in node.outputs:
-                specs.pop(value.name, None)
-                untyped.discard(value.name)
-            specs.update(zip((value.name for value in node.outputs), outputs, strict=False))
+            try:
+                infer_outputs(node.operator, specs, untyped)
+            except OperatorError as error:
+                warn(str(node.located(error)))
     tensors = {name: spec for name, spec in sorted(specs.items()) if spec.opaque in ("", _STRINGS)}
     return (
         {name: list(spec.shape) for name, spec in tensors.items()},
@@ -75,27 +69,3 @@ def _data_type(spec: Spec) -> int:
     # bfloat16 has no type of its own, and is fetched as float32.
     numeric = _DATA_TYPES.get(type_name(spec.dtype), TensorProto.FLOAT)
     return TensorProto.STRING if spec.opaque else numeric
-
-
-def _outputs(node: Node, specs: dict[str, Spec], untyped: set[str]) -> list[Spec]:
-    operator, names = node.operator, [value.name for value in node.inputs]
-    if isinstance(operator, WorkspaceOperator) or not all(name in specs for name in names):
-        return []
-    # Inputs of no given type are tried as floats, and then ever more of them as integers.
-    guessed = [name for name in dict.fromkeys(names) if name in untyped]
-    first_error = None
-    for count in range(min(len(guessed), _MOST_INTEGER_INPUTS) + 1):
-        for integers in itertools.combinations(reversed(guessed), count):
-            retyped = {name: replace(specs[name], dtype=torch.int32) for name in integers}
-            try:
-                outputs = operator.output_specs([retyped.get(name, specs[name]) for name in names])
-            except ShapeUnknown:
-                return []
-            except OperatorError as error:
-                first_error = first_error or error
-                continue
-            specs |= retyped
-            return outputs
-    if first_error is not None:
-        warn(str(node.located(first_error)))
-    return []

@@ -13,11 +13,10 @@ from brew.errors import BrewError, FileFormatError, warn
 from brew.graph.net import definition_of
 from brew.io.archive import Archive, read_archive
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
-from brew.io.prune import forward_part
 from brew.model.helper import ModelHelper, table_of
 from brew.ops.world import World
 from brew.proto.files import StrPath
-from brew.proto.nets import read_from_outside
+from brew.proto.nets import forward_part, read_from_outside
 from brew.runtime.current import current_workspace
 
 # Blobs in the checkpoint: JSON, and for each further process a small checkpoint of its own.

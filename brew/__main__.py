@@ -1,0 +1,7 @@
+"""`python -m brew` is the `brewnet` command."""
+
+import sys
+
+from brew.cli import main
+
+sys.exit(main())

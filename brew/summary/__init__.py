@@ -1,0 +1,1 @@
+"""A model at a glance: as a table, as data and as a picture."""
