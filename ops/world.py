@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import FileStore, PrefixStore, Store  # type: ignore[attr-defined]
+from torch.distributed.rendezvous import rendezvous
 
 from brew.errors import BrewError
 from brew.ops.base import CPU, ConstantOperator, register
@@ -101,13 +102,19 @@ def contact(rank: int, size: int) -> Iterator[None]:
 
 def job(timeout: float = TIMEOUT) -> World:
     """torch's default group, which is started here if `torchrun` has started this process."""
-    size = int(os.environ.get("WORLD_SIZE", 1))
-    if not dist.is_initialized() and size > 1:
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        with contact(int(os.environ.get("RANK", 0)), size):
-            dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
-        atexit.register(_leave_job)
+    if not dist.is_initialized() and (size := int(os.environ.get("WORLD_SIZE", 1))) > 1:
+        _join_job(int(os.environ.get("RANK", 0)), size, timedelta(seconds=timeout))
     return World(dist.group.WORLD) if dist.is_initialized() else ALONE
+
+
+def _join_job(rank: int, size: int, timeout: timedelta) -> None:
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    with contact(rank, size):
+        store, *_ = next(rendezvous("env://", timeout=timeout))
+        # torchrun keeps its store when it restarts a job, with the dead workers' addresses in it.
+        attempt = PrefixStore(f"attempt {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        dist.init_process_group(backend, timeout=timeout, store=attempt, rank=rank, world_size=size)
+    atexit.register(_leave_job)
 
 
 def _leave_job() -> None:
