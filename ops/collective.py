@@ -15,6 +15,7 @@ from torch.utils.dlpack import from_dlpack
 
 from brew.errors import OperatorError
 from brew.ops.base import Operator, is_registered, operator_class, register
+from brew.ops.cuda.replay import needs_host
 from brew.ops.spec import ShapeUnknown, Spec
 from brew.ops.world import WORLD_SPEC, World, job
 from brew.proto.caffe2_pb2 import OperatorDef
@@ -106,6 +107,7 @@ class Allreduce(Collective):
         if not self.bucket:
             total = world.sum(functools.reduce(torch.add, tensors))
             return [total / (len(tensors) * world.size) if self.average else total] * len(tensors)
+        needs_host(f"{self.definition.type} talks to other processes")
         sizes = [tensor.numel() for tensor in tensors]
         flat = tensors[0].new_empty(sum(sizes))
         parts = [
@@ -127,6 +129,7 @@ class WaitAllreduce(Operator):
         return [spec.like() for spec in tensors]
 
     def run(self, transfer: Transfer, *tensors: Tensor) -> list[Tensor]:
+        needs_host("WaitAllreduce waits for other processes")
         transfer.world.finish(transfer.work)
         # The parts of a bucket do not overlap, so each can be a blob without being copied.
         return [from_dlpack(part) for part in transfer.parts]

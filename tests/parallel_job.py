@@ -96,10 +96,34 @@ def separate_batch_norm(folder):
 
 
 @scenario
+def overflow_in_one_process(folder):
+    model, (data, label) = classifier(batch_norm=True, storage="float16"), BATCHES[1]
+    distributed.parallelize(model)
+    states = []
+    batches = [BATCHES[0], (data * 1e30 if distributed.rank() else data, label), BATCHES[2]]
+    fit(model, batches, callback=lambda _: states.append(parameters(model)))
+    return states
+
+
+@scenario
 def order_of_operators(folder):
     model = classifier()
     distributed.parallelize(model, bucket_mb=80 / 2**20)
     return [op.type for op in model.Proto().op]
+
+
+@scenario
+def running_on_during_a_transfer(folder):
+    """Process 1 holds its share back until process 0 has got past the `Allreduce`."""
+    signals, net = dist.FileStore(str(folder / "signals"), 2), core.Net("overlap")
+    signals.set_timeout(timedelta(seconds=60))
+    transfer = net.Allreduce("a", "transfer", bucket=True)
+    net.Python(lambda inputs, outputs: signals.set("past", "yes"))([], [])
+    net.WaitAllreduce([transfer, "a"], "total")
+    if distributed.rank():
+        signals.wait(["past"])
+    run(net, {"a": np.float32([1 + distributed.rank()])})
+    return workspace.FetchBlob("total").tolist()
 
 
 @scenario

@@ -2,8 +2,10 @@
 
 import functools
 import random
+import shutil
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import torch
 from support import feed
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, TensorDataset
-from training import INPUTS, assert_same_bits, classifier, examples, parameters
+from training import INPUTS, assert_close, assert_same_bits, classifier, examples, parameters
 
 import brew
 from brew import optimizer, workspace
@@ -190,10 +192,27 @@ def test_a_checkpoint_from_a_plain_loop_resumes_at_its_iteration(tmp_path):
     assert_same_bits(parameters(model), want)
 
 
+def test_a_stored_run_resumes(tmp_path):
+    """The file holds 7 of these steps, taken after `restart()`."""
+    model = classifier(dropout=True)
+    restart()
+    fit(model, SOURCES["loader"](), steps=9)
+    want, stored = parameters(model), Path(__file__).parent / "formats" / "2" / "fit.ckpt"
+    restart(1)
+    fit(model, SOURCES["loader"](), steps=9, checkpoint=shutil.copy(stored, tmp_path))
+    assert_close(parameters(model), want)
+
+
 def test_weights_that_were_fed_are_not_filled_again():
     workspace.FeedBlob("hidden_w", np.full((6, 4), 7, np.float32))
     fit(classifier(rate=1e-6), BATCHES)
     np.testing.assert_allclose(workspace.FetchBlob("hidden_w"), 7, atol=1e-3)
+
+
+def test_validation_keeps_half_storage():
+    model = classifier(storage="float16")
+    fit(model, BATCHES, validation=BATCHES, metrics=["loss", "bent"])
+    assert workspace.FetchBlob("validation/bent").dtype == np.float16
 
 
 def test_validation_is_the_exported_model_on_the_current_weights(tmp_path):
@@ -235,6 +254,13 @@ def test_a_missing_extra_is_reported_by_its_install_command(module, options, mon
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install 'brewnet\[training\]'"):
         fit(classifier(), BATCHES, **options)
+
+
+def test_a_model_without_an_optimizer_is_refused():
+    model = brew.ModelHelper("idle")
+    model.AddGradientOperators([model.net.SumElements(brew.fc(model, "data", "y", 4, 1), "loss")])
+    with pytest.raises(brew.BrewError, match="updates none of its parameters"):
+        fit(model, BATCHES)
 
 
 DATA, LABEL = BATCHES[0]

@@ -62,10 +62,18 @@ def test_computed_parameters_are_kept_in_step(job):
     assert np.abs(job.first["separate_batch_norm"]["normal_rm"]).min() > 0
 
 
+def test_all_processes_skip_a_step_that_overflows_in_one(job):
+    before, skipped, after = job.first["overflow_in_one_process"]
+    assert_same_bits(skipped, before)
+    assert_same_bits(job.second["overflow_in_one_process"][2], after)
+    assert np.abs(after["logits_w"] - before["logits_w"]).min() > 0
+
+
 def test_a_bucket_travels_while_the_backward_pass_goes_on(job):
     types = job.first["order_of_operators"]
     shown = [each for each in types if each in ("FCGradient", "Allreduce", "WaitAllreduce")]
     assert shown == ["FCGradient", "Allreduce"] * 2 + ["WaitAllreduce"] * 2
+    assert job.first["running_on_during_a_transfer"] == [3]
 
 
 def test_operators_across_processes(job):

@@ -11,8 +11,8 @@ from caffe2.python import data_parallel_model
 INPUTS = ["data", "label"]
 
 
-def classifier(dropout=False, batch_norm=False, hidden=6, rate=0.1):
-    model = brew.ModelHelper("classifier")
+def classifier(dropout=False, batch_norm=False, hidden=6, rate=0.1, storage=None):
+    model = brew.ModelHelper("classifier", storage=storage)
     x = brew.fc(model, "data", "hidden", 4, hidden)
     if batch_norm:
         x = brew.spatial_bn(model, x, "normal", hidden, is_test=False)

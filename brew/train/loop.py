@@ -13,6 +13,7 @@ from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
 from brew.model.helper import ModelHelper
 from brew.ops.collective import is_collective
+from brew.ops.nesting import net_access
 from brew.ops.world import World
 from brew.proto.files import StrPath
 from brew.runtime.current import current_workspace
@@ -74,9 +75,10 @@ def fit(
     for name, count in counts.items():
         if count is not None and not count >= 1:
             raise ValueError(f"{name} is {count}, but expected a positive number.")
-    if not any(op.is_gradient_op for op in definition_of(model.net).op):
+    access = net_access(definition_of(model.net))
+    if set(access.writes).isdisjoint(model.params or access.reads):
         raise BrewError(
-            f"Model {model.name!r} has nothing to learn with: call "
+            f"Model {model.name!r} updates none of its parameters: call "
             "model.AddGradientOperators([loss]) and add an optimizer first."
         )
     cursor, names, world = Cursor(batches), blob_names(metrics), world_of(model)
@@ -98,8 +100,10 @@ def fit(
         file,
     )
     _fill_missing(model)
-    blobs = {name for op in definition_of(model.net).op for name in op.output}
-    kept = [name for name in blob_names(keep) if name in blobs or not workspace.HasBlob(name)]
+    # A blob that is only to be saved, such as the run's settings, is none of the net's business.
+    kept = [
+        name for name in blob_names(keep) if name in access.writes or not workspace.HasBlob(name)
+    ]
     workspace.CreateNet(model.net, overwrite=True, keep=[*names, *kept])
     if file and resume and file.exists():
         run.resume(file)

@@ -14,9 +14,10 @@ from brew.graph.net import definition_of
 from brew.io.archive import Archive, read_archive
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
 from brew.model.helper import ModelHelper, table_of
+from brew.ops.nesting import net_access
 from brew.ops.world import World
 from brew.proto.files import StrPath
-from brew.proto.nets import forward_part, read_from_outside
+from brew.proto.nets import forward_part
 from brew.runtime.current import current_workspace
 
 # Blobs in the checkpoint: JSON, and for each further process a small checkpoint of its own.
@@ -62,41 +63,42 @@ class RunFile:
                     f"{self.path} is left as it was. Try a lower learning rate."
                 )
 
-    def _own_state(self, fed: Iterable[str]) -> bytes:
+    def _own_state(self, fed: Iterable[str] = ()) -> bytes:
         """What differs between processes: random state, readers and recurrent states."""
+        net, has_value = definition_of(self._model.net), current_workspace().has_value
         shared = {*fed, *(info.name for info in table_of(self._model))}
-        read = read_from_outside(forward_part(definition_of(self._model.net)))
-        own = [name for name in read if name not in shared and current_workspace().has_value(name)]
+        own = [name for name in net_access(forward_part(net)).reads if name not in shared]
+        # No parameters, but the name by which the net's own readers are found.
+        stand_in = ModelHelper()
+        stand_in.Proto().name = stand_in.InitProto().name = net.name
         with _scratch_file() as path:
-            save_checkpoint(ModelHelper("process"), path, [*own, *self._blobs])
+            save_checkpoint(stand_in, path, [name for name in own + self._blobs if has_value(name)])
             return path.read_bytes()
 
     def load(self) -> Record:
         """The record has no `batches` if the place in them is not known."""
-        workspace, world = current_workspace(), self._world
+        blobs, world = current_workspace().blobs, self._world
         if difference := self._difference(read_archive(self.path)):
             raise FileFormatError(
                 f"{self.path} is the checkpoint of another model: {difference}. "
                 "Choose another path, or pass resume=False to replace it."
             )
-        workspace.blobs.pop(_RECORD, None)
+        blobs.pop(_RECORD, None)
+        unused = self._own_state() if world.rank else None
         load_checkpoint(self.path)
-        if _RECORD not in workspace.blobs:
-            counter = workspace.blobs.get("optimizer_iteration")
-            return {"step": 0 if counter is None else int(counter)}
-        record = json.loads(workspace.blobs[_RECORD])
-        if 0 < world.rank < record["processes"]:
-            with _scratch_file() as path:
-                path.write_bytes(workspace.blobs[_PROCESS.format(world.rank)])
-                load_checkpoint(path)
-            record = json.loads(workspace.blobs[_RECORD])
-        if record["processes"] != world.size:
-            warn(
-                f"{self.path} was written by {record['processes']} processes, and there are now "
-                f"{world.size}. Training goes on from the start of the epoch."
-            )
-            return {"step": record["step"], "epoch": record["batches"]["epoch"]}
-        return record
+        record = json.loads(blobs[_RECORD]) if _RECORD in blobs else None
+        if record and record["processes"] == world.size:
+            _restore(blobs[_PROCESS.format(world.rank)] if world.rank else None)
+            return json.loads(blobs[_RECORD])
+        # Otherwise every process would read the shard of process 0, and draw its masks.
+        _restore(unused)
+        if record is None:
+            return {"step": int(blobs.get("optimizer_iteration", 0))}
+        warn(
+            f"{self.path} was written by {record['processes']} processes, and there are now "
+            f"{world.size}. Training goes on from the start of the epoch."
+        )
+        return {"step": record["step"], "epoch": record["batches"]["epoch"]}
 
     def _difference(self, archive: Archive) -> str:
         ours = {info.name for info in table_of(self._model)}
@@ -116,3 +118,10 @@ class RunFile:
 def _scratch_file() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder, "process.ckpt")
+
+
+def _restore(state: bytes | None) -> None:
+    if state is not None:
+        with _scratch_file() as path:
+            path.write_bytes(state)
+            load_checkpoint(path)
