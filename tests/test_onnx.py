@@ -103,6 +103,18 @@ def test_lstm_with_lengths_and_its_own_initial_states(tmp_path):
     assert_agree(session, predictor, x=randn(5, 3, 3), lengths=np.int32([5, 0, 2]))
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_sequences_that_come_batch_first(batch, tmp_path):
+    model = brew.ModelHelper()
+    turned = model.net.Transpose("x", "turned", axes=[1, 0, 2])
+    output, *_ = rnn_cell.LSTM(model, turned, "lengths", None, 3, 4, "lstm")
+    predictor = exported(model, tmp_path, ["x", "lengths"], output)
+    example = {"x": randn(batch, 2, 3), "lengths": np.int32([2] * batch)}
+    session = session_of(predictor.to_onnx(None, example))
+    assert shapes(session.get_inputs()) == {"x": ["batch", "time", 3], "lengths": ["batch"]}
+    assert_agree(session, predictor, x=randn(3, 5, 3), lengths=np.int32([5, 1, 2]))
+
+
 def test_lists_of_ids_have_a_length_of_their_own():
     net = core.Net("bags")
     net.SparseLengthsMean(["table", "ids", "lengths"], "bags").Relu([], "y")

@@ -1,5 +1,6 @@
 """Which axes of a net's inputs may vary in the ONNX model."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from torch import Tensor
@@ -37,28 +38,36 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
     """Guesses, the boldest first. The batch axis is the first, except in a recurrent net."""
     sequences, states = _recurrent_inputs(net)
     unbatched = _sizes_and_weights(net)
-    batch_axes = {
-        name: x.ndim - 2 if name in states else int(name in sequences and x.ndim > 1)
-        for name, x in inputs.items()
-        if x.ndim > (name in states) and name not in unbatched
-    }
-    sizes = {name: inputs[name].shape[axis] for name, axis in batch_axes.items()}
+    # Sequences that come batch first must be turned round on their way in.
+    turned = any(op.type == "Transpose" and op.output[0] in sequences for op in net.op)
+    roles = [{0: TIME, 1: BATCH}, {0: BATCH, 1: TIME}][:: -1 if turned else 1]
+    guesses = []
+    for of_sequences in (*roles, *({at: BATCH for at in each if each[at] == BATCH} for each in roles)):
+        axes = {}
+        for name, x in inputs.items():
+            if name in states:
+                own = {x.ndim - 2: BATCH} if x.ndim > 1 else {}
+            else:
+                own = of_sequences if name in sequences and x.ndim > 1 else {0: BATCH}
+            if own and x.ndim and name not in unbatched:
+                axes[name] = own
+        guesses.append(_with_fewer_inputs(axes, inputs))
+    return itertools.chain.from_iterable(zip(*guesses, strict=True))
+
+
+def _with_fewer_inputs(axes: Axes, inputs: Mapping[str, Tensor]) -> list[Axes]:
+    """Not every input need be part of the batch."""
+    batch_axes = {name: at for name in axes for at in axes[name] if axes[name][at] == BATCH}
+    sizes = {name: inputs[name].shape[at] for name, at in batch_axes.items()}
     batch = next(iter(sizes.values()), None)
-
-    def axes_of(name: str, time: bool) -> dict[int, str]:
-        # A list of ids, such as `SparseLengthsSum` takes, has a length of its own.
-        axes = {batch_axes[name]: BATCH if sizes[name] == batch else f"{name}_rows"}
-        return {0: TIME} | axes if time and name in sequences and name not in states else axes
-
     alike = [name for name in sizes if sizes[name] == batch]
-    # Beside a larger batch, a first axis of size 1 is there to be broadcast.
+    # A list of ids, such as `SparseLengthsSum` takes, has a length of its own.
+    axes = axes | {n: axes[n] | {batch_axes[n]: f"{n}_rows"} for n in sizes if n not in alike}
+    # Beside a larger batch, an axis of size 1 is there to be broadcast.
     long = [name for name in sizes if name in alike or sizes[name] != 1]
     several = [name for name in sizes if inputs[name].numel() > 1]
-    for names in (long, alike, several, *([name] for name in sizes)):
-        for time in (True, False):
-            yield {name: axes_of(name, time) for name in names}
-    # Images that become sequences on the way.
-    yield {name: {batch_axes[name] if name in states else 0: BATCH} for name in sizes}
+    choices = (long, alike, several, *([name] for name in sizes))
+    return [{name: axes[name] for name in names} for names in choices]
 
 
 def _sizes_and_weights(net: NetDef) -> set[str]:
