@@ -1,13 +1,18 @@
 """Counting the arithmetic of matrix products and convolutions, which is nearly all there is."""
 
+import math
 from collections.abc import Sequence
 
 from brew.ops.base import Operator
 from brew.ops.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.fused import FusedStep
 from brew.ops.layers import GRULayer, GRULayerGradient, LSTMLayer, LSTMLayerGradient
-from brew.ops.linear import FC, FCGradient
+from brew.ops.linear import FC, BatchMatMul, FCGradient, FCTransposed, MatMul
+from brew.ops.patches import LC
 from brew.ops.spec import Spec
+
+# The operators of a user's forward pass that count.
+COUNTED = (Conv, ConvTranspose, FC, FCTransposed, MatMul, BatchMatMul, LC)
 
 
 def count_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
@@ -22,6 +27,15 @@ def count_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Sp
             return 2 * products * inputs[0 if operator.transposed else 2].size * _per_row(inputs[1])
         case FC():
             return operator.sizes(*inputs[:2]).flops
+        case FCTransposed():
+            return 2 * math.prod(outputs[0].shape[:-1]) * inputs[1].size
+        case MatMul():
+            return 2 * outputs[0].size * inputs[0].as_matrix(operator.axis_a)[not operator.trans_a]
+        case BatchMatMul():
+            transposed = operator.trans_a and inputs[0].ndim > 1
+            return 2 * outputs[0].size * inputs[0].shape[-2 if transposed else -1]
+        case LC():
+            return 2 * inputs[0].shape[0] * inputs[1].size
         case FCGradient():
             return (operator.wants(0) + operator.wants(2)) * operator.sizes(*inputs[:2]).flops
         case FusedStep() if operator.sizes:

@@ -51,7 +51,8 @@ def operator_access(definition: OperatorDef) -> Access:
                 return operator.access
             assert isinstance(operator, WorkspaceOperator)
             return Access(operator.reads(), operator.writes())
-    return Access(definition.input, definition.output)
+    # An empty name leaves an optional input out.
+    return Access(list(filter(None, definition.input)), definition.output)
 
 
 def net_access(net: NetDef) -> Access:

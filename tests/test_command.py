@@ -160,6 +160,17 @@ def test_round_of_conversions(brewnet, model):
     )
 
 
+def test_profile(brewnet):
+    arguments = ["profile", MOBILE, "--input", "data=2x3x8x8", "--runs", 2]
+    facts = json.loads(brewnet(*arguments, "--json"))
+    assert facts["flops"] == json.loads(brewnet("info", MOBILE, "-i", "2x3x8x8", "--json"))["flops"]
+    assert {"Conv", "MaxPool", "FC"} <= {
+        each for step in facts["steps"] for each in step["operators"]
+    }
+    assert "ms per run" in brewnet(*arguments)
+    assert "--runs" in brewnet("profile", MOBILE, "--runs", 0, fails=2)
+
+
 def test_convert_one_file(brewnet):
     brewnet("convert", MOBILE / "predict_net.pb", "--to", "net.prototxt")
     assert brew.proto.read_net("net.prototxt") == brew.proto.read_net(MOBILE / "predict_net.pb")
@@ -210,6 +221,7 @@ COMMANDS = [
     ["info"],
     ["run"],
     ["draw"],
+    ["profile"],
     *(["convert", "--to", f"out.{each}"] for each in ("pb", "onnx", "minidb", "safetensors")),
 ]
 
@@ -225,7 +237,7 @@ def test_operators_that_open_files_need_trust(brewnet, command):
     assert "Save" in error and "--trusted" in error and not Path("touched").exists()
     brewnet(*arguments, "--trusted")
     assert Path("touched").exists()
-    if command != ["run"] and "out.onnx" not in command:
+    if command[0] not in ("run", "profile") and "out.onnx" not in command:
         assert "--trusted" in brewnet(*command, "model/init_net.pb", fails=1)
 
 
@@ -284,7 +296,7 @@ def test_missing_extra(brewnet, monkeypatch, package, arguments, extra):
 
 
 def test_help(brewnet):
-    for command in ("info", "run", "convert", "draw"):
+    for command in ("info", "run", "convert", "draw", "profile"):
         assert command in brewnet("--help")
         assert f"brewnet {command} squeezenet/" in brewnet(command, "--help")
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from conversions import RANDOM, check_onnx, few_cases, session_of
-from support import assert_matches, randn
+from support import assert_matches, cases, randn
 
 import brew
 import brew.onnx
@@ -113,6 +114,21 @@ def test_sequences_that_come_batch_first(batch, tmp_path):
     session = session_of(predictor.to_onnx(None, example))
     assert shapes(session.get_inputs()) == {"x": ["batch", "time", 3], "lengths": ["batch"]}
     assert_agree(session, predictor, x=randn(3, 5, 3), lengths=np.int32([5, 1, 2]))
+
+
+@pytest.mark.parametrize("case", cases("fused_conv/*"), ids=repr)
+def test_fused_conv_in_every_conversion(case):
+    arrays, tolerances = case.arrays, case.meta["tolerances"]
+    net = core.Net("fused")
+    names = ["X", "W", *(name * (name in arrays) for name in "BZ")]
+    net.FusedConv(names[: 4 if "Z" in arrays else 2 + ("B" in arrays)], "Y", **case.meta["args"])
+    predictor = of_net(net, **{name: arrays[name] for name in "WB" if name in arrays})
+    inputs = {name: arrays[name] for name in predictor.inputs}
+    session = session_of(predictor.to_onnx(None, {name: x[:1] for name, x in inputs.items()}))
+    module = predictor.to_torch()
+    for got in (session.run(None, inputs)[0], module(*map(torch.tensor, inputs.values())).detach()):
+        assert_matches(np.asarray(got), arrays["Y"], **tolerances)
+    assert predictor.summary(inputs).flops == 2 * arrays["Y"].size * arrays["W"][0].size
 
 
 def test_lists_of_ids_have_a_length_of_their_own():

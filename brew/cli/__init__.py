@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import brew
-from brew.cli import convert, draw, info, run
+from brew.cli import convert, draw, info, profile, run
 from brew.summary.table import printable
 
-_COMMANDS = (info, run, convert, draw)
+_COMMANDS = (info, run, convert, draw, profile)
 
 _MODELS = """\
 MODEL is one of:
@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
     parser = _Parser(
         prog="brewnet",
-        description="Look at, run and convert Caffe2 models.",
+        description="Look at, run, convert and time Caffe2 models.",
         epilog=_MODELS,
         formatter_class=raw,
     )

@@ -29,7 +29,7 @@ def infer_outputs(operator: Operator, specs: dict[str, Spec], untyped: set[str])
 
 
 def _outputs(operator: Operator, specs: dict[str, Spec], untyped: set[str]) -> list[Spec]:
-    names = operator.definition.input
+    names = operator.input_names
     if isinstance(operator, WorkspaceOperator) or not all(name in specs for name in names):
         return []
     guessed = [name for name in dict.fromkeys(names) if name in untyped]

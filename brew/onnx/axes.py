@@ -42,7 +42,10 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
     turned = any(op.type == "Transpose" and op.output[0] in sequences for op in net.op)
     roles = [{0: TIME, 1: BATCH}, {0: BATCH, 1: TIME}][:: -1 if turned else 1]
     guesses = []
-    for of_sequences in (*roles, *({at: BATCH for at in each if each[at] == BATCH} for each in roles)):
+    for of_sequences in (
+        *roles,
+        *({at: BATCH for at in each if each[at] == BATCH} for each in roles),
+    ):
         axes = {}
         for name, x in inputs.items():
             if name in states:
@@ -74,7 +77,7 @@ def _sizes_and_weights(net: NetDef) -> set[str]:
     """Blobs whose first axis is no batch, though it may be as long as one."""
     found: set[str] = set()
     for operator in map(instantiate, net.op):
-        names = operator.definition.input
+        names = operator.input_names
         found.update(
             names[at]
             for slot, at in operator.input_slots

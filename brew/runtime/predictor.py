@@ -24,6 +24,7 @@ from brew.runtime.devices import available, torch_device
 from brew.runtime.executor import Executor
 from brew.runtime.interface import inputs_of, unread_outputs
 from brew.runtime.interpreter import check_and_run
+from brew.runtime.profiling import Profile, profile
 from brew.runtime.program import refuse_unknown_operators
 from brew.runtime.store import AnyNet, Workspace, as_net, shallow_enough
 from brew.summary.analysis import summarize, summarize_as_fed
@@ -204,6 +205,13 @@ def frozen(predictor: Predictor) -> Frozen:
         {name: held[name] for name in passed_in.difference(predictor._required) if name in held},
         predictor._origins,
     )
+
+
+def profiled(predictor: Predictor, inputs: Mapping[str, Any], runs: int) -> Profile:
+    """The call that feeds the inputs also plans the net, and is not timed."""
+    predictor(inputs)
+    with predictor._lock:
+        return profile(predictor._workspace, predictor._executor, runs)
 
 
 def check_order(init: NetDef, predict: NetDef, source: str) -> None:

@@ -14,13 +14,13 @@ from brew.graph.inference import infer_outputs
 from brew.graph.net import Net, definition_of, origins_of
 from brew.ops.base import Operator, instantiate, is_registered, operator_class
 from brew.ops.cast import strings_spec
+from brew.ops.flops import COUNTED, count_flops
 from brew.ops.nesting import operator_access
 from brew.ops.provenance import blamed_on
 from brew.ops.recurrent import RecurrentNetwork
 from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import all_nets, forward_part, read_from_outside
-from brew.summary.flops import COUNTED, count_flops
 from brew.summary.table import Parameter, Row, Summary
 
 
@@ -133,7 +133,7 @@ def _tags_by_slot(model: Frozen) -> dict[str, str]:
 def _step(operator: Operator, specs: dict[str, Spec], untyped: set[str]) -> int | None:
     """Infer the operator's outputs. Its FLOPs are None if they would count, but cannot be told."""
     definition = operator.definition
-    inputs = {name: specs[name] for name in definition.input if name in specs}
+    inputs = {name: specs[name] for name in operator.input_names if name in specs}
     infer_outputs(operator, specs, untyped)
     if not isinstance(operator, (*COUNTED, RecurrentNetwork)):
         return 0
@@ -144,7 +144,7 @@ def _step(operator: Operator, specs: dict[str, Spec], untyped: set[str]) -> int 
         specs |= {name: inputs[name] for name in untyped.intersection(inputs)}
         return flops
     outputs = [specs[name] for name in definition.output]
-    return count_flops(operator, [inputs[name] for name in definition.input], outputs)
+    return count_flops(operator, [inputs[name] for name in operator.input_names], outputs)
 
 
 def _recurrent_flops(

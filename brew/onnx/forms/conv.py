@@ -29,6 +29,18 @@ def conv(graph: Graph, op: Any, x: Value, w: Value, b: Value | None) -> Value:
     return in_order(op, x.op("Conv", w, b, group=op.group, pads=pads, **window_attributes(window)))
 
 
+@form("FusedConv")
+def fused_conv(
+    graph: Graph, op: Any, x: Value, w: Value, b: Value | None, z: Value | None
+) -> Value:
+    """In standard operators, which ONNX Runtime fuses again."""
+    y = conv(graph, op, x, w, b)
+    y = y if z is None else y + z
+    if op.activation == "Clip":
+        return y.clamp(*op.activation_params)
+    return y.op(op.activation, **op.activation_arguments) if op.activation else y
+
+
 @form("ConvTranspose")
 def conv_transpose(graph: Graph, op: Any, x: Value, w: Value, b: Value | None) -> Value:
     x, w = channels_first(op, x), channels_first(op, w)
