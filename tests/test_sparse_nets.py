@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from sparse_support import random_coords, random_list, run_list
 from support import assert_matches, feed, randn, run
 
@@ -168,6 +169,23 @@ def test_checkpoint_and_export(tmp_path):
     assert predictor(coords=data["coords"][:0], x=data["x"][:0])["logits"].shape == (0, 2)
     train(model, [33])
     assert_matches(results["conv"], fetch("conv"))
+
+
+def test_a_torch_module_gets_the_same_gradients(tmp_path):
+    model = brew.ModelHelper()
+    x = brew.submanifold_conv(model, brew.SparseBlob("coords", "x", SHAPE), "a", 2, 3, 3)
+    y = brew.sparse_max_pool(model, brew.relu(model, x, x), "b", 4, stride=4)
+    y = brew.sparse_inverse_conv(model, y, "c", 3, 2, 4, stride=4, onto=x)
+    grads = model.AddGradientOperators([brew.sparse_global_pool(model, y, "d")])
+    workspace.RunNetOnce(model.param_init_net)
+    run(model.net, data := cloud(200))
+    brew.export(model, tmp_path, inputs=["coords", "x"], outputs=["d"])
+    module, features = brew.load(tmp_path).to_torch(), torch.tensor(data["x"], requires_grad=True)
+    module(torch.tensor(data["coords"]), features).sum().backward()
+    leaves = dict(module.named_parameters()) | {"x": features}
+    assert set(leaves) == {"x", *model.params}
+    for name, leaf in leaves.items():
+        assert_matches(leaf.grad.numpy(), fetch(grads[name]), name)
 
 
 def test_an_empty_cloud(interpret):

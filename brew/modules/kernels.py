@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from brew.modules.written_gradients import with_written_gradient
 from brew.ops.window import with_ranks
 
 
@@ -74,4 +75,14 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "NegateGradient": _negate_gradient,
     "WeightedSigmoidCrossEntropyWithLogits": _weighted_sigmoid_loss,
     **dict.fromkeys(with_ranks("MaxPool"), _max_pool),
+    **dict.fromkeys(
+        [
+            "SparseConv",
+            "SparseConvTranspose",
+            "SparseMaxPool",
+            "SparseAveragePool",
+            "SparseGlobalPool",
+        ],
+        with_written_gradient,
+    ),
 }
