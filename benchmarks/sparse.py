@@ -173,7 +173,9 @@ def main() -> None:
     runs = [("spconv", 1), ("brew", 1), ("brew", COPIES)]
     for name, layer in LAYERS.items():
         rounds = [[in_own_process(name, *run) for run in runs] for _ in range(args.rounds)]
-        (peer, _), (ours, memory), (longer, more) = np.min(rounds, axis=0)
+        peer, ours, longer = np.min(rounds, axis=0)[:, 0]
+        # A process that had to compile its kernels has an earlier peak, which hides some of this.
+        _, memory, more = np.max(rounds, axis=0)[:, 1]
         print(
             f"| {layer.title} | {peer:.1f} | {ours:.1f} ({peer / ours:.1f}x as fast) "
             f"| {longer:.0f} ({longer / ours:.1f}x) | {memory:.0f} "
