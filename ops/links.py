@@ -1,10 +1,13 @@
 """The neighbour list that sparse convolution and pooling read, and its checks."""
 
-from typing import NamedTuple
+import functools
+import importlib.util
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from brew.ops.base import CPU
 from brew.ops.sites import LARGEST, SiteOperator, first_row
 from brew.ops.spec import Spec, widened
 
@@ -32,6 +35,27 @@ class Links(NamedTuple):
     def weighted(self) -> bool:
         return self.divides_rows or any(map(len, self[3:8]))
 
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """All of a link's scale that depends on its row, and on its input. Either may be empty."""
+        by_row = by_input = self.link_scales[:0]
+        if self.divides_rows and len(self.link_scales):
+            by_row = torch.segment_reduce(self.link_scales, "sum", offsets=self.splits, unsafe=True)
+        elif self.divides_rows:
+            by_row = self.splits.diff()
+        if len(self.input_sums) or len(self.input_splits):
+            by_input = self.input_sums if len(self.input_sums) else self.input_splits.diff()
+        return _quotient(self.row_scales, by_row), _quotient(self.input_scales, by_input)
+
+
+def _quotient(scales: Tensor, divisors: Tensor) -> Tensor:
+    if not len(divisors):
+        return scales
+    return (scales if len(scales) else 1) / divisors.to(scales.dtype).where(divisors != 0, 1)
+
+
+def rows_of(links: Tensor, splits: Tensor) -> Tensor:
+    return torch.searchsorted(splits, links, right=True).sub_(1)
+
 
 def grouped(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The order that sorts things into their rows, of which there are `count`, and the splits."""
@@ -39,12 +63,24 @@ def grouped(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return order, torch.searchsorted(ascending, torch.arange(count + 1, device=rows.device))
 
 
+@functools.cache
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
 class ListOperator(SiteOperator):
     """Base of the operators that read a neighbour list."""
 
+    def kernels(self, family: str) -> Any:
+        """The module with this device's kernels for "conv" or "pool"."""
+        if self.device == CPU:
+            return importlib.import_module(f"brew.ops.sparse_cpu.{family}")
+        name = f"cuda.sparse_{family}" if _has_triton() else "sparse_plain"
+        return importlib.import_module(f"brew.ops.{name}")
+
     def computed(self, tensor: Tensor, like: Tensor) -> Tensor:
         """In the type that kernels read `like` in: numba has no half types."""
-        dtype = widened(like.dtype) if like.is_cpu else like.dtype
+        dtype = widened(like.dtype) if self.device == CPU else like.dtype
         return tensor.detach().to(dtype).contiguous()
 
     def expect_list(self, index: Spec, splits: Spec) -> int:

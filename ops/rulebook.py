@@ -1,12 +1,13 @@
 """From coordinates to the output sites of a sparse layer, and the list that links the two."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.base import ConstantOperator, register
+from brew.ops import sparse_plain
+from brew.ops.base import CPU, ConstantOperator, register
 from brew.ops.sites import LARGEST, MOST_CELLS, Reach, SiteOperator, Sites, coords_of, most_items
 from brew.ops.sparse_cpu import rulebook as cpu
 from brew.ops.spec import Shape, ShapeUnknown, Spec
@@ -97,7 +98,7 @@ class Rulebook(SiteOperator, ConstantOperator):
         raise ShapeUnknown
 
     def run(self, coords: Tensor, onto: Tensor | None) -> tuple[Tensor, ...]:
-        kernels = cpu
+        kernels: Any = cpu if self.device == CPU else sparse_plain
         items = most_items(self.spatial_shape, self.out_shape)
         inputs = self.checked_sites("coords", coords, self.spatial_shape, items)
         if onto is not None:

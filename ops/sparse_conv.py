@@ -10,7 +10,6 @@ from torch import Tensor
 from brew.ops.backward import Backward
 from brew.ops.base import GradientOperator, register
 from brew.ops.links import Links, ListOperator
-from brew.ops.sparse_cpu import conv as cpu
 from brew.ops.spec import Spec, widened
 
 _LIST = (
@@ -107,9 +106,6 @@ class _Convolution(ListOperator):
             self.normalize and not transposed,
         )
 
-    def kernels(self, x: Tensor) -> Any:
-        return cpu
-
     def taps_of(self, given: dict[str, Tensor]) -> Tensor:
         """The filter, with its kernel's axes flattened."""
         return self.computed(given["filter"], given["features"]).flatten(0, -3)
@@ -118,18 +114,18 @@ class _Convolution(ListOperator):
         x = given["features"]
         dy = self.computed(given["dY"], x)
         dx = self.empty(x.shape, dy)
-        self.kernels(x).convolve(links, dy, self.taps_of(given).mT, None, dx, self._room, True)
+        self.kernels("conv").convolve(links, dy, self.taps_of(given).mT, None, dx, self._room, True)
         return dx
 
     def filter_gradient(self, given: dict[str, Tensor], links: Links) -> Tensor:
         x, dy = (self.computed(given[name], given["features"]) for name in ("features", "dY"))
         dw = x.new_empty(given["filter"].shape, dtype=widened(x.dtype))
-        self.kernels(x).correlate(links, x, dy, dw.flatten(0, -3), self._room)
+        self.kernels("conv").correlate(links, x, dy, dw.flatten(0, -3), self._room)
         return dw
 
     def bias_gradient(self, given: dict[str, Tensor]) -> Tensor:
         dy = self.computed(given["dY"], given["features"])
-        return self.kernels(dy).column_sums(dy)
+        return self.kernels("conv").column_sums(dy)
 
 
 class _Forward(_Convolution):
@@ -144,7 +140,7 @@ class _Forward(_Convolution):
         x = self.computed(given["features"], given["features"])
         bias = self.computed(given["bias"], x) if "bias" in given else None
         y = self.empty((len(links.splits) - 1, w.shape[-1]), x)
-        self.kernels(x).convolve(links, x, w, bias, y, self._room, False)
+        self.kernels("conv").convolve(links, x, w, bias, y, self._room, False)
         return y
 
 

@@ -153,7 +153,7 @@ class ScatterSites(_DenseSites):
         self.checked_sites("coords", coords, shape, most_items(shape) if items is None else items)
         if items is None:
             items = int(coords[:, 0].max()) + 1 if len(coords) else 0
-        cells = features.new_zeros((items, *shape, features.shape[1]))
+        cells = features.new_zeros(Spec((items, *shape, features.shape[1])).within_limit().shape)
         cells[coords.long().unbind(1)] = features
         return self.in_order(cells.movedim(-1, 1))
 

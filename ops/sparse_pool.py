@@ -7,20 +7,16 @@ from torch import Tensor
 from brew.ops.base import GradientOperator, register
 from brew.ops.links import ListOperator, grouped
 from brew.ops.sites import LARGEST, first_row
-from brew.ops.sparse_cpu import pool as cpu
 from brew.ops.spec import ShapeUnknown, Spec
 
 _INPUTS = "features neighbors_index:int neighbors_row_splits:int"
 
 
 class _Pooling(ListOperator):
-    def kernels(self, x: Tensor) -> Any:
-        return cpu
-
     def pooled(self, x: Tensor, index: Tensor, splits: Tensor, maximum: bool) -> Tensor:
         x = self.computed(x, x)
         y = self.empty((len(splits) - 1, x.shape[1]), x)
-        self.kernels(x).pool(index, splits, x, y, maximum)
+        self.kernels("pool").pool(index, splits, x, y, maximum)
         return y
 
     def unpooled(
@@ -30,7 +26,7 @@ class _Pooling(ListOperator):
         compared = (None, None) if y is None else (self.computed(x, x), self.computed(y, x))
         dy = self.computed(dy, x)
         dx = self.empty(x.shape, dy)
-        self.kernels(x).pool_gradient(index, splits, *compared, dy, dx)
+        self.kernels("pool").pool_gradient(index, splits, *compared, dy, dx)
         return dx
 
     def expect_rows(self, x: Spec, index: Spec, splits: Spec, *results: Spec) -> Spec:

@@ -8,6 +8,7 @@ import json
 
 import gpu
 import gpu_models as models
+import sparse_support
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -18,7 +19,7 @@ from brew.runtime.current import current_workspace
 
 ARCHITECTURES = (80, 90)
 # The constants that choose between branches of a kernel.
-BRANCHES = ("RULE", "ACTIVATION", "FIRST_ONLY", "WIDE")
+BRANCHES = ("RULE", "ACTIVATION", "FIRST_ONLY", "SUM", "LINKS", "WIDE")
 
 
 class Driver:
@@ -60,7 +61,17 @@ def train(model):
     workspace.RunNet(net)
 
 
+def sparse(dtype, **options):
+    workspace.ResetWorkspace()
+    net, blobs = sparse_support.all_list_operators(**options)
+    current_workspace().blobs.update(sparse_support.stored(blobs, dtype))
+    workspace.CreateNet(net := gpu.on_gpu(net))
+    workspace.RunNet(net)
+
+
 def remaining_variants():
+    sparse(torch.float64)
+    sparse(torch.float16, links=400, weighted=False, channels=(1, 1))
     for update in ("sgd", "nesterov", "adam", "adagrad"):
         train(models.dense("float16", update))
     x = torch.empty(8, 8, dtype=torch.float16, device="meta")
@@ -85,6 +96,7 @@ def main():
             (net := core.Net("check")).CheckOverflow("logits_b", "loss")
             workspace.CreateNet(net := gpu.on_gpu(net))
             workspace.RunNet(net)
+            sparse(getattr(torch, storage))
             if storage == "float16":
                 remaining_variants()
     atomic = {name for (name, *_), texts in built.items() if any("atom." in ptx for ptx in texts)}

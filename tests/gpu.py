@@ -173,9 +173,11 @@ def interpreted():
             step()
 
     def initialise(stage, nodes, keep, **options):
-        # "cpu:0" has sent the nodes here, but tensors do not keep that index.
+        # "cpu:0" has sent the nodes here, but tensors do not keep that index. Ragged operators
+        # choose their kernels by it as they run.
         for node in nodes:
-            node.operator.device = CPU
+            if not node.operator.ragged:
+                node.operator.device = CPU
         real(stage, nodes, keep, **options)
 
     log, real = Log(), stages.GpuStage.__init__

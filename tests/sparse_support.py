@@ -1,6 +1,7 @@
 """What the tests of sparse operators share."""
 
 import numpy as np
+import torch
 from support import assert_matches, run
 
 import brew
@@ -82,6 +83,34 @@ def run_list(kind, blobs, interpret=False, **arguments):
     net, results = list_net(kind, **arguments)
     run(net, {name: blobs[name] for name in map(str, net.external_inputs)}, interpret=interpret)
     return {name: workspace.FetchBlob(blob) for name, blob in results.items()}
+
+
+def all_list_operators(links=40, weighted=True, channels=(20, 35)):
+    """A differentiated net of every operator that reads a list, and its inputs."""
+    blobs = random_list(np.random.default_rng(0), 70, 5, links, 3, channels)
+    blobs["bias"] = blobs["out_grad"][0]
+    blobs |= {name: np.empty(0) for name in blobs if "importance" in name and not weighted}
+    net, seeds = brew.core.Net("lists"), {}
+    for kind in ("list_conv", "list_conv_transpose"):
+        op_type, inputs = LIST_OPERATORS[kind]
+        extra = ["feats", "bias"] if kind == "list_conv" else []
+        seeds[getattr(net, op_type)([*inputs, *extra], kind, normalize=weighted)] = "out_grad"
+    for op_type in ("SparseMaxPool", "SparseAveragePool"):
+        seeds[getattr(net, op_type)(["feats", LIST[0], LIST[3]], op_type)] = op_type
+    net.AddGradientOperators(seeds)
+    return net, blobs
+
+
+def stored(blobs, dtype):
+    """As tensors, with the features and their like in `dtype`."""
+    wide = torch.promote_types(dtype, torch.float32)
+    tensors = {name: torch.tensor(array) for name, array in blobs.items()}
+    return {
+        name: each.to(dtype if name in ("feats", "out_grad") else wide)
+        if each.is_floating_point()
+        else each
+        for name, each in tensors.items()
+    }
 
 
 def run_grid_case(case, interpret):

@@ -1,5 +1,6 @@
 """Each Triton kernel, reached through a plan, against the plain interpreter."""
 
+import importlib
 import itertools
 import json
 import os
@@ -218,6 +219,8 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90():
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]
     report = json.loads(done.stdout)
+    for family in ("conv", "pool"):
+        importlib.import_module(f"brew.ops.cuda.sparse_{family}")
     kernels = {
         name
         for module in list(sys.modules.values())

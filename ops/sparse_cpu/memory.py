@@ -38,7 +38,7 @@ class Pool:
     def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST:
-            return torch.empty(shape, dtype=dtype)
+            return torch.empty(shape, dtype=dtype, device="cpu")
         with _lock:
             memory = self._take(size)
             loan = memory[:size]
