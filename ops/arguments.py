@@ -1,6 +1,7 @@
 """Reading an operator's arguments into the types that its class declares."""
 
 import functools
+import inspect
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -50,11 +51,20 @@ class Declared(NamedTuple):
     default: Any
 
 
+@functools.cache
+def _annotations(kind: type) -> dict[str, Any]:
+    return inspect.get_annotations(kind, eval_str=True)
+
+
 def declared_arguments(operator_class: type) -> dict[str, Declared]:
     """The annotated class attributes, which are the operator's arguments."""
+    # `typing.get_type_hints` would add a tenth of a second to the import, over all operators.
+    hints: dict[str, Any] = {}
+    for base in reversed(operator_class.__mro__):
+        hints |= _annotations(base)
     return {
         name: Declared(hint, getattr(operator_class, name, REQUIRED))
-        for name, hint in typing.get_type_hints(operator_class).items()
+        for name, hint in hints.items()
         if typing.get_origin(hint) is not ClassVar
     }
 

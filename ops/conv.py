@@ -1,5 +1,6 @@
 """Convolution and transposed convolution in one to three dimensions."""
 
+import math
 from typing import Any, ClassVar
 
 import torch
@@ -85,6 +86,12 @@ class _Convolution(WindowOperator):
             self.transposed
             or min(window.before) < 0
             or (self.group > 1 and filters < 8 * self.group)
+        ):
+            return None
+        # The direct way pads a copy of the images, most of which strides may then step over.
+        if (
+            math.prod(window.padded)
+            > 16 * (math.prod(window.input) + math.prod(window.output)) + 4096
         ):
             return None
         return Geometry(x.shape[0], window, self.group, inputs, filters // self.group)

@@ -108,7 +108,8 @@ def trained(model, y, x, **blobs):
     """Hold a model's forward and backward passes to the interpreter, for a random gradient."""
     workspace.RunNetOnce(model.param_init_net)
     blobs |= {str(b): randn(*workspace.FetchBlob(b).shape) for b in model.biases} | {"x": x}
-    run(model.net, blobs, interpret=True)
+    # Without a gradient the weights are packed once, which is another path.
+    assert_plan_matches_interpreter(model.net, blobs)
     blobs["dy"] = randn(*workspace.FetchBlob(y).shape, seed=1)
     model.net.AddGradientOperators({y: "dy"})
     assert_plan_matches_interpreter(model.net, blobs)
@@ -128,13 +129,17 @@ SIZES = [
 
 
 @pytest.mark.parametrize(("batch", "features", "outputs"), SIZES)
-@pytest.mark.parametrize("updated", [False, True])
-def test_matrix_products(batch, features, outputs, updated):
+def test_matrix_products(batch, features, outputs):
     model = brew.ModelHelper()
     y = brew.tanh(model, brew.fc(model, "x", "y", features, outputs), "y")
-    if updated:
-        model.net.Copy("y_w", "y_w")
     trained(model, y, randn(batch, features))
+
+
+@pytest.mark.parametrize("zeros", [0, 0.6, 1])
+def test_one_example_with_zeros_among_its_features(zeros):
+    model, x = brew.ModelHelper(), randn(1, 503)
+    y = brew.relu(model, brew.fc(model, "x", "y", 503, 4301), "y")
+    trained(model, y, x * (np.random.default_rng(0).random(x.shape) >= zeros))
 
 
 @pytest.mark.parametrize("seed", range(60))

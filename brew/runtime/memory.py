@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brew.errors import BrewError
 from brew.proto.tensors import Array
 
 # While a plan is made, an address is a block's number above this many bits of offset.
@@ -95,7 +96,13 @@ class Space:
 
 def _aligned_bytes(size: int) -> Tensor:
     # numpy asks Linux for huge pages, and torch does not.
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    try:
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise BrewError(
+            f"The net needs {size / 2**30:.1f} GiB in one piece, which this machine cannot give. "
+            "Use a smaller batch, or keep=[...] in workspace.CreateNet."
+        ) from None
     start = -raw.ctypes.data % _ALIGNMENT
     return torch.from_numpy(raw[start : start + size])
 

@@ -45,8 +45,11 @@ class Placement:
         self._in_own_memory: list[Value] = []
         self._slot_memory: list[Memory] = []
         for name, value in program.inputs.items():
+            # What has a gradient will be updated, if need be by another net.
+            trained = name in program.written or f"{name}_grad" in program.written
             unchanged = name not in program.results
-            self.put_in_slot(value, Memory(owner=name, protected=unchanged, steady=unchanged))
+            memory = Memory(owner=name, protected=unchanged, steady=unchanged and not trained)
+            self.put_in_slot(value, memory)
 
     def is_result(self, value: Value) -> bool:
         return self._program.results.get(value.name) is value

@@ -1,7 +1,7 @@
 """A net, ready to run: its operators parsed and placed, and each value given one definition."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
@@ -66,6 +66,8 @@ class Program:
     inputs: dict[str, Value] = field(default_factory=dict)
     # The values that are left in the workspace, by name.
     results: dict[str, Value] = field(default_factory=dict)
+    # If it is a stage: the blobs that the whole net writes.
+    written: Collection[str] = ()
 
     def append(self, operator: Operator, origin: Origin | None, net_name: str) -> None:
         definition = operator.definition

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import itertools
+import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
@@ -63,7 +64,9 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
             stages.append(GpuStage(nodes, needed, is_ragged=is_ragged))
         else:
             stages.append(
-                RaggedStage(nodes, needed) if is_ragged else PlannedStage(nodes, needed, Plan)
+                RaggedStage(nodes, needed)
+                if is_ragged
+                else PlannedStage(nodes, needed, Plan, program.results)
             )
         if needed is not None:
             needed.update(copy_of(nodes).inputs)
@@ -78,14 +81,20 @@ class PlannedStage:
     """A stretch of operators, and its plans for the latest sets of input shapes."""
 
     def __init__(
-        self, nodes: Sequence[Node], keep: Collection[str] | None, plan_type: Callable[..., Any]
+        self,
+        nodes: Sequence[Node],
+        keep: Collection[str] | None,
+        plan_type: Callable[..., Any],
+        written: Collection[str] = (),
     ) -> None:
         program = copy_of(nodes)
         self._nodes, self._input_names = nodes, list(program.inputs)
         self._keep = None if keep is None else {name for name in program.results if name in keep}
         # The most recently used comes first.
         self._plans: list[tuple[list[Any], Any]] = []
-        self._plan_type = plan_type
+        self._plan_type, self._written = plan_type, written
+        # A plan's memory serves one run at a time.
+        self._lock = threading.Lock()
 
     @property
     def working_bytes(self) -> int:
@@ -94,7 +103,8 @@ class PlannedStage:
 
     def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
         inputs = list(map(blobs.get, self._input_names))
-        self._plan_for(inputs, blobs).run(inputs, blobs, record)
+        with self._lock:
+            self._plan_for(inputs, blobs).run(inputs, blobs, record)
 
     def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Plan:
         key = [
@@ -109,7 +119,9 @@ class PlannedStage:
                 if index:
                     self._plans.insert(0, self._plans.pop(index))
                 return plan
-        plan = self._plan_type(copy_of(self._nodes), blobs, self._keep, self._nodes[0].net_name)
+        program = copy_of(self._nodes)
+        program.written = self._written
+        plan = self._plan_type(program, blobs, self._keep, self._nodes[0].net_name)
         self._plans = [(key, plan), *self._plans[: MOST_PLANS - 1]]
         return plan
 

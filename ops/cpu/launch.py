@@ -64,6 +64,7 @@ def _renamed(function: Callable[..., Any], variant: str = "") -> Callable[..., A
     return twin
 
 
+@functools.cache
 def _dtype(kind: type) -> np.dtype[Any]:
     """How an integer, a float or a `NamedTuple` of such things lies in memory."""
     if kind in (int, float):
@@ -130,6 +131,7 @@ def _flattened(fields: tuple[Any, ...]) -> list[Any]:
     return words
 
 
+@functools.cache
 def _field_types(kind: type) -> list[type]:
     if kind in (int, float):
         return [kind]
