@@ -173,6 +173,10 @@ class Softmax(_Softmax):
 
 @register("Y dY -> dX")
 class SoftmaxGradient(_Softmax, PointwiseGradient):
+    def infer(self, value: Spec, dy: Spec) -> Spec:
+        value.axis(self.axis)
+        return super().infer(value, dy)
+
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         products = as_matrix(y * dy, self.axis)
         return (products - as_matrix(y, self.axis) * products.sum(1, keepdim=True)).reshape(y.shape)

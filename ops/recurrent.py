@@ -193,11 +193,15 @@ class RecurrentNetworkGradient(Recurrence, GradientOperator):
     def setup(self) -> None:
         super().setup()
         self.check_argument("backward_step_net", self.backward_step_net is not None, "a net")
+        known = all(0 <= output < len(self.aliases) for output in self.outputs_with_grads)
+        self.check_argument("outputs_with_grads", known, "positions of the forward's outputs")
 
     def infer(self, *specs: Spec) -> list[Spec]:
         output_grads, inputs, outputs = self.parts(specs)
         for grad, output in zip(output_grads, self.outputs_with_grads, strict=True):
             grad.expect_like(outputs[output])
+            if grad.opaque or not grad.dtype.is_floating_point:
+                grad.fail("float32")
         return [inputs[at].like() for at in (0, *self.param, *self.initial_recurrent_state_ids)]
 
     def run(self, *blobs: Any) -> list[Tensor]:

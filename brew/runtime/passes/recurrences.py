@@ -127,8 +127,10 @@ class _Stack:
         return (
             specs == [_spec(value) for value in self._inputs]
             and used.issuperset(operator.param)
-            and operator.step_net == self._operator.step_net
-            and operator.backward_step_net == self._operator.backward_step_net
+            and all(
+                getattr(operator, name) == getattr(self._operator, name)
+                for name in operator.arguments.keys() - {"outputs_with_grads"}
+            )
         )
 
     def backward(self, node: Node, operator: RecurrentNetworkGradient) -> list[Node]:
