@@ -99,7 +99,7 @@ class _GlobalPooling(_Pooling):
         self.expect_coords(coords, 2 if coords.shape[1:] == (3,) else 3)
         self.expect_features(x, coords)
 
-    def by_item(self, coords: Tensor, count: int | None) -> tuple[Tensor, Tensor]:
+    def by_item(self, x: Tensor, coords: Tensor, count: int | None) -> tuple[Tensor, Tensor]:
         """A list with a row for each batch item."""
         items, limit = coords[:, 0].long(), LARGEST if count is None else count
         wrong = (items < 0) | (items >= limit)
@@ -108,6 +108,7 @@ class _GlobalPooling(_Pooling):
             self.refuse_item("coords", coords, row, limit)
         if count is None:
             count = int(items.max()) + 1 if len(items) else 0
+            Spec((count, x.shape[1]), x.dtype).within_limit()
         order, splits = grouped(items, count)
         return order.int(), splits
 
@@ -126,7 +127,7 @@ class SparseGlobalPool(_GlobalPooling):
         return x.like([self.batch_size, x.shape[1]])
 
     def run(self, x: Tensor, coords: Tensor) -> Tensor:
-        return self.pooled(x, *self.by_item(coords, self.batch_size), self.mode == "max").to(
+        return self.pooled(x, *self.by_item(x, coords, self.batch_size), self.mode == "max").to(
             x.dtype
         )
 
@@ -141,5 +142,5 @@ class SparseGlobalPoolGradient(_GlobalPooling, GradientOperator):
 
     def run(self, x: Tensor, coords: Tensor, y: Tensor, dy: Tensor) -> Tensor:
         return self.unpooled(
-            x, *self.by_item(coords, len(y)), y if self.mode == "max" else None, dy
+            x, *self.by_item(x, coords, len(y)), y if self.mode == "max" else None, dy
         )

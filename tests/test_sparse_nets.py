@@ -280,6 +280,14 @@ def test_features_must_have_a_row_for_each_site(rows):
         run(model.net, cloud(3) | {"x": randn(rows, 2)})
 
 
+@pytest.mark.parametrize("helper", [brew.sparse_to_dense, brew.sparse_global_pool])
+def test_a_result_that_the_data_makes_too_large_is_refused(helper):
+    model = brew.ModelHelper()
+    helper(model, brew.SparseBlob("coords", "x", SHAPE), "y")
+    with refused("its output would be", "tensor_bytes"):
+        run(model.net, {"coords": np.int32([[2 * 10**9, 0, 0, 0]]), "x": randn(1, 64)})
+
+
 def test_a_point_outside_the_grid_is_refused():
     model = brew.ModelHelper()
     brew.voxelize(model, "points", "points", "x", (4, 4), 0.5)
