@@ -1,6 +1,5 @@
 """Convolution and transposed convolution in one to three dimensions."""
 
-import math
 from typing import Any, ClassVar
 
 import torch
@@ -79,22 +78,11 @@ class _Convolution(WindowOperator):
         return window.pad(x), self.torch_arguments(zeros, zeros), window
 
     def native_geometry(self, site: Site) -> Geometry | None:
-        """None for what torch does better, such as groups too narrow to fill a vector."""
+        """None for what torch does better."""
         (x, w), window = site.inputs[:2], self.window_over(site.inputs[0])
         filters, inputs, _ = self.split_shape(w.shape)
-        if (
-            self.transposed
-            or min(window.before) < 0
-            or (self.group > 1 and filters < 8 * self.group)
-        ):
-            return None
-        # The direct way pads a copy of the images, most of which strides may then step over.
-        if (
-            math.prod(window.padded)
-            > 16 * (math.prod(window.input) + math.prod(window.output)) + 4096
-        ):
-            return None
-        return Geometry(x.shape[0], window, self.group, inputs, filters // self.group)
+        geometry = Geometry(x.shape[0], window, self.group, inputs, filters // self.group)
+        return geometry if not self.transposed and convolving.suits(geometry) else None
 
     def native_layouts(self, x: Spec) -> convolving.Layouts:
         spatial = range(2, x.ndim) if self.order == "NCHW" else range(1, x.ndim - 1)

@@ -38,11 +38,11 @@ def test_recorded_case(case, order, interpret):
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("order", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("path", ["direct", "winograd", "depthwise"])
+@pytest.mark.parametrize("path", ["direct", "winograd", "depthwise", "torch"])
 def test_activation_reaches_every_kernel(activation, order, path, monkeypatch):
     monkeypatch.setattr(winograd, "best_variant", lambda *_: 0 if path == "winograd" else None)
     model, params = brew.ModelHelper(arg_scope={"order": order}), PARAMS.get(activation)
-    group = 20 if path == "depthwise" else 1
+    group = {"depthwise": 20, "torch": 5}.get(path, 1)
     brew.conv(
         model, "x", "y", 20, 20, 3, group=group, activation=activation, activation_params=params
     )

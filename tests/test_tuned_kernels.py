@@ -13,7 +13,7 @@ from support import assert_matches, assert_plan_matches_interpreter, planned_ste
 
 import brew
 from brew import core, gru_cell, optimizer, rnn_cell, workspace
-from brew.ops.cpu import pool, winograd
+from brew.ops.cpu import links, pool, winograd
 from brew.ops.window import Window
 
 
@@ -82,7 +82,7 @@ def test_strided_pointwise_convolution_of_few_channels(batch, side, interpret):
 
 def test_window_tables_cover_each_cell_once_per_window():
     window = Window((7, 7), (3, 3), (2, 2), (1, 1), (1, 1), (1, 1))
-    assert pool.link_table(window, 0, backward=True)[:, 0].tolist() == [1, 2, 1, 2, 1, 2, 1]
+    assert links.link_table(window, 0, True, np.arange(3))[:, 0].tolist() == [1, 2, 1, 2, 1, 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,22 @@ def test_random_convolution_geometry(seed):
     )  # fmt: skip
     shape = (inputs, *size) if order == "NCHW" else (*size, inputs)
     trained(model, y, randn(random.integers(1, 4), *shape))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_depthwise_convolution(seed):
+    random, order = np.random.default_rng(seed), ["NCHW", "NHWC"][seed % 2]
+    channels, (kernels, strides, dilations) = (
+        [5, 32, 41][seed % 3],
+        random.integers(1, [[6], [4], [3]], (3, 2)).tolist(),
+    )
+    model = brew.ModelHelper()
+    y = brew.conv_nd(
+        model, "x", "y", channels, channels, [3, 3] if seed < 4 else kernels, group=channels,
+        strides=strides, dilations=dilations, pads=random.integers(0, 4, 4).tolist(), order=order,
+    )  # fmt: skip
+    shape = (channels, 11, 12) if order == "NCHW" else (11, 12, channels)
+    trained(model, brew.tanh(model, y, y), randn(3, *shape))
 
 
 @pytest.mark.parametrize("variant", range(len(winograd.VARIANTS)))

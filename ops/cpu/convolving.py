@@ -1,9 +1,10 @@
-"""Choosing between direct and Winograd convolution, for an operator whose inputs begin `X W`."""
+"""Choosing among the ways to convolve, for an operator whose inputs begin `X W`."""
 
+import math
 from typing import NamedTuple
 
 from brew.ops.cpu import conv as direct
-from brew.ops.cpu import winograd
+from brew.ops.cpu import depthwise, winograd
 from brew.ops.cpu.conv import Geometry
 from brew.ops.cpu.tail import Tail
 from brew.ops.site import Site, strides_of
@@ -13,6 +14,15 @@ from brew.ops.spec import Shape
 class Layouts(NamedTuple):
     images: Shape
     filters: Shape
+
+
+def suits(geometry: Geometry) -> bool:
+    window = geometry.window
+    fills_vectors = geometry.groups == 1 or geometry.outputs >= 8
+    # The direct way pads a copy of the images, most of which strides may then step over.
+    cells = math.prod(window.input) + math.prod(window.output)
+    pads_little = min(window.before) >= 0 and math.prod(window.padded) <= 16 * cells + 4096
+    return depthwise.fits(geometry) or (fills_vectors and pads_little)
 
 
 def _images(site: Site, geometry: Geometry, layouts: Layouts) -> tuple[int, Shape]:
@@ -25,7 +35,9 @@ def _images(site: Site, geometry: Geometry, layouts: Layouts) -> tuple[int, Shap
 def forward(site: Site, geometry: Geometry, layouts: Layouts, tail: Tail, keeps_ties: bool) -> None:
     w = site.read(1, layouts.filters, settle=True)
     variant = None if keeps_ties else winograd.best_variant(geometry, geometry.window.output)
-    if variant is None:
+    if depthwise.fits(geometry):
+        depthwise.convolve(site, geometry, site.read(0, layouts.images), w, tail)
+    elif variant is None:
         direct.forward(site, geometry, *_images(site, geometry, layouts), w, tail)
     else:
         winograd.forward(site, geometry, variant, site.read(0, layouts.images), w, tail)
@@ -33,7 +45,9 @@ def forward(site: Site, geometry: Geometry, layouts: Layouts, tail: Tail, keeps_
 
 def filter_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, dw: int) -> None:
     variant = winograd.best_variant(geometry, geometry.window.output)
-    if variant is None:
+    if depthwise.fits(geometry):
+        depthwise.filter_gradient(site, geometry, site.read(0, layouts.images), dy, dw)
+    elif variant is None:
         direct.filter_gradient(site, geometry, *_images(site, geometry, layouts), dy, dw)
     else:
         winograd.filter_gradient(site, geometry, variant, site.read(0, layouts.images), dy, dw)
@@ -42,7 +56,9 @@ def filter_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, d
 def input_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, dx: int) -> None:
     w = site.read(1, layouts.filters, settle=True)
     variant = winograd.best_variant(geometry, geometry.window.input)
-    if variant is None:
+    if depthwise.fits(geometry):
+        depthwise.convolve(site, geometry, dy, w, Tail(dx), backward=True)
+    elif variant is None:
         direct.input_gradient(site, geometry, dy, w, dx)
     else:
         winograd.input_gradient(site, geometry, variant, dy, w, dx)

@@ -10,31 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brew.ops.cpu.launch import WORD, inline, task
+from brew.ops.cpu.launch import inline, task
+from brew.ops.cpu.links import Links, both_axes, links_of
 from brew.ops.cpu.masks import if_maximum, larger, spread_integer, store_bits, where_bit, with_bit
-from brew.ops.cpu.vector import LANES, F, floats, integers, load, spread, store
+from brew.ops.cpu.vector import LANES, F, floats, load, spread, store
 from brew.ops.site import Site
 from brew.ops.window import Window
 from brew.proto.tensors import Array
 
 
-class _Links(NamedTuple):
-    """Along one axis: for each cell that is written, the cells that it reads.
-
-    A row of the table is their number, then a cell and its bit for each, then zeros. A window
-    cell's bit in the mask is its row's bit times its column's.
-    """
-
-    table: int
-    # Words in a row.
-    width: int
-    written: int
-    read: int
-
-
 class _Pool(NamedTuple):
-    rows: _Links
-    columns: _Links
+    rows: Links
+    columns: Links
     channels: int
     backward: int
     source: int
@@ -48,35 +35,6 @@ class _Pool(NamedTuple):
     divisors: int
 
 
-def link_table(window: Window, axis: int, backward: bool) -> Array:
-    taps = np.arange(window.kernel[axis])
-    cells = np.add.outer(
-        np.arange(window.output[axis]) * window.stride[axis] - window.before[axis],
-        taps * window.dilation[axis],
-    )
-    windows, taps = np.nonzero((cells >= 0) & (cells < window.input[axis]))
-    cells, bits = (
-        cells[windows, taps],
-        1 << np.minimum(taps * (1 if axis else window.kernel[1]), 62),
-    )
-    written, read = (cells, windows) if backward else (windows, cells)
-    order = np.argsort(written, kind="stable")
-    counts = np.bincount(written, minlength=(window.input if backward else window.output)[axis])
-    slots = np.arange(len(order)) - np.searchsorted(written[order], written[order])
-    table = np.zeros((len(counts), 1 + 2 * max(counts.max(), 3)), np.int64)
-    table[:, 0] = counts
-    table[written[order], 1 + 2 * slots], table[written[order], 2 + 2 * slots] = (
-        read[order],
-        bits[order],
-    )
-    return table
-
-
-@inline
-def _links_of(links: _Links, cell: int) -> Array:
-    return integers(links.table + cell * links.width * WORD)
-
-
 @task
 def _max_pool(job: _Pool, first: int, last: int, thread: int) -> None:
     channels, width, x = job.channels, job.columns.read, job.source
@@ -84,10 +42,10 @@ def _max_pool(job: _Pool, first: int, last: int, thread: int) -> None:
     for line in range(first, last):
         image, rows = (
             line // job.rows.written * job.rows.read,
-            _links_of(job.rows, line % job.rows.written),
+            links_of(job.rows, line % job.rows.written),
         )
         for column in range(job.columns.written):
-            pixel, columns = line * job.columns.written + column, _links_of(job.columns, column)
+            pixel, columns = line * job.columns.written + column, links_of(job.columns, column)
             for c in range(0, channels, LANES):
                 n, best = channels - c, spread(-math.inf)
                 for i in range(rows[0]):
@@ -133,12 +91,12 @@ def _gather(job: _Pool, first: int, last: int, most: int) -> None:
     for line in range(first, last):
         image, rows = (
             line // job.rows.written * job.rows.read,
-            _links_of(job.rows, line % job.rows.written),
+            links_of(job.rows, line % job.rows.written),
         )
         for column in range(job.columns.written):
             out, columns = (
                 job.target + (line * job.columns.written + column) * channels * F,
-                _links_of(job.columns, column),
+                links_of(job.columns, column),
             )
             for c in range(0, channels, LANES):
                 total = spread(0)
@@ -189,11 +147,11 @@ def _average(job: _Pool, first: int, last: int, thread: int) -> None:
     )
     for line in range(first, last):
         image, row = line // job.rows.written * job.rows.read, line % job.rows.written
-        rows = _links_of(job.rows, row)
+        rows = links_of(job.rows, row)
         for column in range(job.columns.written):
             out, columns = (
                 job.target + (line * job.columns.written + column) * channels * F,
-                _links_of(job.columns, column),
+                links_of(job.columns, column),
             )
             for c in range(0, channels, LANES):
                 total = spread(0)
@@ -216,13 +174,11 @@ class Pooling:
         self, site: Site, window: Window, batch: int, channels: int, backward: bool
     ) -> None:
         self._site, self._batch, self._channels, self._backward = site, batch, channels, backward
-        tables = [link_table(window, axis, backward) for axis in (0, 1)]
-        sizes = window.output if backward else window.input
-        self._links = [
-            _Links(site.table(t), t.shape[1], len(t), size)
-            for t, size in zip(tables, sizes, strict=True)
-        ]
-        self._most = [int(table[:, 0].max()) for table in tables]
+        # A window cell's bit in the mask is its row's bit times its column's.
+        down, across = map(np.arange, window.kernel)
+        bits = [1 << np.minimum(taps, 62) for taps in (down * len(across), across)]
+        self._links = both_axes(site, window, backward, bits)
+        self._most = [links.most for links in self._links]
 
     def _run(
         self,
