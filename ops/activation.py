@@ -158,6 +158,8 @@ class _Softmax(Operator):
 class Softmax(_Softmax):
     """The softmax over all axes from `axis` on, taken together."""
 
+    widens = True
+
     def infer(self, x: Spec) -> Spec:
         x.axis(self.axis)
         return x.like()

@@ -19,7 +19,7 @@ from brew.ops.cuda.replay import needs_host
 from brew.ops.left_out import missing_hint
 from brew.ops.signature import Signature
 from brew.ops.site import Site
-from brew.ops.spec import Spec
+from brew.ops.spec import Spec, widened
 from brew.proto.arguments import argument_value
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
@@ -60,6 +60,8 @@ class Operator:
     keeps_storage: ClassVar[bool] = False
     # In a net with half storage, its first output is stored so even if its inputs are not.
     narrows = False
+    # In such a net its first output is float32, since small probabilities would become 0.
+    widens = False
     # Inputs of float64 may stand beside narrower ones.
     mixes_precision: ClassVar[bool] = False
     # Where the operator runs whatever its device option says.
@@ -88,7 +90,7 @@ class Operator:
         self.device = CPU
         # A kernel may return None for an output that is not wanted.
         self.wanted = [True] * self.output_count
-        # The net's half type, if the operator `narrows`; and a GPU's way with `safe_indices`.
+        # The type that `narrows` or `widens` asks for; and a GPU's way with `safe_indices`.
         self.storage: torch.dtype | None = None
         self.confine_indices: Callable[[torch.Tensor, int, int, str], torch.Tensor] | None = None
         given = {argument.name: argument for argument in definition.arg}
@@ -199,7 +201,7 @@ class Operator:
         if not self.mixes_precision:
             _check_one_precision(floats)
         outputs = as_list(self.infer(*labelled))[: self.output_count]
-        if self.storage and outputs[0].dtype == torch.float32:
+        if self.storage and widened(outputs[0].dtype) == torch.float32:
             outputs[0] = outputs[0].like(dtype=self.storage)
         return [spec.within_limit() for spec in outputs]
 

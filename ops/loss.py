@@ -70,6 +70,8 @@ class SoftmaxWithLoss(_SoftmaxLoss):
     the total is divided by their sum, unless `average_by_batch_size` is set.
     """
 
+    widens = True
+
     def infer(self, x: Spec, label: Spec, weight: Spec | None) -> tuple[Spec, Spec]:
         self.check(x, label, weight)
         return x.like(), x.wide(())

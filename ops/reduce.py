@@ -151,7 +151,7 @@ class _OverAxes(Operator):
 
 class _Reduction(_OverAxes):
     def infer(self, x: Spec) -> Spec:
-        return x.like(self.reduced_shape(x, self.keepdims))
+        return x.wide(self.reduced_shape(x, self.keepdims))
 
 
 @register("X:number -> Y", "ReduceSum", "ReduceMean")
@@ -222,7 +222,7 @@ class Moments(_OverAxes):
     """The mean and the biased variance over `axes`, or over all."""
 
     def infer(self, x: Spec) -> list[Spec]:
-        return [x.like(self.reduced_shape(x, self.keepdims))] * 2
+        return [x.wide(self.reduced_shape(x, self.keepdims))] * 2
 
     def run(self, x: Tensor) -> tuple[Tensor, Tensor]:
         mean = self.mean(self.total(x), x)

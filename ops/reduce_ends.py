@@ -38,7 +38,7 @@ class _AtAnEnd(Operator):
     def reduced(self, x: Spec, lengths: Spec | None) -> Spec:
         if x.ndim < self.num_reduce_dim:
             x.fail(f"at least {self.num_reduce_dim} axes, for num_reduce_dim")
-        result = x.like(self.kept_shape(x.shape))
+        result = x.wide(self.kept_shape(x.shape))
         if lengths is not None:
             self.check_argument("num_reduce_dim", self.num_reduce_dim == 1, "1 beside lengths")
             lengths.expect_size(result.size, f"(one for each result) for {x.label}, which is {x}")
@@ -196,7 +196,7 @@ class ReduceTailSum(Operator):
     """The sum over all axes but the first."""
 
     def infer(self, x: Spec) -> Spec:
-        return x.like([x.shape[x.axis(0)]])
+        return x.wide([x.shape[x.axis(0)]])
 
     def run(self, x: Tensor) -> Tensor:
         return as_matrix(x, 1).sum(1)

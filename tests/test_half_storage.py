@@ -72,6 +72,19 @@ def test_scaling_saves_gradients_that_would_underflow():
         np.testing.assert_allclose(got, want, atol=0.01 * abs(want).max())
 
 
+def test_reductions_and_probabilities_stay_float32(interpret):
+    model = brew.ModelHelper(storage="float16")
+    y = brew.fc(model, "x", "y", 1, 2, weight_init=("GivenTensorFill", {"values": [1.0, 0.0]}))
+    entropies = model.LabelCrossEntropy([brew.softmax(model, y, "p"), "label"], "entropies")
+    model.ReduceSum(y, "total")
+    model.ReduceFrontSum(y, "totals")
+    grads = model.AddGradientOperators([model.AveragedLoss(entropies, "loss")])
+    start(model, interpret=interpret)
+    step(model, {"x": np.full((4000, 1), 20, np.float32), "label": np.ones(4000, np.int32)})
+    loss, total, totals, db = workspace.FetchBlobs(["loss", "total", "totals", grads["y_b"]])
+    np.testing.assert_allclose([loss, total.item(), totals[0], *db], [20, 8e4, 8e4, 1, -1], 1e-3)
+
+
 def by_hand(model):
     iteration = brew.iter(model, "iter")
     rate = model.LearningRate(iteration, "rate", base_lr=-0.1, policy="fixed")

@@ -95,7 +95,8 @@ def build_program(
         with blamed_on(definition, origin, net.name):
             operator = instantiate(definition)
             operator.host, operator.device = host, operator.fixed_device or place(definition)
-            operator.storage = storage if operator.narrows else None
+            if storage and (operator.narrows or operator.widens):
+                operator.storage = storage if operator.narrows else torch.float32
         operators.append(operator)
     _move_schedules(operators)
     program = Program()

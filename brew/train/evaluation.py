@@ -13,6 +13,7 @@ from brew.graph.net import Net, definition_of, origins_of
 from brew.io.prune import in_test_mode, pruned
 from brew.model.helper import ModelHelper
 from brew.ops.collective import is_collective
+from brew.ops.storage import set_storage
 from brew.ops.world import ALONE, World, job
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import read_from_outside
@@ -78,6 +79,7 @@ class _TestNet:
             raise BrewError(f"None of the metrics {metrics} is computed from the blobs {fed}.")
         part = pruned(whole, fed, self.metrics)
         part.MergeFrom(NetDef(arg=whole.arg, device_option=whole.device_option))
+        set_storage(part, model.storage)
         written = {name for op in part.op for name in op.output}
         self._state = written.intersection(read_from_outside(part)).difference(fed)
         source = Net(part, inplace=True)
