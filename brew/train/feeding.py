@@ -9,6 +9,7 @@ from brew.errors import BlobError, did_you_mean
 from brew.graph.blob import BlobOrBlobs, blob_name, blob_names
 from brew.graph.net import definition_of
 from brew.model.helper import ModelHelper, table_of
+from brew.ops.cuda.faults import raise_pending
 from brew.ops.nesting import operator_access
 from brew.ops.world import World
 from brew.proto.nets import read_from_outside
@@ -70,6 +71,9 @@ class Means:
         self.weight += weight
 
     def over(self, world: World) -> dict[str, float]:
+        for total in self._sums:
+            if isinstance(total, torch.Tensor):
+                raise_pending(total.device)
         own = torch.tensor([*map(float, self._sums), self.weight], dtype=torch.float64)
         totals = world.sum(own)
         return dict(zip(self._names, (totals[:-1] / totals[-1]).tolist(), strict=True))

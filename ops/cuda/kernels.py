@@ -1,6 +1,16 @@
 """Every family of CUDA kernels. Importing one registers its tuners."""
 
-from brew.ops.cuda import batch_norm, dropout, lrn, pointwise, pool, products, update
+from brew.ops.cuda import batch_norm, dropout, lrn, lstm, pointwise, pool, products, update
 from brew.ops.cuda.site import TUNERS
 
-__all__ = ["TUNERS", "batch_norm", "dropout", "lrn", "pointwise", "pool", "products", "update"]
+__all__ = [
+    "TUNERS",
+    "batch_norm",
+    "dropout",
+    "lrn",
+    "lstm",
+    "pointwise",
+    "pool",
+    "products",
+    "update",
+]

@@ -49,8 +49,8 @@ def _max_pool(
     best = tl.full((ROWS, COLUMNS), -float("inf"), tl.float32)
     bits = tl.full((ROWS, COLUMNS), 0, tl.int32)
     found = tl.full((ROWS, COLUMNS), -1, tl.int32)
-    for i in tl.static_range(DOWN[2]):
-        for j in tl.static_range(ACROSS[2]):
+    for i in tl.static_range(tl.constexpr(DOWN[2])):
+        for j in tl.static_range(tl.constexpr(ACROSS[2])):
             h, w = top + i * DOWN[4], left + j * ACROSS[4]
             real = inside & ((h >= 0) & (h < DOWN[0]) & (w >= 0) & (w < ACROSS[0]))
             value = read(x + ((image * DOWN[0] + h) * ACROSS[0] + w) * channels + channel, real)
@@ -106,9 +106,9 @@ def _max_pool_gradient(
     h, w = pixel // ACROSS[0] % DOWN[0] + DOWN[5], pixel % ACROSS[0] + ACROSS[5]
     inside = (pixel < count) & (channel < channels)
     total = tl.full((ROWS, COLUMNS), 0, tl.float32)
-    for a in tl.static_range(DOWN[6]):
+    for a in tl.static_range(tl.constexpr(DOWN[6])):
         row, i, in_row = _covering(h, a, DOWN)
-        for b in tl.static_range(ACROSS[6]):
+        for b in tl.static_range(tl.constexpr(ACROSS[6])):
             column, j, in_column = _covering(w, b, ACROSS)
             covered = inside & (in_row & in_column)
             at = ((image * DOWN[1] + row) * ACROSS[1] + column) * channels + channel

@@ -7,6 +7,7 @@ from brew.ops.base import Kernel
 from brew.ops.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.cuda.site import Site, dense, images, pixels, tunes
 from brew.ops.cuda.tail import IDENTITY, Activation, apply_tail, tail_gradient
+from brew.ops.fused_conv import FusedConv, FusedConvGradient
 from brew.ops.linear import (
     FC,
     BatchMatMul,
@@ -15,7 +16,7 @@ from brew.ops.linear import (
     FCTransposedGradient,
     MatMul,
 )
-from brew.ops.spec import HALF_TYPES
+from brew.ops.spec import HALF_TYPES, as_matrix
 
 
 def _gradient_type(site: Site) -> torch.dtype:
@@ -28,7 +29,7 @@ def _gradient_type(site: Site) -> torch.dtype:
 def convolution(conv: Conv, site: Site, *, activation: Activation = IDENTITY) -> Kernel:
     dtype = site.outputs[0].dtype
     filters = site.working_copy(1, dtype, conv.order == "NCHW")
-    # A subclass with a tail of its own has it done here.
+    # Not `conv.run`, which for a `FusedConv` would apply the tail too.
     convolve = ConvTranspose.run if conv.transposed else Conv.run
 
     def kernel(x: Tensor, w: Tensor, b: Tensor | None, residual: Tensor | None = None) -> Tensor:
@@ -42,7 +43,13 @@ def convolution(conv: Conv, site: Site, *, activation: Activation = IDENTITY) ->
     return kernel
 
 
-@tunes(ConvGradient, ConvTransposeGradient)
+@tunes(FusedConv)
+def fused_convolution(conv: FusedConv, site: Site) -> Kernel:
+    activation = Activation(conv.activation or "", *conv.activation_params)
+    return convolution(conv, site, activation=activation)
+
+
+@tunes(ConvGradient, ConvTransposeGradient, FusedConvGradient)
 def convolution_gradient(conv: ConvGradient, site: Site) -> Kernel:
     dtype = _gradient_type(site)
     filters = site.working_copy(1, dtype, conv.order == "NCHW")
@@ -79,7 +86,19 @@ def fully_connected(fc: FC, site: Site) -> Kernel:
 def fully_connected_gradient(fc: FCGradient, site: Site) -> Kernel:
     dtype = _gradient_type(site)
     weights = site.working_copy(1, dtype, False)
-    return lambda x, w, dy: fc.run(dense(x, dtype), weights.of(w), dy.to(dtype))
+    transposed = isinstance(fc, FCTransposedGradient)
+
+    def kernel(x: Tensor, w: Tensor, dy: Tensor) -> list[Tensor | None]:
+        rows, dw, dx = as_matrix(dense(dy, dtype), dy.ndim - 1), None, None
+        if fc.wants(0):
+            features = as_matrix(dense(x, dtype), fc.axis)
+            dw = (features.T @ rows if transposed else rows.T @ features).reshape(w.shape)
+        if fc.wants(2):
+            matrix = as_matrix(weights.of(w), fc.axis_w)
+            dx = (rows @ (matrix.T if transposed else matrix)).reshape(x.shape)
+        return [dw, rows.sum(0, dtype=torch.float32) if fc.wants(1) else None, dx]
+
+    return kernel
 
 
 @tunes(MatMul, BatchMatMul)

@@ -78,9 +78,20 @@ class Binder:
             self.memory[value].values.append(value)
         if kernel is not None:
             return _adapted(call, kernel, site.outputs)
+        if known and _is_constant(call):
+            # Its values may come from the host, from which a graph cannot fetch them.
+            made = functools.cache(lambda: run_plain(operator, [], site.outputs))
+            return lambda: [blob.clone() for blob in made()]
         if known:
             return lambda *inputs: run_plain(operator, inputs, site.outputs)
         return lambda *inputs: check_and_run(operator, inputs)
+
+
+def _is_constant(call: Call) -> bool:
+    operator = call.operator
+    ours = type(operator).__module__.startswith("brew.")
+    tensors = all(operator.wanted) and not any(spec_of(value).opaque for value in call.outputs)
+    return ours and tensors and not call.reads and not operator.draws_random
 
 
 def _adapted(call: Call, kernel: Kernel, specs: Sequence[Spec]) -> Kernel:

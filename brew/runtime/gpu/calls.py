@@ -11,6 +11,14 @@ from brew.ops.spec import Spec
 from brew.runtime.program import Node, Program, Value
 
 
+def tunable_on_gpu(node: Node) -> bool:
+    """Whether its tensors are what `brew.ops.cuda.site.Site` promises."""
+    return all(
+        value.spec is not None and value.spec.size > 0 and value.spec.dtype != torch.float64
+        for value in (*node.inputs, *node.outputs)
+    )
+
+
 @dataclass(eq=False)
 class Call:
     # Whose line an error points at, and whose inputs' shapes the kernel is chosen by.
@@ -30,11 +38,7 @@ class Call:
 
     @property
     def tunable(self) -> bool:
-        """Whether its tensors are what `brew.ops.cuda.site.Site` promises."""
-        return all(
-            value.spec is not None and value.spec.size > 0 and value.spec.dtype != torch.float64
-            for value in (*self.node.inputs, *self.outputs)
-        )
+        return tunable_on_gpu(self.node)
 
     def is_a(self, *classes: type[Operator]) -> bool:
         return type(self.operator) in classes and self.tunable

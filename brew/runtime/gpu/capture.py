@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from brew.errors import warn
 from brew.ops.base import Blobs
@@ -52,7 +53,7 @@ class Capture:
             return self.graph.replay(inputs)
         pairs = enumerate(zip(self._last_inputs, inputs, strict=False))
         self._changing.update(at for at, (old, new) in pairs if old is not new)
-        self._last_inputs = inputs
+        self._last_inputs = [None if at in self._changing else x for at, x in enumerate(inputs)]
         if self.graph is not None:
             self.graph, self._runs = None, 0
         # cuBLAS and cuDNN set themselves up for each thread, which they cannot do in a capture.
@@ -128,6 +129,10 @@ class _Graph:
             for at, own in self._own.items():
                 self._carry_over(names[at], own)
         self._actions = recording.actions
+        # Kernels that update state count their own writes.
+        state = {id(own) for own in self._own.values()}
+        results = (blob for blob in self._results.values() if isinstance(blob, Tensor))
+        self._rewritten = [blob for blob in results if id(blob) not in state]
 
     def _carry_over(self, name: str, own: Tensor) -> None:
         """Leave new state where the next replay will read it."""
@@ -148,4 +153,5 @@ class _Graph:
         for action in self._actions:
             action()
         self._graph.replay()
+        increment_version(self._rewritten)
         return self._results

@@ -11,16 +11,31 @@ from brew.ops.cuda import batch_norm
 from brew.ops.cuda.pool import mask_spec
 from brew.ops.cuda.tail import RELU
 from brew.ops.cuda.update import roles_of
-from brew.ops.linear import FCGradient, FCTransposedGradient
+from brew.ops.fused_conv import FusedConvGradient
+from brew.ops.layers import LSTMLayer, LSTMLayerGradient, Steps
+from brew.ops.linear import FC, FCGradient, FCTransposedGradient
 from brew.ops.loss_scale import CheckOverflow, Unscale
+from brew.ops.lstm import LSTMUnit
 from brew.ops.norm import SpatialBN, SpatialBNGradient
 from brew.ops.pool import MaxPool, MaxPoolGradient, MaxPoolWithIndex, MaxPoolWithIndexGradient
 from brew.ops.spec import HALF_TYPES
-from brew.runtime.gpu.calls import Call, Calls, spec_of
+from brew.runtime.gpu.calls import Call, Calls, spec_of, tunable_on_gpu
 from brew.runtime.overflow import Guarded
-from brew.runtime.program import Value
+from brew.runtime.passes.recurrences import fuse_recurrences
+from brew.runtime.program import Program, Value
 
-_CONV_GRADIENTS = (ConvGradient, ConvTransposeGradient)
+_CONV_GRADIENTS = (ConvGradient, ConvTransposeGradient, FusedConvGradient)
+# The outputs that have the first input's type. The cell state adds up over time, so it stays wide.
+_FOLLOWING = {LSTMLayer: (0, 2, 3), LSTMLayerGradient: (0,), Steps: (0,), FC: (0,)}
+
+
+def unroll_lstms(program: Program) -> None:
+    """The CPU's pass, whose new values then follow the sequence into half storage."""
+    fuse_recurrences(program, tunable_on_gpu, LSTMUnit)
+    for node in program.nodes:
+        for at in _FOLLOWING.get(type(node.operator), ()):
+            if not (value := node.outputs[at]).name:
+                value.spec = spec_of(value).like(dtype=spec_of(node.inputs[0]).dtype)
 
 
 def keep_pool_masks(calls: Calls) -> None:

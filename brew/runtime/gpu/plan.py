@@ -1,7 +1,7 @@
 """The plan for one GPU: a straight list of kernels, which is captured as a graph if it can be."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -12,7 +12,7 @@ from brew.runtime.calls import Record, timed
 from brew.runtime.gpu.binding import Binder
 from brew.runtime.gpu.calls import Call, Calls
 from brew.runtime.gpu.capture import Capture
-from brew.runtime.gpu.passes import PASSES
+from brew.runtime.gpu.passes import PASSES, unroll_lstms
 from brew.runtime.program import Program, Value
 from brew.runtime.shaping import Shaped
 
@@ -40,6 +40,7 @@ class GpuPlan(Shaped):
         self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
     ) -> None:
         super().__init__(program, blobs, keep, net_name)
+        unroll_lstms(program)
         calls = Calls(program)
         for apply_pass in PASSES:
             apply_pass(calls)
@@ -83,7 +84,7 @@ class GpuPlan(Shaped):
     def working_bytes(self) -> int:
         return self.activation_bytes(())
 
-    def activation_bytes(self, parameters: Collection[str]) -> int:
+    def activation_bytes(self, parameters: Iterable[str]) -> int:
         """The most that a step's results take up at once, less the gradients of `parameters`."""
         grads = {f"{name}_grad" for name in parameters}
         live: set[Value] = set()

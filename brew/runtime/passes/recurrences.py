@@ -5,7 +5,7 @@ one `FC` each for the whole sequence.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from brew.ops import layers
@@ -23,16 +23,22 @@ from brew.runtime.passes.editing import new_node, substitute
 from brew.runtime.program import Node, Program, Value
 
 
-def fuse_recurrences(program: Program) -> None:
+def fuse_recurrences(
+    program: Program,
+    tunable: Callable[[Node], bool] = tunable_on_cpu,
+    units: type[Operator] = Operator,
+) -> None:
+    """A device says which nodes, and which kind of unit, it has kernels for."""
     stacks: dict[Value, _Stack] = {}
     changes: dict[Node, list[Node]] = {}
     for node in program.nodes:
         operator = node.operator
-        if isinstance(operator, RecurrentNetwork) and tunable_on_cpu(node):
-            if found := recognise(operator, [_spec(value) for value in node.inputs]):
+        if isinstance(operator, RecurrentNetwork) and tunable(node):
+            found = recognise(operator, [_spec(value) for value in node.inputs])
+            if found and all(isinstance(layer.unit, units) for layer in found):
                 stacks[node.outputs[-1]] = stack = _Stack(node, operator, found)
                 changes[node] = stack.forward()
-        elif isinstance(operator, RecurrentNetworkGradient) and tunable_on_cpu(node):
+        elif isinstance(operator, RecurrentNetworkGradient) and tunable(node):
             own = stacks.get(node.inputs[-1])
             if own and own.is_differentiated_by(node, operator):
                 changes[node] = own.backward(node, operator)
