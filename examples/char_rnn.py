@@ -1,6 +1,7 @@
 """Train a character-level LSTM on a UTF-8 text file, and have it write some text of its own.
 
-Ctrl-C saves and stops. The same command then goes on from where it was.
+It uses a GPU if there is one. Ctrl-C saves and stops. The same command then goes on from
+where it was.
 """
 
 import argparse
@@ -42,13 +43,18 @@ def add_network(model: brew.ModelHelper, settings: Settings) -> core.BlobReferen
     return loss
 
 
+def use_gpu_if_any(model: brew.ModelHelper) -> None:
+    if workspace.NumCudaDevices():
+        model.RunAllOnGPU()
+
+
 def clear_states(scope: str, batch: int, settings: Settings) -> None:
     for state in ("hidden", "cell"):
         workspace.FeedBlob(scope + state, np.zeros((1, batch, settings["units"]), np.float32))
 
 
-def new_model(settings: Settings) -> brew.ModelHelper:
-    model = brew.ModelHelper("train")
+def new_model(settings: Settings, storage: str) -> brew.ModelHelper:
+    model = brew.ModelHelper("train", storage=storage)
     model.AddGradientOperators([add_network(model, settings)])
     optimizer.build_adam(model, settings["rate"], max_gradient_norm=5.0)
     workspace.RunNetOnce(model.param_init_net)
@@ -64,6 +70,7 @@ class Reader:
         self.settings, self.model = settings, brew.ModelHelper("read", init_params=False)
         with brew.ParameterSharing({"read": ""}), core.NameScope("read"):
             add_network(self.model, settings)
+        use_gpu_if_any(self.model)
         workspace.CreateNet(self.model.net, keep=["read/loss", "read/probabilities"])
 
     def read(self, chars: Codes, targets: Codes) -> None:
@@ -118,12 +125,14 @@ def train(args: argparse.Namespace) -> None:
 
     if args.checkpoint.exists() and not args.restart:
         model = brew.load_checkpoint(args.checkpoint)
-        saved = json.loads(workspace.FetchBlob("settings"))
-        if changed := [name for name in settings if saved[name] != settings[name]]:
+        saved = json.loads(workspace.FetchBlob("settings")) | {"storage": model.storage}
+        asked = settings | {"storage": args.storage}
+        if changed := [name for name in asked if saved[name] != asked[name]]:
             sys.exit(f"{args.checkpoint} has another {changed[-1]}: use --restart or --checkpoint.")
     else:
         brew.seed(args.seed)
-        model = new_model(settings)
+        model = new_model(settings, args.storage)
+    use_gpu_if_any(model)
     reader = Reader(settings)
     print(f"{len(text):,} characters, {len(settings['alphabet'])} different. From step {step()}.")
 
@@ -182,6 +191,12 @@ def main() -> None:
     add("--batch", type=count, default=32, help="passages read side by side (%(default)s)")
     add("--length", type=count, default=25, help="characters of each per step (%(default)s)")
     add("--rate", type=amount, default=0.003, help="Adam's learning rate (%(default)s)")
+    add(
+        "--storage",
+        choices=["float32", "float16", "bfloat16"],
+        default="float32",
+        help="the type of activations in training (%(default)s)",
+    )
     add("--report-every", type=count, default=500, help="steps between saves (%(default)s)")
     add("--checkpoint", type=Path, help="where to save (default: runs/<text's name>.ckpt)")
     add("--restart", action="store_true", help="start afresh, replacing the checkpoint")

@@ -1,6 +1,6 @@
 """Train a small convolutional net on handwritten digits, export it, and test the exported files.
 
-Under torchrun, the processes share each batch.
+It uses a GPU if there is one. Under torchrun, the processes share each batch.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import brew
-from brew import distributed, optimizer
+from brew import core, distributed, optimizer
 
 
 class Digits(NamedTuple):
@@ -70,8 +70,8 @@ def in_batches(digits: Digits, first: int = 0, every: int = 1) -> list[Digits]:
     return [Digits(images[at : at + 250], labels[at : at + 250]) for at in starts]
 
 
-def build_model(height: int, width: int, steps: int) -> brew.ModelHelper:
-    model = brew.ModelHelper(name="digits")
+def build_model(height: int, width: int, steps: int, storage: str) -> brew.ModelHelper:
+    model = brew.ModelHelper(name="digits", storage=storage)
     x = brew.conv(model, "data", "conv1", dim_in=1, dim_out=32, kernel=5, pad=2)
     x = brew.relu(model, x, x)
     x = brew.lrn(model, x, "norm1", size=5, alpha=1e-4, beta=0.75)
@@ -103,6 +103,12 @@ def main() -> None:
     )
     add("--steps", type=int, default=600, help="training steps (%(default)s)")
     add("--batch", type=int, default=64, help="images per step (%(default)s)")
+    add(
+        "--storage",
+        choices=["float32", "float16", "bfloat16"],
+        default="float32",
+        help="the type of activations (%(default)s)",
+    )
     add("--out", type=Path, default=Path("runs/digits"), help="the export's folder (%(default)s)")
     add("--checkpoint", type=Path, help="a file to save to as it trains, and to resume from")
     add("--log-dir", type=Path, help="a folder for TensorBoard's curves")
@@ -126,7 +132,9 @@ def main() -> None:
             yield Digits(train.images[chosen], train.labels[chosen])
 
     brew.seed(args.seed + rank)
-    model = build_model(train.images.shape[2], train.images.shape[3], args.steps)
+    device = distributed.device()  # this process's GPU, if there is one
+    with core.DeviceScope(device):
+        model = build_model(train.images.shape[2], train.images.shape[3], args.steps, args.storage)
     distributed.parallelize(model)
     try:
         brew.fit(
@@ -147,7 +155,7 @@ def main() -> None:
         return
 
     brew.export(model, args.out, inputs=["data"], outputs=["logits"])
-    predictor = brew.load(args.out)
+    predictor = brew.load(args.out, device=device, storage=args.storage)
     scores = [predictor(data=images)["logits"] for images, _ in in_batches(test)]
     guesses = np.concatenate(scores).argmax(1)
     print(f"Exported to {args.out}, and loaded again.")

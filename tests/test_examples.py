@@ -79,3 +79,8 @@ def test_digits_from_idx_files_and_from_sklearn(tmp_path):
             (tmp_path / name).write_bytes(gzip.compress(data) if part == "train" else data)
     for source in (tmp_path, "sklearn"):
         assert accuracy(example(tmp_path, "mnist", source, "--steps", 200)) >= 90
+
+
+def test_digits_learn_in_float16(tmp_path):
+    arguments = ["sklearn", "--steps", 120, "--batch", 32, "--storage", "float16"]
+    assert accuracy(example(tmp_path, "mnist", *arguments)) >= 93
