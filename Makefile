@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # The package as it installs, with ops/ and proto/ inside brew/, for tools that read source.
 TREE := build/tree
 
-.PHONY: train test lint bench catalogue differential proto tree clean
+.PHONY: train test lint bench gpu-check catalogue differential proto tree clean
 
 train: $(VENV)/.train
 	$(BIN)/python examples/char_rnn.py $(ARGS)
@@ -22,6 +22,10 @@ lint: $(VENV)/.dev tree
 
 bench: $(VENV)/.train
 	$(BIN)/python benchmarks/training_step.py $(ARGS)
+
+# It installs nothing: it uses the environment that is there, with whichever torch that has.
+gpu-check:
+	PYTHONPATH=.:tests:benchmarks $(or $(wildcard $(BIN)/python),$(PYTHON)) tests/gpu_check.py $(ARGS)
 
 catalogue: $(VENV)/.train
 	$(BIN)/python docs/catalogue.py

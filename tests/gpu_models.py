@@ -1,10 +1,10 @@
 """Small models that between them reach every CUDA kernel."""
 
 import numpy as np
-from support import randn
+from support import feed, randn
 
 import brew
-from brew import optimizer
+from brew import optimizer, rnn_cell, workspace
 
 OPTIMIZERS = {
     "sgd": lambda model: optimizer.build_sgd(model, 0.05, policy="step", stepsize=2, gamma=0.5),
@@ -56,4 +56,38 @@ def resnet_block(storage=None, update="momentum", order="NCHW"):
     return finish(model, y, 4, update)
 
 
-ALL = (alexnet_block, resnet_block)
+def lstm_block(storage=None, update="momentum", order="NCHW"):
+    """The labels serve as the lengths too."""
+    model = brew.ModelHelper("lstm", arg_scope={"order": order}, storage=storage)
+    x, _ = model.net.Reshape("data", ["sequence", "old_shape"], shape=[2, 4, 96])
+    states = [model.param_init_net.ConstantFill([], name, shape=[5]) for name in "hc"]
+    _, last, *_ = rnn_cell.LSTM(model, x, "label", states, 96, 5, scope="lstm")
+    return finish(model, model.Squeeze(last, "last", dims=[0]), 5, update)
+
+
+ALL = (alexnet_block, resnet_block, lstm_block)
+
+# What a few steps of training may move a result by, as a share of the blob's largest value.
+TOLERANCE = {"float32": 2e-5, "float16": 4e-3, "bfloat16": 6e-2}
+
+
+def train(model, net, batches, between=lambda step: None, **options):
+    """Every step's loss, and then the state."""
+    workspace.ResetWorkspace()
+    brew.seed(1)
+    workspace.RunNetOnce(model.param_init_net)
+    state, results = workspace.Blobs(), {}
+    workspace.CreateNet(net, **options)
+    for step, blobs in enumerate(batches):
+        between(step)
+        feed(blobs)
+        workspace.RunNet(net)
+        results[f"loss {step}"] = workspace.FetchBlob("loss")
+    return results | {name: workspace.FetchBlob(name) for name in state if "mutex" not in name}
+
+
+def assert_close(got, wanted, storage):
+    for name, want in wanted.items():
+        assert got[name].dtype == want.dtype
+        limit = TOLERANCE[storage] * max(np.abs(want[np.isfinite(want)]).max(initial=0), 0.05)
+        np.testing.assert_allclose(got[name], want, 0, limit, err_msg=name)

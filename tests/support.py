@@ -121,3 +121,19 @@ def assert_plan_matches_interpreter(net, blobs, runs=1, keep=None):
         if isinstance(want, np.ndarray):
             largest = np.abs(want).max(initial=0) if want.dtype.kind == "f" else 0
             assert_matches(results[1][name], want, name, atol=1e-6 + 1e-5 * largest)
+
+
+def check_outputs(case):
+    for name, want in case.group("out").items():
+        case.check(workspace.FetchBlob(name), want, name)
+
+
+def inputs_and_seeds(case):
+    return case.group("in") | {f"{name}_grad": grad for name, grad in case.group("gout").items()}
+
+
+def check_gradients(case, grads):
+    expected = case.group("gin")
+    assert {name for name in case.group("in") if name in grads} == set(expected)
+    for name, want in expected.items():
+        case.check(fetch_gradient(grads[name], want), want, f"gradient of {name}")

@@ -16,13 +16,18 @@ from support import feed, randn
 from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
 
 import brew
-from brew import core, workspace
+from brew import core, rnn_cell, workspace
 from brew.ops.cuda import launch, pool, tail
 from brew.ops.window import Window
 from brew.runtime.gpu import plan  # noqa: F401 (it imports every kernel)
 
 STORAGES = [torch.float32, torch.float16, torch.bfloat16]
 each_storage = pytest.mark.parametrize("dtype", STORAGES, ids=str)
+
+
+def in_turn(cases):
+    """Each case with one of the storages."""
+    return list(zip(cases, itertools.cycle(STORAGES), strict=False))
 
 
 def compare(net, blobs, dtype, kernels, ulps=1):
@@ -38,7 +43,8 @@ def compare(net, blobs, dtype, kernels, ulps=1):
         feed(blobs)
         workspace.CreateNet(net, **options)
         workspace.RunNet(net)
-        return {name: workspace.FetchBlob(name) for name in workspace.Blobs()}
+        fetched = {name: workspace.FetchBlob(name) for name in workspace.Blobs()}
+        return {name: x for name, x in fetched.items() if isinstance(x, np.ndarray)}
 
     wanted = results(net, interpret=True)
     with gpu.interpreted() as log:
@@ -80,7 +86,7 @@ POOLS = [
 
 @pytest.mark.parametrize("op_type", ["MaxPool", "MaxPoolWithIndex"])
 @pytest.mark.parametrize(
-    ("arguments", "dtype"), zip(POOLS, itertools.cycle(STORAGES), strict=False), ids=str
+    ("arguments", "dtype"), in_turn(POOLS), ids=str
 )
 def test_max_pooling_with_ties_and_without_numbers(op_type, arguments, dtype):
     x = randn(2, 3, 8, 7).round()
@@ -174,6 +180,45 @@ def test_batch_norm_of_values_far_from_zero_in_several_stripes(dtype, monkeypatc
     blobs = {name: torch.from_numpy(randn(3, seed=i)).abs() for i, name in enumerate(names)}
     blobs["x"] = 40 + randn(3, 3, 5, 7)
     compare(net, blobs, dtype, ["_stripe_moments", "_statistics", "_input_gradient"], ulps=2)
+
+
+@pytest.mark.parametrize(
+    ("activation", "dtype"),
+    in_turn([["Tanh"], ["Sigmoid"], ["LeakyRelu", -0.5], ["Clip", -1, 2], ["HardSigmoid", 0.25, 0.5]]),
+    ids=str,
+)
+def test_fused_conv(activation, dtype):
+    name, *params = activation
+    arguments = {"activation_params": list(map(float, params))} if params else {}
+    inputs = ["x", "w", "b" * bool(params), "z"]
+    net = with_gradient(
+        "FusedConv", inputs, ["y"], kernel=2, auto_pad="SAME_LOWER", activation=name, **arguments
+    )
+    blobs = {"x": randn(2, 3, 4, 5), "w": randn(4, 3, 2, 2), "b": randn(4), "z": randn(2, 4, 4, 5)}
+    blobs = {name: (2 * x).round() / 4 for name, x in blobs.items()}
+    compare(net, blobs, dtype, ["_tail"], ulps=4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lengths", "drop_states"),
+    [
+        (torch.float32, "lengths", False),
+        (torch.float32, "lengths", True),
+        (torch.float16, None, False),
+        (torch.bfloat16, "lengths", False),
+    ],
+)
+def test_two_lstm_layers(dtype, lengths, drop_states):
+    model, states = brew.ModelHelper(), ["h0", "c0", "h1", "c1"]
+    outputs = rnn_cell.LSTM(
+        model, "x", lengths, states, 3, [4, 4], "lstm", forget_bias=0.5, drop_states=drop_states
+    )
+    model.AddGradientOperators({y: model.GaussianFill(y) for y in outputs})
+    workspace.RunNetOnce(model.param_init_net)
+    blobs = {str(p): torch.from_numpy(workspace.FetchBlob(p)) for p in model.params}
+    blobs |= {name: torch.from_numpy(randn(1, 3, 4, seed=i)) for i, name in enumerate(states)}
+    blobs |= {"x": randn(3, 3, 3), "c1": torch.ones(4), "lengths": torch.tensor([3, 0, 2]).int()}
+    compare(model.net, blobs, dtype, ["_cell", "_cell_gradient"], ulps=4)
 
 
 UPDATES = {

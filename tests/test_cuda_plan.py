@@ -1,12 +1,14 @@
 """A GPU's path through the executor, on the stand-ins of `gpu.py`."""
 
+from pathlib import Path
+
 import gpu
+import gpu_check
 import gpu_models as models
 import numpy as np
 import pytest
 import torch
-from support import cases, feed, randn, run
-from test_reference_cases import check_gradients, check_outputs, inputs_and_seeds
+from support import feed, randn, run
 
 import brew
 from brew import core, optimizer, workspace
@@ -14,53 +16,18 @@ from brew.errors import BrewWarning, OperatorError
 from brew.proto import caffe2_pb2
 from brew.runtime.current import current_workspace
 
-# What a few steps of training may move a result by, as a share of the blob's largest value.
-TOLERANCE = {"float32": 2e-5, "float16": 4e-3, "bfloat16": 6e-2}
-CASES = cases("ops/*", "graphs/*")
 
-
-def differentiated(case):
-    net = core.Net(case.net())
-    seeds = {name: f"{name}_grad" for name in case.group("gout")}
-    return net, net.AddGradientOperators(seeds) if seeds else {}
-
-
-def test_reference_cases(subtests):
+def test_reference_cases():
     with gpu.interpreted():
-        for case in CASES:
-            with subtests.test(case.name):
-                workspace.ResetWorkspace()
-                net, grads = differentiated(case)
-                run(gpu.on_gpu(net), inputs_and_seeds(case))
-                check_outputs(case)
-                check_gradients(case, grads)
-
-
-def train(model, net, batches, between=lambda step: None, **options):
-    """Every step's loss, and then the state."""
-    workspace.ResetWorkspace()
-    brew.seed(1)
-    workspace.RunNetOnce(model.param_init_net)
-    state, results = workspace.Blobs(), {}
-    workspace.CreateNet(net, **options)
-    for step, blobs in enumerate(batches):
-        between(step)
-        feed(blobs)
-        workspace.RunNet(net)
-        results[f"loss {step}"] = workspace.FetchBlob("loss")
-    return results | {name: workspace.FetchBlob(name) for name in state if "mutex" not in name}
+        gpu_check.reference_cases(runs=1)
+        gpu_check.fused_conv_cases()
 
 
 def assert_trains_like_the_interpreter(model, batches, between=lambda step: None, keep=("loss",)):
-    wanted = train(model, model.net, batches, between, interpret=True)
+    wanted = models.train(model, model.net, batches, between, interpret=True)
     with gpu.interpreted() as log:
-        got = train(model, gpu.on_gpu(model.net), batches, between, keep=keep)
-    for name, want in wanted.items():
-        assert got[name].dtype == want.dtype
-        largest = max(np.abs(want[np.isfinite(want)]).max(initial=0), 0.05)
-        np.testing.assert_allclose(
-            got[name], want, 0, TOLERANCE[model.storage] * largest, err_msg=name
-        )
+        got = models.train(model, gpu.on_gpu(model.net), batches, between, keep=keep)
+    models.assert_close(got, wanted, model.storage)
     return log
 
 
@@ -71,6 +38,7 @@ def assert_trains_like_the_interpreter(model, batches, between=lambda step: None
         (models.alexnet_block, "float16", "NHWC", ["loss"]),
         (models.resnet_block, "float32", "NHWC", ["loss"]),
         (models.resnet_block, "float16", "NCHW", ["loss"]),
+        (models.lstm_block, "float16", "NCHW", ["loss"]),
     ],
 )
 def test_captured_steps_train_like_the_interpreter(build, storage, order, keep):
@@ -116,6 +84,25 @@ def test_a_captured_test_net_follows_a_captured_training_net():
     assert log.captures == 2
 
 
+def test_weights_that_another_graph_computes_are_cast_afresh():
+    maker, user = core.Net("maker"), core.Net("user")
+    maker.Tanh("raw", "w")
+    user.FC(["x", "w", "b"], "y")
+    x = randn(2, 3).astype(np.float16)
+    feed({"x": x, "b": np.zeros(4, np.float32)})
+    with gpu.interpreted() as log:
+        nets = [gpu.on_gpu(maker), gpu.on_gpu(user)]
+        for net in nets:
+            workspace.CreateNet(net)
+        for step in range(8):
+            feed({"raw": (raw := randn(4, 3, seed=step))})
+            workspace.RunNet(nets[0])
+            if step >= 3:
+                workspace.RunNet(nets[1])
+                np.testing.assert_allclose(workspace.FetchBlob("y"), x @ np.tanh(raw).T, atol=3e-3)
+    assert log.captures == 2
+
+
 def test_the_update_does_all_of_its_work_in_one_kernel():
     model = models.alexnet_block("float16")
     workspace.RunNetOnce(model.param_init_net)
@@ -128,7 +115,7 @@ def test_the_update_does_all_of_its_work_in_one_kernel():
     assert update.inputs[0].spec.dtype == torch.float16
 
 
-@pytest.mark.parametrize("storage", TOLERANCE)
+@pytest.mark.parametrize("storage", models.TOLERANCE)
 @pytest.mark.parametrize("build", models.ALL)
 def test_a_step_never_waits_for_the_device(build, storage):
     model = build(storage, "adam")
@@ -195,7 +182,8 @@ def test_a_loaded_model_runs_on_the_device(tmp_path):
     ("add", "obstacle"),
     [
         (lambda net: net.Add(["x", net.GaussianFill("x")], "y"), "draws its random numbers"),
-        (lambda net: net.Add(["x", net.Const([1.0, 2.0])], "y"), "between the host and the device"),
+        (lambda net: net.Add(["x", net.Const([1.0, 2.0])], "y"), None),
+        (lambda net: net.Bucketize("x", "y", boundaries=[0.5]), "between the host and the device"),
         (lambda net: net.Reshape(net.Concat(["x", "x"], 2)[0], ["y", "old"], shape=[-1]), None),
     ],
 )
@@ -263,9 +251,9 @@ def test_caffe2s_explicit_float16():
     model.AddGradientOperators([model.SoftmaxWithLoss([x, "label"], ["prob", "loss"])[1]])
     optimizer.build_multi_precision_sgd(model, 0.05, momentum=0.9)
     batches = [models.batch(step) for step in range(4)]
-    wanted = train(model, model.net, batches, interpret=True)
+    wanted = models.train(model, model.net, batches, interpret=True)
     with gpu.interpreted():
-        got = train(model, gpu.on_gpu(model.net), batches)
+        got = models.train(model, gpu.on_gpu(model.net), batches)
     assert got["conv_w"].dtype == np.float16
     for name, want in wanted.items():
         np.testing.assert_allclose(got[name], want, atol=2e-3, err_msg=name)
@@ -282,3 +270,25 @@ def test_cudnn_is_kept_from_tf32_and_then_let_be(monkeypatch):
         run(net, {"x": randn(2)})
         workspace.RunNetOnce(net)
     assert (seen, torch.backends.cudnn.conv.fp32_precision) == (["ieee"] * 2, before)
+
+
+def test_the_benchmark_and_the_memory_that_half_storage_saves(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    from gpu_workloads import LRN, POOL, TRAINING
+
+    with gpu.on_meta() as log:
+        for workload in (POOL, LRN, TRAINING["Character model"], TRAINING["AlexNet"]):
+            workspace.ResetWorkspace()
+            step = workload.with_brew(torch.device("meta"))
+            step()
+            log.clear()
+            step()
+            step()
+            assert (log.waits, log.strays, log.uploads) == ([], [], [])
+        assert log.replays == 4
+        sizes = []
+        for storage in ("float32", "float16"):
+            model = TRAINING["AlexNet"].model(storage)
+            run(net := gpu.on_gpu(model.net), keep=["loss"])
+            sizes.append(gpu.plans_of(net)[0].activation_bytes(map(str, model.params)))
+    assert 0.5 <= sizes[1] / sizes[0] <= 0.55

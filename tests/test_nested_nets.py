@@ -6,9 +6,16 @@ import numpy as np
 import pytest
 from differential.compare import compare
 from differential.nested_nets import NETS
-from support import assert_matches, cases, randn, run
+from support import (
+    assert_matches,
+    cases,
+    check_gradients,
+    check_outputs,
+    inputs_and_seeds,
+    randn,
+    run,
+)
 from test_gradients import check, doubles
-from test_reference_cases import check_gradients, check_outputs, inputs_and_seeds
 
 import brew
 from brew import core, gru_cell, rnn_cell, workspace

@@ -4,7 +4,15 @@ import json
 
 import numpy as np
 import pytest
-from support import REFERENCE, cases, feed, fetch_gradient, run
+from support import (
+    REFERENCE,
+    cases,
+    check_gradients,
+    check_outputs,
+    feed,
+    inputs_and_seeds,
+    run,
+)
 
 import brew
 from brew import core, gru_cell, rnn_cell, workspace
@@ -12,22 +20,6 @@ from brew.proto import caffe2_pb2
 
 CASES = cases("ops/*", "graphs/*")
 DIFFERENTIATED = [case for case in CASES if case.group("gout")]
-
-
-def check_outputs(case):
-    for name, want in case.group("out").items():
-        case.check(workspace.FetchBlob(name), want, name)
-
-
-def inputs_and_seeds(case):
-    return case.group("in") | {f"{name}_grad": grad for name, grad in case.group("gout").items()}
-
-
-def check_gradients(case, grads):
-    expected = case.group("gin")
-    assert {name for name in case.group("in") if name in grads} == set(expected)
-    for name, want in expected.items():
-        case.check(fetch_gradient(grads[name], want), want, f"gradient of {name}")
 
 
 @pytest.mark.parametrize("case", CASES, ids=repr)

@@ -1,0 +1,149 @@
+"""What only a real GPU can show: `make gpu-check`. It needs no pytest, and downloads nothing.
+
+The checks run side by side, each in a process of its own. The benchmark then has the GPU to itself.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gpu_models as models
+import torch
+from gpu import on_gpu, plans_of
+from support import assert_matches, cases, check_gradients, check_outputs, inputs_and_seeds, run
+
+from brew import core, workspace
+from brew.errors import BrewWarning
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SECONDS, CHECK_SECONDS, SHARES = 570, 240, 4
+
+
+def reference_cases(share=0, shares=1, runs=4):
+    """The fourth run of a case is the second replay of its graph."""
+    chosen, failures = cases("ops/*", "graphs/*")[share::shares], []
+    for case in chosen:
+        workspace.ResetWorkspace()
+        net = core.Net(case.net())
+        seeds = {name: f"{name}_grad" for name in case.group("gout")}
+        grads = net.AddGradientOperators(seeds) if seeds else {}
+        try:
+            run(net := on_gpu(net), inputs_and_seeds(case))
+            for _ in range(runs - 1):
+                for name, value in inputs_and_seeds(case).items():
+                    workspace.FeedBlob(name, value)
+                workspace.RunNet(net)
+            check_outputs(case)
+            check_gradients(case, grads)
+        except Exception as error:
+            failures.append(f"{case.name}: {error}")
+    assert not failures, "\n".join(failures)
+    return f"{len(chosen)} cases"
+
+
+def fused_conv_cases():
+    for case in (chosen := cases("fused_conv/*")):
+        given = [name for name in "XWBZ" if name in case.arrays]
+        inputs = ["X", "W", "", "Z"] if given == ["X", "W", "Z"] else given
+        net = core.Net("fused")
+        net.FusedConv(inputs, "Y", **case.meta["args"])
+        grads = net.AddGradientOperators({"Y": "Y_grad"})
+        run(on_gpu(net), {name: case.arrays[name] for name in [*given, "Y_grad"]})
+        for name, blob in [("Y", "Y"), *((f"{each}_grad", grads[each]) for each in given)]:
+            got, want = workspace.FetchBlob(blob), case.arrays[name]
+            assert_matches(got, want, f"{case.name}: {name}", **case.meta["tolerances"])
+    return f"{len(chosen)} cases"
+
+
+def captured_training(storage, update="momentum", builds=models.ALL):
+    for build in builds:
+        model = build(storage, update)
+        batches = [models.batch(step) for step in range(5)]
+        if storage == "float16":
+            batches[3]["data"] *= float("inf")
+        wanted = models.train(model, model.net, batches, interpret=True)
+        net = on_gpu(model.net)
+        models.assert_close(models.train(model, net, batches, keep=["loss"]), wanted, storage)
+        (plan,) = plans_of(net)
+        assert plan.capture.graph, f"{model.name} was not captured: {plan.capture.obstacle}"
+    return "graphs train as the CPU does"
+
+
+def example(name, *arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        output = "--out" if name == "mnist" else "--checkpoint"
+        command = [sys.executable, EXAMPLES / f"{name}.py", *arguments, output, f"{folder}/run"]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0 and "BrewWarning" not in done.stderr, done.stderr[-4000:]
+    return done.stdout
+
+
+def digits(*arguments):
+    full, half = (
+        float(re.search(r"images: ([\d.]+)%", example("mnist", *arguments, "--storage", each))[1])
+        for each in ("float32", "float16")
+    )
+    result = f"{half}% in float16, {full}% in float32"
+    assert min(half, full) >= 97, result
+    return result
+
+
+def characters(*arguments):
+    output = example("char_rnn", *arguments, "--storage", "float16")
+    loss = float(re.findall(r"validation loss (\S+)", output)[-1])
+    assert loss < 2, f"the validation loss is {loss}"
+    return f"validation loss {loss} in float16"
+
+
+CHECKS = {
+    **{f"reference-{i + 1}": (reference_cases, i, SHARES) for i in range(SHARES)},
+    **{f"capture-{storage}": (captured_training, storage) for storage in models.TOLERANCE},
+    "fused-conv": (fused_conv_cases,),
+    "capture-adam": (captured_training, "float16", "adam"),
+    "digits": (digits, "sklearn"),
+    "characters": (characters, "--steps", "1000"),
+}
+
+
+def in_own_process(name):
+    command = [sys.executable, __file__, name]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=CHECK_SECONDS)
+    except subprocess.TimeoutExpired:
+        return False, f"not finished in {CHECK_SECONDS} s"
+    return done.returncode == 0, done.stderr[-6000:] if done.returncode else done.stdout.strip()
+
+
+def main():
+    start, parser = time.monotonic(), argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", nargs="?", choices=CHECKS, help="run only this one")
+    name = parser.parse_args().check
+    if not torch.cuda.is_available():
+        sys.exit(f"This needs a GPU, and torch {torch.__version__} finds none.")
+    if name:
+        # A capture that fails only warns.
+        warnings.simplefilter("error", BrewWarning)
+        check, *arguments = CHECKS[name]
+        print(check(*arguments))
+        return
+    import gpu_speed
+    import triton
+
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
+    with ThreadPoolExecutor(len(CHECKS)) as pool:
+        results = list(pool.map(in_own_process, CHECKS))
+    for name, (passed, text) in zip(CHECKS, results, strict=True):
+        print(f"{'ok' if passed else 'FAILED'}  {name}: {text}")
+    print(flush=True)
+    sound = gpu_speed.report(SECONDS - (time.monotonic() - start))
+    sys.exit(not (sound and all(passed for passed, _ in results)))
+
+
+if __name__ == "__main__":
+    main()
