@@ -71,16 +71,20 @@ class FusedConv(Activated, _OnnxWindow, Conv):
     def gradient(self, backward: Backward) -> None:
         (x, w, *_), grad = backward.inputs, backward.output_grad()
         plain: dict[str, Any] = {"activation": None, "activation_params": None}
+        has_bias, residual = self.input_slots[2][1] is not None, self.input_slots[3][1]
         if self.activation:
             (value,), outer, grad = backward.outputs, grad, backward.temporary("activated")
             if self.activation == "LeakyRelu" and self.activation_params[0] <= 0:
                 # The result's sign does not tell which side of 0 it came from.
                 value = backward.temporary("unactivated")
-                backward.emit_with_arguments("FusedConv", backward.inputs, [value], **plain)
+                convolved = backward.inputs[: 2 + has_bias]
+                backward.emit_with_arguments("FusedConv", convolved, [value], **plain)
+                if residual is not None:
+                    terms, value = [value, backward.inputs[residual]], backward.temporary("summed")
+                    backward.emit("Sum", terms, [value])
             backward.emit(
                 f"{self.activation}Gradient", [value, outer], [grad], **self.activation_arguments
             )
-        has_bias, has_residual = (at is not None for _, at in self.input_slots[2:4])
         sources = [1] + [2] * has_bias + [0] * (not self.no_gradient_to_input)
         backward.emit_with_arguments(
             "FusedConvGradient",
@@ -89,8 +93,8 @@ class FusedConv(Activated, _OnnxWindow, Conv):
             no_bias=None if has_bias else 1,
             **plain,
         )
-        if has_residual:
-            backward.input_grads[3] = grad
+        if residual is not None:
+            backward.input_grads[residual] = grad
 
 
 @register("X W dY -> dW db? dX?")
