@@ -90,7 +90,7 @@ class Copying(Ledger):
             inputs = dict(pair if isinstance(pair, tuple) else (pair, pair) for pair in pairs)
         given = {blob_name(old): blob_name(new) for old, new in inputs.items()}
         wanted = blob_names(outputs)
-        positions = operators_between(self._proto, given, wanted)
+        positions, _ = operators_between(self._proto, given, wanted)
         part = NetDef(op=[self._proto.op[position] for position in positions])
         shared, prefix = set(read_from_outside(part)), name and f"{name}/"
         remap = {blob: prefix + blob for op in part.op for blob in op.output if blob not in shared}

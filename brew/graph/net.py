@@ -14,7 +14,6 @@ from brew.graph.constants import constant_fill
 from brew.graph.copying import Copying
 from brew.graph.ledger import definition_of, origins_of, writer
 from brew.graph.operators import define_operator, origin_of_loose
-from brew.graph.rewrite import nested_nets
 from brew.graph.scope import DeviceOption
 from brew.ops.arguments import MissingArgument
 from brew.ops.base import instantiate, is_registered, registered_operators
@@ -22,6 +21,7 @@ from brew.ops.left_out import missing_hint
 from brew.ops.provenance import blamed_on
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import PROTO_CUDA, NetDef, OperatorDef
+from brew.proto.nets import nested_nets
 
 __all__ = ["GradientMap", "Net", "definition_of", "gradient_map", "origins_of", "writer"]
 

@@ -5,15 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from brew.autodiff.naming import Forward
 from brew.errors import BlobError, did_you_mean
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.nets import nested_nets
 
 Rename = Callable[[str], str]
-
-
-def nested_nets(definition: OperatorDef) -> Iterator[NetDef]:
-    for argument in definition.arg:
-        if argument.HasField("n"):
-            yield argument.n
-        yield from argument.nets
 
 
 def all_operators(net: NetDef) -> Iterator[OperatorDef]:
@@ -49,8 +43,8 @@ def rename_externals(net: NetDef, rename: Rename) -> None:
 
 def operators_between(
     net: NetDef, inputs: Collection[str], outputs: Collection[str], *, first_read: bool = False
-) -> list[int]:
-    """The positions of the operators that `outputs` need when `inputs` are given.
+) -> tuple[list[int], list[str]]:
+    """The positions of the operators that lead from `inputs` to `outputs`, and what else they read.
 
     An input that the net reads from outside is its value on entry; any other is its last value.
     With `first_read` it is the value that is read first, so that what edits it in place stays.
@@ -71,7 +65,8 @@ def operators_between(
         if not needed.isdisjoint(step.outputs):
             needed.update(value for value in step.inputs if value not in given)
             positions.append(step.position)
-    return positions[::-1]
+    others = [name for name, value in forward.inputs.items() if name and value in needed]
+    return positions[::-1], others
 
 
 def unread_outputs(operators: Iterable[OperatorDef]) -> list[str]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from brew.autodiff.naming import Forward
-from brew.errors import BlobError, did_you_mean
+from brew.graph.rewrite import operators_between
 from brew.ops.base import instantiate, is_registered
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import all_nets, copy_of_net
@@ -38,23 +37,10 @@ def make_portable(net: NetDef) -> None:
 def pruned(net: NetDef, inputs: Sequence[str], outputs: Sequence[str]) -> NetDef:
     """The operators that lead from `inputs` to `outputs`.
 
-    An input that the net reads from outside is its value on entry; any other is its last value.
     `external_input` lists `inputs` first, then everything else that the operators need.
     """
-    forward = Forward(net, 0)
-    for role, names in (("input", inputs), ("output", outputs)):
-        for name in names:
-            if name not in forward.latest:
-                hint = did_you_mean(name, forward.latest)
-                raise BlobError(f"Net {net.name!r} has no blob {name!r} to be an {role}.{hint}")
-    given = {forward.inputs.get(name) or forward.latest[name] for name in inputs}
-    needed = {forward.latest[name] for name in outputs} - given
-    kept = []
-    for step in reversed(forward.steps):
-        if not needed.isdisjoint(step.outputs):
-            needed.update(value for value in step.inputs if value not in given)
-            kept.append(net.op[step.position])
-    others = [name for name, value in forward.inputs.items() if name and value in needed]
+    positions, others = operators_between(net, inputs, outputs)
+    kept = [net.op[position] for position in positions]
     return NetDef(
-        name=net.name, op=kept[::-1], external_input=[*inputs, *others], external_output=outputs
+        name=net.name, op=kept, external_input=[*inputs, *others], external_output=outputs
     )

@@ -36,7 +36,7 @@ def ExtractPredictorNet(
     inputs, outputs = blob_names(input_blobs), blob_names(output_blobs)
     if lost := _cut_off(whole.Proto(), blob_names(disabled_inputs or ())).intersection(outputs):
         raise BlobError(f"The outputs {sorted(lost)} cannot do without the disabled inputs.")
-    positions = operators_between(whole.Proto(), inputs, outputs, first_read=True)
+    positions, _ = operators_between(whole.Proto(), inputs, outputs, first_read=True)
     name = f"{definition_of(net_proto).name}_predict"
     net = whole.Clone(name, renames, positions, update_external_list=True)
     proto, renamed = net.Proto(), {str(old): str(new) for old, new in (renames or {}).items()}
