@@ -44,7 +44,7 @@ from brew.runtime.immediate import (
 from brew.runtime.predictor import Predictor
 from brew.runtime.profiling import BenchmarkNet
 from brew.runtime.shapes import InferShapesAndTypes
-from brew.runtime.steps import AnyPlan, run_plan
+from brew.runtime.steps import AnyPlan, BackgroundPlan, run_plan
 from brew.runtime.store import AnyNet
 
 __all__ = [
@@ -86,6 +86,7 @@ __all__ = [
     "RunOperatorOnce",
     "RunOperatorsOnce",
     "RunPlan",
+    "RunPlanInBackground",
     "SerializeBlob",
     "StartImmediate",
     "StopImmediate",
@@ -257,6 +258,11 @@ def RunPlan(plan_or_step: AnyPlan) -> bool:
     """Run a `core.Plan`, or one execution step."""
     run_plan(current_workspace(), plan_or_step)
     return True
+
+
+def RunPlanInBackground(plan_or_step: AnyPlan) -> BackgroundPlan:
+    """Start `RunPlan` on another thread. The result has `is_done()` and `is_succeeded()`."""
+    return BackgroundPlan(current_workspace(), plan_or_step)
 
 
 class _Blobs(MutableMapping[Blob, Any]):

@@ -45,6 +45,21 @@ def test_there_is_one_of_each_module(theirs, ours):
     assert module is sys.modules[ours] is getattr(sys.modules[package], name)
 
 
+def test_helper_modules_hold_the_bare_helpers():
+    from caffe2.python.helpers import arg_scope
+    from caffe2.python.helpers.conv import conv
+
+    model = brew.ModelHelper(arg_scope={"order": "NHWC"})
+    with arg_scope.arg_scope([conv], stride=2):
+        conv(model, "x", "bare", 3, 4, 2)
+        brew.conv(model, "x", "scoped", 3, 4, 2)
+    workspace.RunNetOnce(model.param_init_net)
+    assert workspace.FetchBlob("bare_w").shape == (4, 3, 2, 2)
+    assert workspace.FetchBlob("scoped_w").shape == (4, 2, 2, 3)
+    strided = [any(each.name == "stride" for each in op.arg) for op in model.Proto().op]
+    assert strided == [False, True]
+
+
 @pytest.mark.parametrize(
     "statement",
     [

@@ -169,6 +169,20 @@ def test_concurrent_steps_overlap_and_report_errors():
         workspace.RunPlan(core.execution_step("all", [endless, failing], concurrent_substeps=True))
 
 
+def test_plan_in_the_background_reports_its_end_and_its_error():
+    go = threading.Event()
+    step = core.execution_step("late", calling(lambda x: x.feed(go.wait(20)), "x"))
+    running = workspace.RunPlanInBackground(step)
+    assert not running.is_done()
+    go.set()
+    assert running.is_succeeded() and running.is_done()
+    assert workspace.FetchBlob("x")
+    failing = workspace.RunPlanInBackground(core.to_execution_step(calling(lambda: 1 / 0)))
+    with pytest.raises(brew.OperatorError, match="ZeroDivisionError"):
+        failing.is_succeeded()
+    assert failing.is_done()
+
+
 def test_step_with_a_workspace_updates_only_existing_blobs():
     net = core.Net("doubling")
     net.Copy(net.Add(["x", "x"], "local"), "x")

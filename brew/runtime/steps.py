@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
 from brew.errors import BlobError, BrewError, did_you_mean
@@ -21,6 +22,11 @@ Action = Callable[[], None]
 
 
 def run_plan(workspace: Workspace, plan: AnyPlan) -> None:
+    for step in _prepared(workspace, plan):
+        step()
+
+
+def _prepared(workspace: Workspace, plan: AnyPlan) -> list[Action]:
     if isinstance(plan, bytes):
         plan = PlanDef.FromString(plan)
     if not isinstance(plan, Plan | PlanDef):
@@ -32,8 +38,33 @@ def run_plan(workspace: Workspace, plan: AnyPlan) -> None:
     # Every net is checked before any runs.
     steps = [_Step(step, context).run for step in definition.execution_step]
     workspace.nets.update(context.executors)
-    for step in steps:
-        step()
+    return steps
+
+
+class BackgroundPlan:
+    """A plan that runs on a thread of its own."""
+
+    def __init__(self, workspace: Workspace, plan: AnyPlan) -> None:
+        self._outcome: Future[bool] = Future()
+        # A daemon, so that a loader that waits on a full queue does not keep the process alive.
+        threading.Thread(target=self._run, args=[_prepared(workspace, plan)], daemon=True).start()
+
+    def _run(self, steps: Sequence[Action]) -> None:
+        try:
+            for step in steps:
+                step()
+        except BaseException as error:
+            self._outcome.set_exception(error)
+        else:
+            self._outcome.set_result(True)
+
+    def is_done(self) -> bool:
+        """Whether the plan has ended, well or badly."""
+        return self._outcome.done()
+
+    def is_succeeded(self) -> bool:
+        """Wait for the plan to end, and raise its error if it had one."""
+        return self._outcome.result()
 
 
 class _Periodic:
