@@ -4,14 +4,17 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # The package as it installs, with ops/ and proto/ inside brew/, for tools that read source.
 TREE := build/tree
+# Nothing is compiled at install, so Python must keep the bytecode of what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test lint bench gpu-check catalogue differential proto tree clean
 
 train: $(VENV)/.train
 	$(BIN)/python examples/char_rnn.py $(ARGS)
 
+# Each worker's kernels use every core, so idle OpenMP threads must sleep and not spin.
 test: lint
-	$(BIN)/python -m pytest -q $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev tree
 	$(BIN)/ruff check .

@@ -19,7 +19,15 @@ EXAMPLES = [
     "huggingface_hub",
 ]
 ALL = DRAWING + ONNX + EXAMPLES
-DEVELOPMENT = ["pytest", "ruff", "mypy", "import-linter", "types-protobuf", "types-tqdm"]
+DEVELOPMENT = [
+    "pytest",
+    "pytest-xdist",
+    "ruff",
+    "mypy",
+    "import-linter",
+    "types-protobuf",
+    "types-tqdm",
+]
 # torch brings Triton with CUDA. The tests need it without, to interpret and compile the kernels.
 TRITON = ["triton>=3.6; sys_platform == 'linux'"]
 
