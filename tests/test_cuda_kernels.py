@@ -85,9 +85,7 @@ POOLS = [
 
 
 @pytest.mark.parametrize("op_type", ["MaxPool", "MaxPoolWithIndex"])
-@pytest.mark.parametrize(
-    ("arguments", "dtype"), in_turn(POOLS), ids=str
-)
+@pytest.mark.parametrize(("arguments", "dtype"), in_turn(POOLS), ids=str)
 def test_max_pooling_with_ties_and_without_numbers(op_type, arguments, dtype):
     x = randn(2, 3, 8, 7).round()
     x[0, 0, 2, 2:4], x[0, 1], x[1, 2, 4, 4] = np.nan, -np.inf, np.inf
@@ -184,7 +182,9 @@ def test_batch_norm_of_values_far_from_zero_in_several_stripes(dtype, monkeypatc
 
 @pytest.mark.parametrize(
     ("activation", "dtype"),
-    in_turn([["Tanh"], ["Sigmoid"], ["LeakyRelu", -0.5], ["Clip", -1, 2], ["HardSigmoid", 0.25, 0.5]]),
+    in_turn(
+        [["Tanh"], ["Sigmoid"], ["LeakyRelu", -0.5], ["Clip", -1, 2], ["HardSigmoid", 0.25, 0.5]]
+    ),
     ids=str,
 )
 def test_fused_conv(activation, dtype):
