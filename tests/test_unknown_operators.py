@@ -28,7 +28,7 @@ def test_all_are_listed_with_the_reason(interpret):
 
 
 def test_those_of_both_files_are_listed(tmp_path):
-    init = NetDef(op=[OperatorDef(type="Int8GivenTensorFill", output=["w"])])
+    init = NetDef(op=[OperatorDef(type="Int8GivenTensorFill", output=["x"])])
     (tmp_path / "init_net.pb").write_bytes(init.SerializeToString())
     (tmp_path / "predict_net.pb").write_bytes(net_of("Int8Relu").SerializeToString())
     with pytest.raises(brew.BrewError, match=r"(?s)'Int8GivenTensorFill'.*'Int8Relu'"):

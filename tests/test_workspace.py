@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import assert_matches, cases, randn, run
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import brew
 from brew import core, workspace
@@ -135,23 +135,39 @@ def test_cuda_net_without_cuda_warns_and_runs(monkeypatch):
 
 
 class OneDevice(TorchDispatchMode):
-    """Refuses what CUDA refuses, and torch's `meta` device lets through: mixed operands."""
+    """Refuses what CUDA refuses, and torch's `meta` device lets through: mixed operands.
+
+    Each `meta` tensor is given values too, for the kernels whose work depends on them.
+    """
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
         tensors = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, torch.Tensor)]
         devices = {tensor.device for tensor in tensors if tensor.ndim}
         assert len(devices) < 2 or function is torch.ops.aten.copy_.default, function
-        return function(*args, **(kwargs or {}))
+        target = kwargs.get("device")
+        remote = target.type == "meta" if target else any(tensor.is_meta for tensor in tensors)
+        kwargs = kwargs | {"device": torch.device("cpu")} if target else kwargs
+        args, kwargs = tree_map_only(torch.Tensor, self.values_of, (args, kwargs))
+        result = function(*args, **kwargs)
+        return tree_map_only(torch.Tensor, self.stand_in, result) if remote else result
+
+    @staticmethod
+    def values_of(tensor):
+        # What torch makes on `meta` straight from Python data has lost them.
+        lost = torch.zeros_like(tensor, device="cpu") if tensor.is_meta else tensor
+        return getattr(tensor, "held", lost)
+
+    @staticmethod
+    def stand_in(values):
+        tensor = torch.empty_strided(
+            values.shape, values.stride(), dtype=values.dtype, device="meta"
+        )
+        tensor.held = values
+        return tensor
 
 
-# How many rounds a sparse update takes depends on its indices, and `meta` tensors have no values.
-VALUE_DEPENDENT = {"ScatterWeightedSum", "SparseAdagrad"}
-ON_DEVICE = [
-    case for case in cases("ops/*", "graphs/*") if VALUE_DEPENDENT.isdisjoint(case.meta["ops"])
-]
-
-
-@pytest.mark.parametrize("case", ON_DEVICE, ids=repr)
+@pytest.mark.parametrize("case", cases("ops/*", "graphs/*"), ids=repr)
 def test_plain_kernels_stay_on_their_device(case):
     net, seeds = (
         core.Net(case.net()),
@@ -161,7 +177,7 @@ def test_plain_kernels_stay_on_their_device(case):
         net.AddGradientOperators({name: f"{name}_grad" for name in case.group("gout")})
     blobs = {name: torch.from_numpy(array) for name, array in (case.group("in") | seeds).items()}
     with OneDevice():
-        Executor(net.Proto(), Origins(), {}, device=torch.device("meta")).run(blobs)
+        Executor(net.Proto(), Origins(), {}, planned=False, device=torch.device("meta")).run(blobs)
     for name, want in case.group("out").items():
         assert blobs[name].shape == want.shape
         assert blobs[name].is_meta or want.dtype.kind == "i"
