@@ -7,7 +7,7 @@ TREE := build/tree
 # Nothing is compiled at install, so Python must keep the bytecode of what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test lint bench gpu-check catalogue differential proto tree clean
+.PHONY: train test lint bench costs gpu-check catalogue differential proto tree clean
 
 train: $(VENV)/.train
 	$(BIN)/python examples/char_rnn.py $(ARGS)
@@ -23,12 +23,15 @@ lint: $(VENV)/.dev tree
 		brew caffe2 ../../examples ../../benchmarks
 	cd $(TREE) && $(BIN)/lint-imports ../../pyproject.toml --no-cache
 
-bench: $(VENV)/.train
-	$(BIN)/python benchmarks/training_step.py $(ARGS)
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+costs: $(VENV)/.train
+	$(BIN)/python benchmarks/costs.py
 
 # It installs nothing: it uses the environment that is there, with whichever torch that has.
-gpu-check:
-	PYTHONPATH=.:tests:benchmarks $(or $(wildcard $(BIN)/python),$(PYTHON)) tests/gpu_check.py $(ARGS)
+gpu-check: tree
+	PYTHONPATH=$(TREE):tests:benchmarks $(or $(wildcard $(BIN)/python),$(PYTHON)) tests/gpu_check.py $(ARGS)
 
 catalogue: $(VENV)/.train
 	$(BIN)/python docs/catalogue.py
