@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import subprocess
 import sys
 import threading
@@ -302,3 +303,23 @@ def test_vectors_of_another_width(tmp_path):
         "products or winograd or recurrent or batch_norm or geometry",
     ]
     subprocess.run(command, check=True, timeout=300, env=environment)
+
+
+SPILLS = r"""
+import re, numba
+from brew.ops.cpu import launch, tile
+product = launch._routines[tile.panel_product.symbol]
+code = numba.cfunc(product.signature, **launch._OPTIONS)(product._function)._library.get_asm_str()
+loops = [body for _, body in re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1$", code, re.M)]
+sums = [body for body in loops if "vfmadd" in body]
+assert len(sums) >= tile.ROWS * tile.COLUMNS // tile.LANES
+assert not [body for body in sums if re.search(r"[yz]mm.*%rsp|%rsp.*[yz]mm", body)]
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="reads x86")
+@pytest.mark.parametrize(("cpu", "features"), [("znver3", ""), ("znver4", ",+avx512f,+avx512vl")])
+def test_the_tile_keeps_its_sums_in_registers(cpu, features):
+    """Spilling them makes every product three times as slow, and changes no result."""
+    target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": "+avx2,+fma" + features}
+    subprocess.run([sys.executable, "-c", SPILLS], check=True, timeout=120, env=os.environ | target)

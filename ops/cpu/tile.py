@@ -33,8 +33,8 @@ def _emit_tile(emit: Emitter, rows: int, vectors: int, arguments: tuple[Any, ...
 
     sums = {cell: cgutils.alloca_once_value(builder, ZEROS) for cell in cells}
     starts = [builder.add(a, entry(a_rows, INDEX(i))) for i in range(rows)]
-    with cgutils.for_range(builder, depth) as loop:
-        k, step = loop.index, entry(a_steps, loop.index)
+    with emit.rolled_loop(INDEX(0), depth) as k:
+        step = entry(a_steps, k)
         emit.prefetch(builder.add(ahead, builder.mul(k, stride)))
         right = [
             emit.load(emit.at(emit.pointer(b), (k, b_step), (j, LANES))) for j in range(vectors)

@@ -4,8 +4,9 @@ LLVM's own vectoriser gives up on loops that touch many arrays, and is slow on s
 written with these vectors needs no help from it. Memory is reached by address.
 """
 
+import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -84,6 +85,19 @@ class Emitter:
     def lanes_below(self, count: Any) -> Any:
         limit = self.spread(self.builder.trunc(count, INT32))
         return self.builder.icmp_signed("<", INTS(list(range(LANES))), limit)
+
+    @contextlib.contextmanager
+    def rolled_loop(self, first: Any, last: Any) -> Iterator[Any]:
+        """A loop that LLVM leaves as it is. Unrolled for AMD's processors, sums get spilled."""
+        with cgutils.for_range(self.builder, last, start=first) as loop:
+            yield loop.index
+            latch = self.builder.block
+        module = self.builder.module
+        rule = module.add_metadata(["llvm.loop.unroll.disable"])
+        # A loop's metadata must begin with itself, which `add_metadata` cannot say.
+        identity = ir.MDValue(module, [], name=str(len(module.metadata)))
+        identity.operands = (identity, rule)
+        latch.terminator.set_metadata("llvm.loop", identity)
 
     def prefetch(self, address: Any) -> None:
         for_reading, second_level, data = INT32(0), INT32(2), INT32(1)

@@ -162,10 +162,10 @@ def add_products(
                     emit.ask_for(x.at(emit.source(later), 2 * emit.line), lines=2)
                 emit.ask_for(y.at(emit.target(later), place), lines=vectors * LANES // 16)
             sums = emit.sums(ROWS, vectors)
-            with cgutils.for_range(builder, x.columns) as loop:
-                right = [emit.read(w.at(loop.index, column), j, mask) for j in range(vectors)]
+            with emit.rolled_loop(INDEX(0), x.columns) as k:
+                right = [emit.read(w.at(k, column), j, mask) for j in range(vectors)]
                 for i, row in enumerate(rows):
-                    left = emit.spread(emit.item(row, loop.index))
+                    left = emit.spread(emit.item(row, k))
                     for j in range(vectors):
                         emit.accumulate(sums[i, j], left, right[j])
             # One row after another, since two links may have the same target.
@@ -188,7 +188,7 @@ def add_outer_products(
 
     def tile(rows: int, column: Any, vectors: int, mask: Any) -> None:
         sums = emit.sums(rows, vectors)
-        with cgutils.for_range_slice(builder, first, last, INDEX(1)) as (link, _):
+        with emit.rolled_loop(first, last) as link:
             x_row, y_row = x.at(emit.source(link), top), y.at(emit.target(link), column)
             scale = emit.scale(link)
             # The tiles of one bucket share out the lines of the next.
