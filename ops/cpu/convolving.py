@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from brew.ops.cpu import conv as direct
-from brew.ops.cpu import depthwise, winograd
+from brew.ops.cpu import depthwise, winograd, winograd_gradient
 from brew.ops.cpu.conv import Geometry
 from brew.ops.cpu.tail import Tail
 from brew.ops.site import Site, strides_of
@@ -50,7 +50,9 @@ def filter_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, d
     elif variant is None:
         direct.filter_gradient(site, geometry, *_images(site, geometry, layouts), dy, dw)
     else:
-        winograd.filter_gradient(site, geometry, variant, site.read(0, layouts.images), dy, dw)
+        winograd_gradient.filter_gradient(
+            site, geometry, variant, site.read(0, layouts.images), dy, dw
+        )
 
 
 def input_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, dx: int) -> None:

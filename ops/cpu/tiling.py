@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from brew.ops.cpu.launch import inline, routine, task
+from brew.ops.cpu.launch import inline, routine
 from brew.ops.cpu.tile import COLUMNS
 from brew.ops.cpu.transforms import VARIANTS, transform_image, transform_output_gradient
 from brew.ops.cpu.vector import LANES, F, load, spread, store
@@ -52,11 +52,10 @@ class Spectra(NamedTuple):
     cell: int
 
     @staticmethod
-    def allocate(
-        site: Site, tiles: Tiles, capacity: int, channels: int, copies: int = 1
-    ) -> "Spectra":
+    def allocate(site: Site, tiles: Tiles, capacity: int, channels: int) -> "Spectra":
+        """One for each thread. A line that another core wrote costs more than making it again."""
         cell = spaced(-(-channels // COLUMNS) * capacity * COLUMNS)
-        return Spectra(site.scratch(copies * tiles.side**2 * cell), capacity, cell)
+        return Spectra(site.scratch(site.threads * tiles.side**2 * cell), capacity, cell)
 
     def tables(self, site: Site, channels: int) -> tuple[int, int]:
         """The offsets of its tiles and of its channels, to make a product's left operand of it."""
@@ -70,6 +69,11 @@ def spaced(floats: int) -> int:
 
 
 @inline
+def own_spectra(spectra: Spectra, tiles: Tiles, thread: int) -> int:
+    return spectra.address + thread * tiles.side**2 * spectra.cell * F
+
+
+@inline
 def corner_of(tiles: Tiles, tile: int) -> tuple[int, int, int]:
     """A tile's image, and the row and column of its first output."""
     row, column = tile // tiles.across, tile % tiles.across
@@ -80,6 +84,8 @@ def corner_of(tiles: Tiles, tile: int) -> tuple[int, int, int]:
 def transform_tiles(
     tiles: Tiles,
     images: Images,
+    left_channel: int,
+    channels: int,
     is_gradient: int,
     first: int,
     last: int,
@@ -94,9 +100,9 @@ def transform_tiles(
         top, left = top - images.top, left - images.left
         corner = images.address + ((n * images.height + top) * images.width + left) * pixel * F
         inside = 0 <= top <= images.height - side and 0 <= left <= images.width - side
-        for c in range(0, images.channels, COLUMNS):
-            count = min(COLUMNS, images.channels - c)
-            source, row, column = corner + c * F, images.width * pixel, pixel
+        for c in range(0, channels, COLUMNS):
+            count = min(COLUMNS, channels - c)
+            source, row, column = corner + (left_channel + c) * F, images.width * pixel, pixel
             if not inside or count % LANES:
                 for i in range(side):
                     for j in range(side):
@@ -113,43 +119,3 @@ def transform_tiles(
                 )
             else:
                 transform_image(tiles.variant, count, source, row, column, out, spectra.cell)
-
-
-class _Transform(NamedTuple):
-    tiles: Tiles
-    images: Images
-    is_gradient: int
-    start: int
-    spectra: Spectra
-    stages: int
-
-
-@task
-def _transform(job: _Transform, first: int, last: int, thread: int) -> None:
-    target, stage = job.spectra.address + first * COLUMNS * F, job.stages + thread * TILE_FLOATS * F
-    transform_tiles(
-        job.tiles,
-        job.images,
-        job.is_gradient,
-        job.start + first,
-        job.start + last,
-        job.spectra,
-        target,
-        stage,
-    )
-
-
-def transform(
-    site: Site,
-    tiles: Tiles,
-    images: Images,
-    spectra: Spectra,
-    start: int = 0,
-    is_gradient: bool = False,
-) -> None:
-    """Fill `spectra` with the tiles from `start` on."""
-    job = _Transform(
-        tiles, images, is_gradient, start, spectra, site.scratch(site.threads * TILE_FLOATS)
-    )
-    count = min(spectra.capacity, tiles.total - start)
-    site.run(_transform, job, count, cycles=4 * tiles.side**2 * images.channels / LANES)

@@ -1,4 +1,4 @@
-"""3x3 and 5x5 convolutions of stride 1 with less arithmetic, forward and both gradients.
+"""3x3 and 5x5 convolutions of stride 1 with less arithmetic, forward and for the input.
 
 In the transformed domain each cell of a tile is a matrix product of its own, over the channels.
 """
@@ -17,26 +17,24 @@ from brew.ops.cpu.tiling import (
     Spectra,
     Tiles,
     corner_of,
+    own_spectra,
     spaced,
-    transform,
     transform_tiles,
 )
 from brew.ops.cpu.transforms import (
     VARIANTS,
     transform_filter,
-    transform_filter_gradient,
     transform_output,
 )
-from brew.ops.cpu.vector import LANES, F, load, store
-from brew.ops.site import Site, offsets
+from brew.ops.cpu.vector import LANES, F
+from brew.ops.site import Site
 from brew.ops.spec import Shape
 
 # With no more tiles than this, the filters outweigh the images. They are then transformed a piece
 # at a time, within the cache, and the threads share out the filters instead of the tiles.
-_FEW_TILES = 128
-_BLOCK_TILES = 24
-# The filter's gradient sums over this many tiles at a time.
-_GRADIENT_TILES = 256
+_FEW_TILES = 40
+# The inputs in such a piece, which then has about 300 KB.
+_CHUNK = 2048 // COLUMNS
 
 
 def best_variant(geometry: Geometry, size: Shape) -> int | None:
@@ -49,7 +47,7 @@ def best_variant(geometry: Geometry, size: Shape) -> int | None:
     for variant, (_, kernel) in enumerate(VARIANTS):
         if window.kernel == (kernel, kernel) and min(inputs, outputs) >= 16:
             tiles = Tiles.over(variant, geometry.batch, *size)
-            products = (max(tiles.total, 4) * 0.55 + 2) * inputs * outputs
+            products = (max(tiles.total, 4) * 0.55 + 6) * inputs * outputs
             costs[variant] = tiles.side**2 * (products + 5 * tiles.total * (inputs + outputs))
     return min(costs, key=costs.__getitem__)
 
@@ -103,6 +101,8 @@ class _Convolution(NamedTuple):
     y: Images
     tail: Tail
     filters: _Filters
+    # An item is as many tiles as the spectra hold, and this many panels.
+    span: int
     spectra: Spectra
     tile_offsets: int
     channel_offsets: int
@@ -175,28 +175,23 @@ def _convolve_panel(
 
 
 @task
-def _convolve_panels(job: _Convolution, first: int, last: int, thread: int) -> None:
-    for panel in range(first, last):
-        _convolve_panel(
-            job,
-            panel,
-            0,
-            job.tiles.total,
-            job.spectra.address,
-            job.scratch + thread * job.scratch_size * F,
-        )
-
-
-@task
 def _convolve_blocks(job: _Convolution, first: int, last: int, thread: int) -> None:
     spectra, stage = job.spectra, job.scratch + thread * job.scratch_size * F
-    own = spectra.address + thread * job.filters.cells * spectra.cell * F
-    for block in range(first, last):
-        start = block * spectra.capacity
-        count = min(spectra.capacity, job.tiles.total - start)
-        transform_tiles(job.tiles, job.x, 0, start, start + count, spectra, own, stage)
-        for panel in range(-(-job.y.channels // COLUMNS)):
-            _convolve_panel(job, panel, start, count, own, stage)
+    own, panels = own_spectra(spectra, job.tiles, thread), -(-job.y.channels // COLUMNS)
+    across = -(-panels // job.span)
+    for item in range(first, last):
+        start, left = item // across * spectra.capacity, item % across * job.span
+        stop = min(start + spectra.capacity, job.tiles.total)
+        transform_tiles(job.tiles, job.x, 0, job.x.channels, 0, start, stop, spectra, own, stage)
+        for panel in range(left, min(left + job.span, panels)):
+            _convolve_panel(job, panel, start, stop - start, own, stage)
+
+
+def _block(tiles: int, weights: int, threads: int) -> int:
+    """Tiles to an item: few enough for the cache, but each item reads all the filters."""
+    most = 8 * ROWS if weights > 1 << 15 else 5 * ROWS
+    block = -(-tiles // (-(-tiles // (most * threads)) * threads))
+    return -(-block // ROWS) * ROWS if tiles > 4 * most * threads else block
 
 
 def _convolve(
@@ -205,7 +200,7 @@ def _convolve(
     """`w` is the first tap's `[input, output]` matrix, and the next is `tap` floats on."""
     kernel, cells, panels = tiles.side - tiles.outputs + 1, tiles.side**2, panel_table(y.channels)
     few = tiles.total <= _FEW_TILES and len(panels) >= site.threads
-    chunk = even(x.channels, 64 if few else 256)
+    chunk = even(x.channels, _CHUNK if few else 256)
     with site.preparing(1):
         taps = packed(site, w, x.channels, panels, kernel * kernel, tap)
         filters = _Filters(
@@ -223,12 +218,9 @@ def _convolve(
             pieces = len(panels) * -(-x.channels // chunk)
             filters = filters._replace(pieces=site.scratch(pieces * cells * filters.cell))
             site.run(_transform_pieces, filters, pieces, cycles=4 * cells * chunk)
-    block = (
-        tiles.total
-        if few
-        else even(tiles.total, min(_BLOCK_TILES, -(-tiles.total // site.threads)), ROWS)
-    )
-    spectra = Spectra.allocate(site, tiles, block, x.channels, 1 if few else site.threads)
+    block = tiles.total if few else _block(tiles.total, x.channels * y.channels, site.threads)
+    spectra = Spectra.allocate(site, tiles, block, x.channels)
+    span = -(-len(panels) // site.threads) if few else len(panels)
     product_cell = spaced(block * COLUMNS)
     size = TILE_FLOATS + cells * (product_cell + few * filters.cell)
     job = _Convolution(
@@ -237,21 +229,18 @@ def _convolve(
         y,
         tail,
         filters,
+        span,
         spectra,
         *spectra.tables(site, x.channels),
         site.scratch(site.threads * size),
         size,
         product_cell,
     )
-    cycles = cells * block * x.channels
-    if few:
-        transform(site, tiles, x, spectra)
-        site.run(_convolve_panels, job, len(panels), cycles=cycles)
-    else:
-        site.run(_convolve_blocks, job, -(-tiles.total // block), cycles=cycles * len(panels))
+    items = -(-tiles.total // block) * -(-len(panels) // span)
+    site.run(_convolve_blocks, job, items, cycles=cells * block * x.channels * span)
 
 
-def _images(geometry: Geometry, group: int, x: int, y: int) -> tuple[Images, Images]:
+def group_images(geometry: Geometry, group: int, x: int, y: int) -> tuple[Images, Images]:
     """One group's part of the input and of the output, or of their gradients."""
     window, groups, inputs, outputs = (
         geometry.window,
@@ -268,7 +257,7 @@ def _images(geometry: Geometry, group: int, x: int, y: int) -> tuple[Images, Ima
 
 def forward(site: Site, geometry: Geometry, variant: int, x: int, w: int, tail: Tail) -> None:
     for group in range(geometry.groups):
-        source, y = _images(geometry, group, x, tail.y)
+        source, y = group_images(geometry, group, x, tail.y)
         tiles, first = Tiles.over(variant, geometry.batch, y.height, y.width), group * y.channels
         _convolve(
             site,
@@ -284,112 +273,9 @@ def forward(site: Site, geometry: Geometry, variant: int, x: int, w: int, tail: 
 def input_gradient(site: Site, geometry: Geometry, variant: int, dy: int, w: int, dx: int) -> None:
     """A convolution of the output's gradient with the filters, turned round."""
     for group in range(geometry.groups):
-        target, source = _images(geometry, group, dx, dy)
+        target, source = group_images(geometry, group, dx, dy)
         reach, tap = VARIANTS[variant][1] - 1, geometry.inputs * source.pixel
         source = source._replace(top=reach - target.top, left=reach - target.left)
         last = Matrix(w + (group * source.channels + (geometry.taps - 1) * tap) * F, source.pixel)
         tiles = Tiles.over(variant, geometry.batch, target.height, target.width)
         _convolve(site, tiles, source, target, Tail(target.address), last.T, -tap)
-
-
-class _FilterGradient(NamedTuple):
-    tiles: Tiles
-    tile_count: int
-    x: Spectra
-    dy: Spectra
-    tile_offsets: int
-    channel_offsets: int
-    dw: Matrix
-    inputs: int
-    outputs: int
-    adding: int
-    # An item is this many inputs of one panel.
-    height: int
-    product_rows: int
-    product_cell: int
-    scratch: int
-    scratch_size: int
-
-
-@task
-def _sum_over_tiles(job: _FilterGradient, first: int, last: int, thread: int) -> None:
-    tiles, stage = job.tiles, job.scratch + thread * job.scratch_size * F
-    products, panels = stage + TILE_FLOATS * F, -(-job.outputs // COLUMNS)
-    for item in range(first, last):
-        top, left = item // panels * job.height, item % panels * COLUMNS
-        rows, columns = min(job.height, job.inputs - top), min(COLUMNS, job.outputs - left)
-        for cell in range(tiles.side**2):
-            grads = job.dy.address + (cell * job.dy.cell + left * job.dy.capacity) * F
-            panel_product(
-                rows,
-                -(-columns // LANES) * LANES,
-                job.tile_count,
-                job.x.address + cell * job.x.cell * F,
-                job.channel_offsets + top * WORD,
-                job.tile_offsets,
-                grads,
-                COLUMNS,
-                products + cell * job.product_cell * F,
-                job.product_rows,
-                0,
-                grads + job.dy.cell * F,
-            )
-        for i in range(rows):
-            transform_filter_gradient(
-                tiles.variant,
-                columns,
-                products + i * COLUMNS * F,
-                tiles.side * job.product_cell,
-                job.product_cell,
-                stage,
-                COLUMNS,
-            )
-            for tap in range((tiles.side - tiles.outputs + 1) ** 2):
-                out = job.dw.address + ((tap * job.inputs + top + i) * job.dw.row + left) * F
-                for j in range(0, columns, LANES):
-                    total = load(stage + (tap * COLUMNS + j) * F, LANES)
-                    if job.adding:
-                        total += load(out + j * F, columns - j)
-                    store(out + j * F, columns - j, total)
-
-
-def filter_gradient(site: Site, geometry: Geometry, variant: int, x: int, dy: int, dw: int) -> None:
-    inputs, outputs = geometry.inputs, geometry.outputs
-    tiles = Tiles.over(variant, geometry.batch, *geometry.window.output)
-    capacity, cells, panels = (
-        even(tiles.total, _GRADIENT_TILES),
-        tiles.side**2,
-        -(-outputs // COLUMNS),
-    )
-    spectra = [Spectra.allocate(site, tiles, capacity, channels) for channels in (inputs, outputs)]
-    height = even(inputs, min(48, max(inputs * panels // (2 * site.threads), ROWS)), ROWS)
-    product_cell = spaced(height * COLUMNS)
-    size = TILE_FLOATS + cells * product_cell
-    tables, scratch = spectra[0].tables(site, inputs), site.scratch(site.threads * size)
-    product_rows = site.table(offsets([height], [COLUMNS]))
-    for group in range(geometry.groups):
-        images, grads = _images(geometry, group, x, dy)
-        target = Matrix(dw + group * outputs * F, grads.pixel)
-        for start in range(0, tiles.total, capacity):
-            transform(site, tiles, images, spectra[0], start)
-            transform(site, tiles, grads, spectra[1], start, is_gradient=True)
-            count = min(capacity, tiles.total - start)
-            job = _FilterGradient(
-                tiles,
-                count,
-                spectra[0],
-                spectra[1],
-                *tables,
-                target,
-                inputs,
-                outputs,
-                start,
-                height,
-                product_rows,
-                product_cell,
-                scratch,
-                size,
-            )
-            site.run(
-                _sum_over_tiles, job, -(-inputs // height) * panels, cycles=cells * height * count
-            )
