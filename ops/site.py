@@ -68,6 +68,12 @@ class Site(Protocol):
     def failure_words(self, complaint: Complaint) -> int:
         """Where a task stops the run on a bad element: its position plus 1, then its value."""
 
+    def branch_word(self) -> int:
+        """Where a task chooses, by the data, among the operator's branches."""
+
+    def branch(self, number: int) -> AbstractContextManager[None]:
+        """Tasks in here run only if that word holds this number, which is not 0."""
+
     def is_steady(self, input: int) -> bool:
         """Whether an input is one that the net never changes, as a predictor's weights are."""
 

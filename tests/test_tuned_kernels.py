@@ -143,6 +143,27 @@ def test_one_example_with_zeros_among_its_features(zeros):
     trained(model, y, x * (np.random.default_rng(0).random(x.shape) >= zeros))
 
 
+def test_one_plan_takes_one_hot_and_dense_batches_in_turn():
+    model, random = brew.ModelHelper(), np.random.default_rng(0)
+    y = brew.relu(model, brew.fc(model, "x", "y", 70, 141), "y")
+    dense = randn(203, 70)
+    one_hot = dense * np.eye(71, 70, dtype=np.float32)[random.integers(71, size=203)]
+    several, late = dense * (random.random(dense.shape) < 0.03), one_hot.copy()
+    late[150:] = dense[150:]
+    trained(model, y, one_hot)
+    workspace.CreateNet(model.net, overwrite=True)
+    w, b, dy = map(workspace.FetchBlob, ["y_w", "y_b", "dy"])
+    for x in (one_hot, dense, several, late, 0 * dense):
+        workspace.FeedBlob("x", x)
+        workspace.RunNet(model.net)
+        want = np.maximum(x @ w.T + b, 0)
+        assert_matches(workspace.FetchBlob("y"), want)
+        assert_matches(workspace.FetchBlob("y_w_grad"), (dy * (want > 0)).T @ x)
+    workspace.FeedBlob("y_w", np.full_like(w, np.inf))
+    workspace.RunNet(model.net)
+    assert np.isfinite(workspace.FetchBlob("y")).all(), "the weights of zeros were read"
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_random_convolution_geometry(seed):
     random = np.random.default_rng(seed)

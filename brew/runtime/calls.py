@@ -72,6 +72,7 @@ class Command(NamedTuple):
     items: int
     share: int
     threads: int
+    branch: int
     node: Node
     complaint: Complaint | None
 
@@ -161,7 +162,7 @@ class Stretch:
         words[first_job:] = jobs
         ends = itertools.accumulate((len(each.job) for each in commands), initial=first_job)
         rows = [
-            (each.kernel, state + at * WORD, each.items, each.share, each.threads)
+            (each.kernel, state + at * WORD, each.items, each.share, each.threads, each.branch)
             for each, at in zip(commands, ends, strict=False)
         ]
         words[STATE_WORDS:first_job] = np.ravel(rows)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from brew.ops.cpu.copy import copy, copy_bytes
-from brew.ops.cpu.launch import FAILED, WORD, Job, task
+from brew.ops.cpu.launch import BRANCH, FAILED, WORD, Job, task
 from brew.ops.cpu.vector import F
 from brew.ops.site import Complaint, Layout, strides_of
 from brew.ops.spec import Spec
@@ -38,7 +38,7 @@ class PlanSite:
         self.overwritten: dict[Value, Memory] = {}
         self.is_native = False
         self._addresses: dict[int, int] = {}
-        self._preparing = False
+        self._preparing, self._branch = False, 0
         self._complaint: Complaint | None = None
 
     def _value(self, input: int) -> Value:
@@ -167,6 +167,15 @@ class PlanSite:
         self._complaint = complaint
         return STATE + FAILED * WORD
 
+    def branch_word(self) -> int:
+        return STATE + BRANCH * WORD
+
+    @contextlib.contextmanager
+    def branch(self, number: int) -> Iterator[None]:
+        self._branch = number
+        yield
+        self._branch = 0
+
     def is_steady(self, input: int) -> bool:
         memory = self._space.memory_at(self._addresses[input])
         # A view that Python makes of a blob does not exist yet when the preparation runs.
@@ -186,8 +195,9 @@ class PlanSite:
         threads = self.threads if items > 1 and items * cycles >= _FEWEST_CYCLES else 1
         shares = min(max(int(items * cycles / (threads * _SHARE_CYCLES)), 1), _MOST_SHARES)
         share = -(-items // (threads * shares))
+        words, branch = kernel.words(job), 0 if self._preparing else self._branch
         command = Command(
-            kernel.address, kernel.words(job), items, share, threads, self._node, self._complaint
+            kernel.address, words, items, share, threads, branch, self._node, self._complaint
         )
         self._placement.add_command(command, self._preparing)
 

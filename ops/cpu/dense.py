@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
+from brew.ops.cpu import zeros
 from brew.ops.cpu.copy import copy
 from brew.ops.cpu.gemm import Gathered, Operands, block_product, even, multiply, operands
-from brew.ops.cpu.launch import inline, task
+from brew.ops.cpu.launch import task
 from brew.ops.cpu.panels import Matrix, panel_table
 from brew.ops.cpu.tail import Tail, apply_tail, finish
 from brew.ops.cpu.tile import COLUMNS, ROWS
 from brew.ops.cpu.update import Step, take_step
-from brew.ops.cpu.vector import LANES, F, floats, lane_sum, load, spread, store
+from brew.ops.cpu.vector import LANES, F, floats, lane_sum, load, spread
 from brew.ops.site import Site, offsets
 
 
@@ -64,64 +65,22 @@ def _dot_products(job: _Dots, first: int, last: int, thread: int) -> None:
     )
 
 
-class _Columns(NamedTuple):
-    sizes: Sizes
-    x: int
-    # The weights as `[item, feature, width]`, where an item is `width` of the outputs.
-    w: int
-    width: int
-    tail: Tail
-
-
-@inline
-def _next_nonzero(x: int, k: int, size: int) -> int:
-    while k < size and floats(x)[k] == 0:
-        k += 1
-    return k
-
-
-@task
-def _add_columns(job: _Columns, first: int, last: int, thread: int) -> None:
-    """One example. The weights of its zeros, which a ReLU leaves many of, are never read."""
-    features, x, row = job.sizes.features, floats(job.x), job.width * F
-    for item in range(first, last):
-        left, w = item * job.width, job.w + item * features * row
-        count, y = min(job.width, job.sizes.outputs - left), job.tail.y + left * F
-        for j in range(0, count, LANES):
-            store(y + j * F, count - j, 0)
-        k0 = _next_nonzero(job.x, 0, features)
-        while k0 < features:
-            k1 = _next_nonzero(job.x, k0 + 1, features)
-            k2 = _next_nonzero(job.x, k1 + 1, features)
-            k3 = _next_nonzero(job.x, k2 + 1, features)
-            x0, x1 = spread(x[k0]), spread(x[k1] if k1 < features else 0)
-            x2, x3 = spread(x[k2] if k2 < features else 0), spread(x[k3] if k3 < features else 0)
-            w0, w1 = w + k0 * row, w + (k1 if k1 < features else k0) * row
-            w2, w3 = (
-                w + (k2 if k2 < features else k0) * row,
-                w + (k3 if k3 < features else k0) * row,
-            )
-            for j in range(0, count, LANES):
-                at, n = j * F, count - j
-                total = load(y + at, n) + x0 * load(w0 + at, n) + x1 * load(w1 + at, n)
-                store(y + at, n, total + x2 * load(w2 + at, n) + x3 * load(w3 + at, n))
-            k0 = _next_nonzero(job.x, k3 + 1, features)
-        finish(job.tail, 1, count, y, 0, left * F, 0, left)
-
-
-def _skip_zeros(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
-    _, features, outputs = sizes
-    width = even(outputs, min(-(-outputs // site.threads), 4096), LANES)
-    items = -(-outputs // width)
-    with site.preparing(1):
-        turned = site.scratch(items * features * width)
-        for left in range(0, outputs, width):
-            shape, start = (features, min(width, outputs - left)), left * features * F
-            copy(site, shape, w + start, (1, features), turned + start, (width, 1))
-    site.run(_add_columns, _Columns(sizes, x, turned, width, tail), items, cycles=features * width)
+def _may_skip_zeros(sizes: Sizes) -> bool:
+    """Whether to look for one-hot rows: turning the weights and looking must both cost little."""
+    return 16 <= sizes.features <= sizes.batch and sizes.outputs >= 128
 
 
 def forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
+    if _may_skip_zeros(sizes):
+        with zeros.if_mostly_zero(site, x, sizes.batch * sizes.features):
+            zeros.product(site, *sizes, x, w, tail)
+        with site.branch(zeros.DENSE):
+            _forward(site, sizes, x, w, tail)
+    else:
+        _forward(site, sizes, x, w, tail)
+
+
+def _forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
     batch, features, outputs = sizes
     data, weights = Matrix(x, features), Matrix(w, features)
     if (
@@ -130,7 +89,7 @@ def forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
         and features * outputs > 1 << 21
         and outputs >= 256 * site.threads
     ):
-        _skip_zeros(site, sizes, x, w, tail)
+        zeros.product(site, *sizes, x, w, tail)
     elif batch <= 3:
         site.run(_dot_products, _Dots(sizes, x, w, tail), -(-outputs // 4), cycles=batch * features)
     elif (
@@ -167,6 +126,16 @@ def _transposed_gradient(sizes: Sizes, dy: int) -> Gathered:
 
 
 def weight_gradient(site: Site, sizes: Sizes, x: int, dy: int, dw: int) -> None:
+    if _may_skip_zeros(sizes):
+        with zeros.if_mostly_zero(site, x, sizes.batch * sizes.features):
+            zeros.weight_gradient(site, *sizes, x, dy, dw)
+        with site.branch(zeros.DENSE):
+            _weight_gradient(site, sizes, x, dy, dw)
+    else:
+        _weight_gradient(site, sizes, x, dy, dw)
+
+
+def _weight_gradient(site: Site, sizes: Sizes, x: int, dy: int, dw: int) -> None:
     multiply(
         site,
         _transposed_gradient(sizes, dy),

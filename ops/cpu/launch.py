@@ -29,10 +29,11 @@ Job = TypeVar("Job", bound=tuple[Any, ...])
 # Bytes in an address, and in each field of a job.
 WORD = 8
 # A command's words: its task, its job, its number of items, how many of them are handed out at
-# a time, and to how many threads.
-COMMAND_WORDS = 5
-# A run's words: the next share to hand out and, a cache line on, two about a failure.
-STATE_WORDS, FAILED = 16, 8
+# a time, to how many threads, and the branch that it belongs to, or 0.
+COMMAND_WORDS = 6
+# A run's words: the next share to hand out; a cache line on, two about a failure; and the branch
+# that a task has chosen.
+STATE_WORDS, FAILED, BRANCH = 16, 8, 10
 
 # numpy's error model leaves out the zero check before each division.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
@@ -162,6 +163,8 @@ def _run_commands(commands: int, count: int, state: int) -> int:
     for index in range(count):
         words = integers(commands + index * COMMAND_WORDS * WORD)
         kernel, job, items, share, threads = words[0], words[1], words[2], words[3], words[4]
+        if words[5] and words[5] != integers(state)[BRANCH]:
+            continue
         if threads == 1:
             call_task(kernel, job, 0, items, 0)
         else:

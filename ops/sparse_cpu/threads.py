@@ -64,7 +64,7 @@ def in_shares(work: Callable[[int, int], Result], cuts: Sequence[int]) -> list[R
     callback = _TASK(take_shares)
     # `ctypes.cast` would make a cycle, and the work's tensors would wait for the collector.
     address = ctypes.c_void_p.from_buffer(callback).value
-    command = np.array([address, 0, len(ranges), 1, threads], np.int64)
+    command = np.array([address, 0, len(ranges), 1, threads, 0], np.int64)
     state = np.zeros(STATE_WORDS, np.int64)
     run_commands(command.ctypes.data, 1, state.ctypes.data, threads)
     if failures:
