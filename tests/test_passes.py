@@ -207,3 +207,16 @@ def test_benchmark_net_reports_each_operator(capsys):
     assert "ScaledConv [Conv + SpatialBN + Sum + Relu] -> 'y'" in capsys.readouterr().out
     assert workspace.BenchmarkNet(model.net, 0, 1, False)[1:] == [0] * 4
     assert profile(current_workspace(), model.net).flops == 2 * (2 * 8 * 8 * 8) * (8 * 3 * 3)
+
+
+def test_a_sound_script_never_pays_for_a_spelling_hint(monkeypatch):
+    searches = []
+    monkeypatch.setattr("difflib.get_close_matches", lambda *a, **k: searches.append(a[0]) or [])
+    model = brew.ModelHelper()
+    x = brew.relu(model, x := brew.fc(model, "x", "y", 3, 2), x)
+    model.AddGradientOperators([x.AveragedLoss([], "loss")])
+    brew.optimizer.build_sgd(model, 0.1)
+    workspace.RunNetOnce(model.param_init_net)
+    run(model.net, {"x": randn(4, 3)})
+    assert searches == []
+    assert not hasattr(model.net, "Rellu") and searches == ["rellu"]

@@ -102,8 +102,9 @@ def ScopedBlobReference(name: Blob | bytes, net: "Net | None" = None) -> BlobRef
 
 def one_or_more(blobs: Any) -> list[Any]:
     several = isinstance(blobs, Iterable) and not isinstance(blobs, str | bytes)
-    whole = hasattr(blobs, "shape") or hasattr(blobs, "spatial_shape")
-    return list(blobs) if several and not whole else [blobs]
+    # Asked only then: a reference would search the operators for a name like these, which is slow.
+    several = several and not (hasattr(blobs, "shape") or hasattr(blobs, "spatial_shape"))
+    return list(blobs) if several else [blobs]
 
 
 def blob_list(blobs: BlobOrBlobs) -> list[BlobReference]:
