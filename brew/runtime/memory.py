@@ -116,31 +116,45 @@ def share_by_lifetime(pieces: Iterable[Memory]) -> tuple[dict[Memory, int], int]
     ]
     events.sort(key=lambda event: (*event[:2], -event[2].size))
     starts: dict[Memory, int] = {}
-    # Each is a start and an end, in order.
-    gaps: list[tuple[int, int]] = []
-    top = 0
+    gaps, top = _Gaps(), 0
     for _, is_end, piece in events:
         size = -(-piece.size // _ALIGNMENT) * _ALIGNMENT
         if is_end:
-            _open_gap(gaps, starts[piece], starts[piece] + size)
-            continue
-        fitting = [(end - start, at) for at, (start, end) in enumerate(gaps) if end - start >= size]
-        if fitting:
-            at = min(fitting)[1]
-            start, end = gaps[at]
-            gaps[at : at + 1] = [(start + size, end)] * (start + size < end)
+            gaps.open(starts[piece], starts[piece] + size)
         else:
-            start = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
-            top = start + size
-        starts[piece] = start
+            starts[piece] = gaps.take(size, top)
+            top = max(top, starts[piece] + size)
     return starts, top
 
 
-def _open_gap(gaps: list[tuple[int, int]], start: int, end: int) -> None:
-    at = bisect.bisect(gaps, (start, end))
-    if at < len(gaps) and gaps[at][0] == end:
-        end = gaps.pop(at)[1]
-    if at and gaps[at - 1][1] == start:
-        at -= 1
-        start = gaps.pop(at)[0]
-    gaps.insert(at, (start, end))
+class _Gaps:
+    """The free ranges of an arena. A long net leaves thousands, so none of this goes through all."""
+
+    def __init__(self) -> None:
+        self._ends: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+        self._by_size: list[tuple[int, int]] = []
+
+    def _close(self, start: int) -> int:
+        end = self._ends.pop(start)
+        del (
+            self._starts[end],
+            self._by_size[bisect.bisect_left(self._by_size, (end - start, start))],
+        )
+        return end
+
+    def open(self, start: int, end: int) -> None:
+        if end in self._ends:
+            end = self._close(end)
+        if start in self._starts:
+            self._close(start := self._starts[start])
+        self._ends[start], self._starts[end] = end, start
+        bisect.insort(self._by_size, (end - start, start))
+
+    def take(self, size: int, top: int) -> int:
+        """The start of the smallest gap that fits, or else of the free space at the top."""
+        at = bisect.bisect_left(self._by_size, (size, 0))
+        start = self._by_size[at][1] if at < len(self._by_size) else self._starts.get(top, top)
+        if start < top and start + size < (end := self._close(start)):
+            self.open(start + size, end)
+        return start
