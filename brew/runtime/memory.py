@@ -128,7 +128,7 @@ def share_by_lifetime(pieces: Iterable[Memory]) -> tuple[dict[Memory, int], int]
 
 
 class _Gaps:
-    """The free ranges of an arena. A long net leaves thousands, so none of this goes through all."""
+    """The free ranges of an arena. A long net leaves thousands, too many to go through."""
 
     def __init__(self) -> None:
         self._ends: dict[int, int] = {}

@@ -176,6 +176,11 @@ def _move_rows(order: Array, splits: Array, old: Array, new: Array) -> None:
             link += 1
 
 
+def _narrowed(keys: Array) -> Array:
+    """32 bits sort twice as fast."""
+    return keys.astype(np.int32) if keys.max(initial=0) < 1 << 31 else keys
+
+
 def _distinct(keys: Array, stable: bool = False) -> Array:
     keys.sort(kind="stable" if stable else None)
     is_new = np.ones(len(keys), bool)
@@ -193,7 +198,7 @@ def reached_keys(sites: Sites, reach: Reach) -> Tensor:
         found, parts = np.empty(_BLOCK + reach.taps, np.int64), []
         while site < last:
             site, count = _reached_keys(site, last, keys, table, lines, cells, found)
-            parts.append(_distinct(found[:count]))
+            parts.append(_distinct(_narrowed(found[:count])))
         return parts
 
     shares = in_shares(search, even_cuts(len(keys), share_count(len(keys))))
