@@ -51,12 +51,18 @@ class Space:
 
     def __init__(self) -> None:
         self._blocks = [Memory(), Memory()]
+        self._open: list[int] = []
         self._tables: dict[bytes, int] = {}
         self.arena_size = 0
 
     def address_in(self, memory: Memory) -> int:
         self._blocks.append(memory)
         return len(self._blocks) - 1 << OFFSET_BITS
+
+    def open_address_in(self, memory: Memory) -> int:
+        """For a tensor that Python hands over, which may be a part of the memory or a copy."""
+        self._open.append(len(self._blocks))
+        return self.address_in(memory)
 
     def memory_at(self, address: int) -> Memory:
         return self._blocks[address >> OFFSET_BITS]
@@ -75,7 +81,7 @@ class Space:
         return self._tables[key]
 
     def allocate(self) -> Array:
-        """Provide the plan's own memory, and return where each block begins."""
+        """Provide the plan's own memory, and return where each block begins, or 0 if open."""
         self._tables.clear()
         missing = [each for each in dict.fromkeys(self._blocks) if each.size and each.data is None]
         passing = [each for each in missing if not each.lasting]
@@ -86,7 +92,9 @@ class Space:
                 each.data = _aligned_bytes(each.size)
             else:
                 each.data = arena[starts[each] : starts[each] + each.size]
-        return np.array([0 if m.data is None else m.data.data_ptr() for m in self._blocks])
+        addresses = np.array([0 if m.data is None else m.data.data_ptr() for m in self._blocks])
+        addresses[self._open] = 0
+        return addresses
 
     @property
     def size(self) -> int:

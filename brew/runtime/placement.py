@@ -90,7 +90,7 @@ class Placement:
     def adopt(self, value: Value, layout: Layout) -> int:
         """Give an address to a value that is only in a slot so far."""
         assert value.spec
-        slot, address = self._slot_of[value], self.space.address_in(self.memory[value])
+        slot, address = self._slot_of[value], self.space.open_address_in(self.memory[value])
         strides = strides_of(value.spec.shape, layout)
         is_input = slot < len(self._program.inputs)
         stretch = self.preparation if is_input else self.stretch()
@@ -104,8 +104,10 @@ class Placement:
         adopted = self._adopted.get(address >> OFFSET_BITS << OFFSET_BITS)
         return adopted and adopted[0]
 
-    def is_from_workspace(self, address: int) -> bool:
-        return self._adopted_slot(address) in range(len(self._program.inputs))
+    def exists_before_run(self, address: int) -> bool:
+        """What Python makes during the run does not, even if it is only a view."""
+        slot = self._adopted_slot(address)
+        return slot is None or slot < len(self._program.inputs)
 
     def depend_on(self, address: int) -> None:
         """Have the preparation run again whenever what lies there changes."""

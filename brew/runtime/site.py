@@ -177,11 +177,8 @@ class PlanSite:
         self._branch = 0
 
     def is_steady(self, input: int) -> bool:
-        memory = self._space.memory_at(self._addresses[input])
-        # A view that Python makes of a blob does not exist yet when the preparation runs.
-        return memory.steady and (
-            memory.size > 0 or self._placement.is_from_workspace(self._addresses[input])
-        )
+        address = self._addresses[input]
+        return self._space.memory_at(address).steady and self._placement.exists_before_run(address)
 
     @contextlib.contextmanager
     def preparing(self, input: int | None) -> Iterator[None]:

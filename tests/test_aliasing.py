@@ -1,0 +1,31 @@
+"""Blobs that share memory within a plan, pass between Python and native code, or between nets."""
+
+import numpy as np
+from support import assert_plan_matches_interpreter, randn
+
+import brew
+from brew import core, rnn_cell, workspace
+
+
+def test_filters_that_python_has_changed_in_the_arena():
+    net = core.Net("filters")
+    w = net.Tanh("raw", "w")
+    net.Conv(["x", net.ScatterAssign([w, "at", "row"], w)], "y", kernel=3)
+    blobs = {"raw": randn(4, 2, 3, 3), "row": randn(1, 2, 3, 3), "at": np.int32([1])}
+    assert_plan_matches_interpreter(net, blobs | {"x": randn(1, 2, 5, 5)}, runs=2)
+
+
+def test_steps_that_python_has_changed_within_a_history():
+    model = brew.ModelHelper()
+    y, *_ = rnn_cell.LSTM(model, "x", None, None, 3, 4, "rnn")
+    model.net.Tanh(model.net.ScatterAssign([y, "at", "row"], y), "z")
+    workspace.RunNetOnce(model.param_init_net)
+    blobs = {"x": randn(5, 2, 3), "row": randn(1, 2, 4), "at": np.int32([1])}
+    assert_plan_matches_interpreter(model.net, blobs, keep=["z"])
+
+
+def test_mask_that_python_has_transposed():
+    net = core.Net("mask")
+    _, mask = net.Dropout("x", ["y", "mask"], is_test=0)
+    net.DropoutGrad(["x", net.Transpose(mask, "turned")], "z")
+    assert_plan_matches_interpreter(net, {"x": randn(6, 6)}, keep=["z"])
