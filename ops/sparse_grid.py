@@ -2,30 +2,36 @@
 
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from brew.errors import OperatorError
 from brew.ops.backward import Backward
 from brew.ops.base import ConstantOperator, register
 from brew.ops.layout import ImageOperator
 from brew.ops.links import grouped
 from brew.ops.sites import SiteOperator, coords_of, first_row, keys_of, most_items
 from brew.ops.spec import ShapeUnknown, Spec
+from brew.proto.caffe2_pb2 import TensorProto
+from brew.proto.tensors import tensor_proto_to_array
 
 
 @register("points batch:int? -> coords neighbors_index neighbors_row_splits site_of_point?")
 class Voxelize(SiteOperator, ConstantOperator):
     """The sorted cells that hold points, and for each a row that links to its points.
 
-    A point's cell is `floor((point - origin) / voxel_size)`, column by column. `batch` has each
-    point's batch item. A point that is not in the grid is an error, or with `drop_outside` is
-    left out and has -1 in `site_of_point`.
+    A point's cell is `floor((point - origin) / voxel_size)`, in the points' own type. `batch` has
+    each point's batch item. A point that is not in the grid is an error, or with `drop_outside` is
+    left out and has -1 in `site_of_point`. Arguments hold no more than float32, so `exact` may
+    give `voxel_size` and `origin` again, as the two rows of a `TensorProto` of doubles.
     """
 
     spatial_shape: tuple[int, ...]
     voxel_size: tuple[float, ...]
     origin: tuple[float, ...] = (0.0,)
     drop_outside: bool = False
+    exact: TensorProto | None = None
 
     def setup(self) -> None:
         self.check_grid("spatial_shape")
@@ -34,6 +40,12 @@ class Voxelize(SiteOperator, ConstantOperator):
             self.check_argument(
                 name, len(getattr(self, name)) in (1, axes), f"one value, or {axes}"
             )
+        self._frame = np.stack([np.resize(each, axes) for each in (self.voxel_size, self.origin)])
+        if self.exact is not None:
+            doubles = tensor_proto_to_array(self.exact)
+            if doubles.dtype != np.float64 or not np.array_equal(np.float32(doubles), self._frame):
+                raise OperatorError("argument exact must round to voxel_size and origin.")
+            self._frame = doubles
         self.check_argument("voxel_size", all(size > 0 for size in self.voxel_size), "more than 0")
 
     def infer(self, points: Spec, batch: Spec | None) -> None:
@@ -44,17 +56,17 @@ class Voxelize(SiteOperator, ConstantOperator):
         raise ShapeUnknown
 
     def run(self, points: Tensor, batch: Tensor | None) -> tuple[Tensor, ...]:
-        shape, exact = self.spatial_shape, points.double()
-        origin, size = exact.new_tensor(self.origin), exact.new_tensor(self.voxel_size)
-        cells = ((exact - origin) / size).floor()
-        inside = ((cells >= 0) & (cells < exact.new_tensor(shape))).all(1)
+        # Rounded as the points are, so that a point that was given as the origin is inside.
+        shape, (size, origin) = self.spatial_shape, points.new_tensor(self._frame)
+        cells = ((points - origin) / size).floor().double()
+        inside = ((cells >= 0) & (cells < cells.new_tensor(shape))).all(1)
         if not self.drop_outside and not inside.all():
             row = first_row(~inside)
-            end = origin + size * exact.new_tensor(shape)
+            end = origin + size * points.new_tensor(shape)
             self.refuse(
                 "points",
-                f"holds {_point(exact[row])} in row {row}, but expected a point from "
-                f"{_point(origin.expand_as(end))} to under {_point(end)}. "
+                f"holds {_point(points[row])} in row {row}, but expected a point from "
+                f"{_point(origin)} to under {_point(end)}. "
                 "drop_outside=True leaves out the others.",
             )
         if batch is None:
@@ -71,7 +83,8 @@ class Voxelize(SiteOperator, ConstantOperator):
 
 
 def _point(values: Tensor) -> str:
-    return f"({', '.join(f'{value:.7g}' for value in values.tolist())})"
+    digits = 15 if values.dtype == torch.float64 else 7
+    return f"({', '.join(f'{value:.{digits}g}' for value in values.tolist())})"
 
 
 class _DenseSites(SiteOperator, ImageOperator):

@@ -242,6 +242,24 @@ def test_voxelize(mode, merged, slopes):
     assert fetch(grads["colour"])[:, 0].tolist() == slopes
 
 
+@pytest.mark.parametrize(
+    ("points", "origin", "cells"),
+    [
+        # On a map grid, float32 would move the origin by two cells.
+        (np.float64([[500000.17, 5400000.25]]), (500000.12, 5400000.2), [[0, 0]]),
+        (np.float64([[0.1, 0.3], [0.35, 0.35]]), (0.1, 0.3), [[0, 0], [2, 0]]),
+        (np.float32([[0.7, 0.9]]), (0.7, 0.9), [[0, 0]]),
+        (np.float64([[0.1, 0.5]]), 0, [[1, 5]]),
+        (np.float32([[0.1, 0.5]]), 0, [[1, 5]]),
+    ],
+)
+def test_voxelize_keeps_the_precision_of_the_points(points, origin, cells, tmp_path):
+    model = brew.ModelHelper()
+    x = brew.voxelize(model, "points", "points", "x", (9, 9), 0.1, origin)
+    brew.export(model, tmp_path, ["points"], [x.coords])
+    assert brew.load(tmp_path).run([points])[0][:, 1:].tolist() == cells
+
+
 def test_a_nan_reaches_only_the_rows_that_link_to_it():
     model, x = brew.ModelHelper(), brew.SparseBlob("coords", "x", (1, 9))
     brew.submanifold_conv(model, x, "conv", 1, 1, (1, 3))

@@ -12,6 +12,7 @@ from brew.helpers.registry import helper
 from brew.helpers.sparse import fresh_names, operator_options
 from brew.helpers.sparse_blob import SparseBlob, grid_shape, resolved
 from brew.model.helper import ModelHelper
+from brew.proto.tensors import array_to_tensor_proto
 
 Reduction = Literal["average", "max"]
 
@@ -42,7 +43,7 @@ def voxelize(
         name: The name of the result's features, or None for a fresh one.
         spatial_shape: The number of cells on each axis.
         voxel_size: A cell's width: one number, or one per axis.
-        origin: The grid's lowest corner, likewise. Both are stored as float32.
+        origin: The grid's lowest corner, likewise. Map coordinates need float64 points.
         batch: Each point's batch item. By default there is one item.
         mode: How the features of a cell's points are merged.
         drop_outside: Leave out points that are outside the grid or NaN, with -1 for their row.
@@ -57,12 +58,15 @@ def voxelize(
         grid_shape(spatial_shape),
         operator_options(kwargs),
     )
+    size, corner = (np.ravel(each).astype(float) for each in (voxel_size, origin))
+    frame = np.stack([np.resize(each, len(shape)) for each in (size, corner)])
     coords, inputs, splits, _ = model.net.Voxelize(
         [points] if batch is None else [points, batch],
         fresh_names(model, name, ["coords", "points", "row_splits", "site_of_point"]),
         spatial_shape=shape,
-        voxel_size=np.ravel(voxel_size).astype(float).tolist(),
-        origin=np.ravel(origin).astype(float).tolist(),
+        voxel_size=size.tolist(),
+        origin=corner.tolist(),
+        exact=array_to_tensor_proto(frame) if (np.float32(frame) != frame).any() else None,
         drop_outside=drop_outside,
         **options,
     )
