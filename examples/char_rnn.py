@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 import brew
 from brew import core, optimizer, rnn_cell, workspace
+from brew.errors import optional_module
 from brew.initializers import Initializer
 
 Codes = NDArray[np.int32]
@@ -114,6 +114,7 @@ def as_columns(codes: Codes, count: int) -> Codes:
 
 
 def train(args: argparse.Namespace) -> None:
+    tqdm = optional_module("tqdm", "examples").tqdm
     text = args.text.read_text(encoding="utf-8-sig") if args.text else "\n".join(topics.values())
     settings = {name: getattr(args, name) for name in ("units", "batch", "length", "rate")}
     settings |= {"alphabet": "".join(sorted(set(text))), "text": zlib.crc32(text.encode())}
@@ -183,6 +184,7 @@ def positive(kind: type[float]) -> Any:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     parser = argparse.ArgumentParser(description=__doc__)
     add, count, amount = parser.add_argument, positive(int), positive(float)
     add("text", nargs="?", type=Path, help="the text to learn (default: Python's own manual)")

@@ -148,6 +148,7 @@ def classify(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", metavar="IMAGE", nargs="+", type=Path)
     parser.add_argument(

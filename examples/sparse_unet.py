@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from tqdm import trange
 
 import brew
-from brew import optimizer, workspace
+from brew import optimizer
+from brew.errors import optional_module
 
 Array = NDArray[Any]
 
@@ -158,12 +157,11 @@ def inputs_of(cloud: Cloud) -> dict[str, Array]:
     return {"coords": cloud.coords, "occupied": np.ones((len(cloud.coords), 1), np.float32)}
 
 
-def draw(cloud: Cloud, guesses: Array, names: list[str], path: Path) -> None:
+def draw(figure: Any, cloud: Cloud, guesses: Array, names: list[str], path: Path) -> None:
     """The held-out voxels of the scene that has most of them."""
     shown = cloud.coords[:, 0] == np.bincount(cloud.coords[:, 0]).argmax()
     _, z, y, x = cloud.coords[shown].T
     extent = np.ptp([x, y, z], axis=1) + 1
-    figure = Figure(figsize=(12, 5.5), layout="constrained")
     for place, (title, labels) in enumerate({"Truth": cloud.labels, "U-Net": guesses}.items()):
         axes = figure.add_subplot(1, 2, place + 1, projection="3d", title=title)
         style = {"cmap": "tab10", "vmin": 0, "vmax": 10, "linewidths": 0, "depthshade": False}
@@ -179,24 +177,11 @@ def draw(cloud: Cloud, guesses: Array, names: list[str], path: Path) -> None:
     figure.savefig(path, dpi=120)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add(
-        "cloud",
-        nargs="?",
-        type=Path,
-        help="a .npy file, or a .npz with `points` or `coords` and perhaps `labels`: rows that "
-        "start with x, y and z (upward), or integer rows of scene, z, y and x",
-    )
-    add("--voxel-size", type=float, help="in the points' units (default: by their number)")
-    add("--steps", type=int, default=300, help="training steps (%(default)s)")
-    add("--out", type=Path, default=Path("runs/sparse_unet"), help="a folder (%(default)s)")
-    add("--seed", type=int, default=0, help="for the scenes, the first weights and the batches")
-    args = parser.parse_args()
-    if args.steps < 1 or not (args.voxel_size is None or args.voxel_size > 0):
-        parser.error("--steps and --voxel-size must be positive")
-
+def run(args: argparse.Namespace) -> None:
+    # What would stop the result from being written is found before the training.
+    figures = optional_module("matplotlib.figure", "examples")
+    figure = figures.Figure(figsize=(12, 5.5), layout="constrained")
+    args.out.mkdir(parents=True, exist_ok=True)
     brew.seed(args.seed)
     random = np.random.default_rng(args.seed)
     if args.cloud is None:
@@ -211,22 +196,46 @@ def main() -> None:
     train, test = cloud.part(~held_out), cloud.part(held_out)
     print(f"{len(cloud.coords):,} voxels. Classes: {', '.join(names)}.")
 
+    def batch(_: int) -> dict[str, Array]:
+        crops = random_batch(train, random)
+        return inputs_of(crops) | {"label": crops.labels}
+
     model = build_model(len(names), args.steps)
-    workspace.RunNetOnce(model.param_init_net)
-    workspace.CreateNet(model.net, keep=["loss"])
-    for _ in (bar := trange(args.steps, unit="step")):
-        batch = random_batch(train, random)
-        for name, array in (inputs_of(batch) | {"label": batch.labels}).items():
-            workspace.FeedBlob(name, array)
-        workspace.RunNet(model.net)
-        bar.set_postfix(loss=f"{workspace.FetchBlob('loss'):.3f}", refresh=False)
+    brew.fit(model, batch, steps=args.steps)
 
     brew.export(model, args.out, inputs=["coords", "occupied"], outputs=["logits"])
     guesses = brew.load(args.out)(inputs_of(test))["logits"].argmax(1)
-    draw(test, guesses, names, args.out / "result.png")
+    draw(figure, test, guesses, names, args.out / "result.png")
     print(f"Accuracy on {len(guesses):,} held-out voxels: {np.mean(guesses == test.labels):.1%}")
     print(f"The commonest class alone: {np.bincount(test.labels).max() / len(guesses):.1%}")
     print(f"The net and result.png are in {args.out}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "cloud",
+        nargs="?",
+        type=Path,
+        help="a .npy file, or a .npz with `points` or `coords` and perhaps `labels`: rows that "
+        "start with x, y and z (upward), or integer rows of scene, z, y and x",
+    )
+    add(
+        "--voxel-size",
+        type=float,
+        help="in the points' units (default: by extent, or 1 if integers)",
+    )
+    add("--steps", type=int, default=300, help="training steps (%(default)s)")
+    add("--out", type=Path, default=Path("runs/sparse_unet"), help="a folder (%(default)s)")
+    add("--seed", type=int, default=0, help="for the scenes, the first weights and the batches")
+    args = parser.parse_args()
+    if args.steps < 1 or not (args.voxel_size is None or args.voxel_size > 0) or args.seed < 0:
+        parser.error("--steps and --voxel-size must be positive, and --seed not negative")
+    try:
+        run(args)
+    except (OSError, ModuleNotFoundError, brew.BrewError) as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

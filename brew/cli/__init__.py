@@ -1,6 +1,7 @@
 """The `brewnet` command."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -68,6 +69,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status: 1 for a failure, 2 for a wrong command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe's encoding, on Windows above all, may lack the letters of a blob's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
