@@ -13,6 +13,11 @@ from brew.model.parameters import ParameterTags
 InitializerClass = type[Initializer] | None
 
 
+def expect_model(model: Any, caller: str) -> None:
+    if not isinstance(model, ModelHelper):
+        raise TypeError(f"brew.{caller} takes a ModelHelper first, not {type(model).__name__}.")
+
+
 def size(name: str, value: Any) -> int:
     """A positive integer. Python 2 scripts divide sizes with `/`, so a whole float will do."""
     if not isinstance(value, Real) or value % 1 or value < 1:

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from brew.errors import BrewError, did_you_mean
 from brew.graph.scope import scoped
-from brew.model.helper import ModelHelper
+from brew.helpers.common import expect_model
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -43,9 +43,8 @@ def helper(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Result:
-        model = args[0] if args else kwargs.get("model")
-        if not isinstance(model, ModelHelper):
-            raise TypeError(f"brew.{name} takes a ModelHelper first, not {type(model).__name__}.")
+        model: Any = args[0] if args else kwargs.get("model")
+        expect_model(model, name)
         defaults = {
             key: value for key, value in model.arg_scope.items() if takes_any or key in named
         }

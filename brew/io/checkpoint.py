@@ -6,6 +6,7 @@ from typing import Any
 from brew.errors import BlobError
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names
 from brew.graph.net import GradientMap, Net, definition_of, gradient_map
+from brew.helpers.common import expect_model
 from brew.io.archive import Archive, damage_reported, read_archive, write_archive
 from brew.model.helper import ModelHelper, set_gradients, table_of
 from brew.model.parameters import ParameterInfo
@@ -28,6 +29,7 @@ def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = (
     is carried from step to step, and so do the extra `blobs`. An older file at `path` stays
     whole until the new one is.
     """
+    expect_model(model, "save_checkpoint")
     workspace, table = current_workspace(), table_of(model)
     net, init = definition_of(model.net), definition_of(model.param_init_net)
     required = [

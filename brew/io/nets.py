@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from brew.errors import BlobError, BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of, writer
+from brew.helpers.common import expect_model
 from brew.io.loading import load
 from brew.io.pair import write_pair
 from brew.io.prune import in_test_mode, make_portable, pruned
@@ -23,6 +24,7 @@ def export(model: ModelHelper, path: StrPath, inputs: BlobOrBlobs, outputs: Blob
     and the parameters as they now are in the workspace. `brew.load` and Caffe2 both run them.
     Weights past protobuf's 2 GiB go into a third file, which the init net loads.
     """
+    expect_model(model, "export")
     input_names = blob_names(inputs)
     predict = predict_net_of(definition_of(model.net), input_names, blob_names(outputs))
     stored = predict.external_input[len(input_names) :]

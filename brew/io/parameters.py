@@ -8,6 +8,7 @@ import torch
 from brew.errors import BlobError, did_you_mean
 from brew.graph.blob import blob_names
 from brew.graph.net import writer
+from brew.helpers.common import expect_model
 from brew.io.weights import matched, read_weights, unscoped
 from brew.model.helper import ModelHelper
 from brew.ops.spec import Spec
@@ -20,6 +21,7 @@ from brew.runtime.devices import torch_device
 
 def save_weights(model: ModelHelper, path: StrPath) -> None:
     """Write the model's trained and computed parameters, as they now are, to a safetensors file."""
+    expect_model(model, "save_weights")
     names = blob_names(model.GetAllParams(""))
     write_safetensors(path, {name: current_workspace().read(name) for name in names})
 
@@ -37,6 +39,7 @@ def load_weights(
         strict: Refuse a source that lacks a parameter. With False those keep their values, so run
             `param_init_net` first.
     """
+    expect_model(model, "load_weights")
     stored = dict(source) if isinstance(source, Mapping) else read_weights(source)
     label = "The dictionary" if isinstance(source, Mapping) else str(source)
     names = blob_names(model.GetAllParams(""))

@@ -109,7 +109,9 @@ class Predictor:
 
     def _checked(self, feeds: Mapping[Any, Any] | None, named: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(feeds, Mapping | None):
-            raise TypeError(f"Pass the inputs {self.inputs} by name, or as a list to run().")
+            raise TypeError(
+                f"Pass the inputs {self.inputs} by name, in a dictionary. Only run() takes a list."
+            )
         given = {blob_name(name): value for name, value in (feeds or {}).items()} | named
         for name in given:
             if name not in self._read and name not in self._declared:

@@ -10,6 +10,7 @@ from brew import workspace
 from brew.errors import BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import Net, definition_of, origins_of
+from brew.helpers.common import expect_model
 from brew.io.prune import in_test_mode, pruned
 from brew.model.helper import ModelHelper
 from brew.ops.collective import is_collective
@@ -36,6 +37,7 @@ def evaluate(
     Batches and `inputs` are as for `fit`. A batch counts by the length of its first part. Metrics
     that need gradients or ignore the batch, such as a learning rate, are left out.
     """
+    expect_model(model, "evaluate")
     return Evaluator(model, inputs, blob_names(metrics))(batches)
 
 

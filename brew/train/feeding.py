@@ -51,7 +51,12 @@ class Inputs:
                 f"{len(values)} parts in order. Net {self._net_name!r} reads {self._unfilled}."
             )
         if len(values) != len(self._names):
-            raise BlobError(f"A batch has {len(values)} parts, but inputs is {self._names}.")
+            if values is batch:
+                raise BlobError(f"A batch has {len(values)} parts, but inputs is {self._names}.")
+            raise BlobError(
+                f"A batch is one {type(batch).__name__}, but inputs is {self._names}. "
+                "To pass whole arrays as one batch, put their tuple in a list."
+            )
         return dict(zip(self._names, values, strict=True))
 
 

@@ -11,6 +11,7 @@ from brew import workspace
 from brew.errors import BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
+from brew.helpers.common import expect_model
 from brew.model.helper import ModelHelper
 from brew.ops.collective import is_collective
 from brew.ops.nesting import net_access
@@ -70,6 +71,7 @@ def fit(
         progress: Show a progress bar.
         callback: Called with the history after each step. Returning True ends the run.
     """
+    expect_model(model, "fit")
     counts = {"steps": steps, "epochs": epochs, "validate_every": validate_every}
     counts |= {"checkpoint_every": checkpoint_every, "log_every": log_every}
     for name, count in counts.items():

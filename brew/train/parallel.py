@@ -9,6 +9,7 @@ import torch
 from brew.errors import BrewError
 from brew.graph.net import definition_of
 from brew.graph.scope import DeviceOption
+from brew.helpers.common import expect_model
 from brew.model.helper import ModelHelper, table_of
 from brew.ops.collective import is_collective
 from brew.ops.world import TIMEOUT, World, job
@@ -61,6 +62,7 @@ def parallelize(
         bucket_mb: Gradients are sent as soon as this many megabytes of them are ready.
         combine_spatial_bn: Normalise by the statistics of all processes' batches, not by each's.
     """
+    expect_model(model, "distributed.parallelize")
     if not model.gradient_ops_added:
         raise BrewError("Call model.AddGradientOperators([loss]) before parallelize.")
     if any(map(is_collective, definition_of(model.net).op)):
