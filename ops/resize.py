@@ -75,11 +75,13 @@ class _Nearest(_Resize):
         axes = zip(
             self.split_shape(x.shape)[2], self.resized(x, scales), self.factors(scales), strict=True
         )
-        positions = (
-            np.minimum(np.arange(m, dtype=np.float32) / np.float32(factor), n - 1)
-            for n, m, factor in axes
-        )
-        return [torch.from_numpy(each).to(x.device, torch.int64) for each in positions]
+        sources = []
+        for n, m, factor in axes:
+            # A tensor, since CUDA divides by a number through its reciprocal, which rounds twice.
+            divisor = torch.full((m,), factor, dtype=torch.float32, device=x.device)
+            positions = torch.arange(m, dtype=torch.float32, device=x.device) / divisor
+            sources.append(positions.long().clamp(max=n - 1))
+        return sources
 
 
 @register("X scales? -> Y")
