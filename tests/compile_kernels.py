@@ -73,7 +73,7 @@ def remaining_variants():
     sparse(torch.float64)
     sparse(torch.float16, links=400, weighted=False, channels=(1, 1))
     for update in ("sgd", "nesterov", "adam", "adagrad"):
-        train(models.dense("float16", update))
+        train(models.embedding_block("float16", update))
     x = torch.empty(8, 8, dtype=torch.float16, device="meta")
     for name in ("Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"):
         apply_tail(x, x, None, x, Activation(name, 0.5, 1))

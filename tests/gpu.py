@@ -157,6 +157,22 @@ def _uncounted(nested):
 
 
 @contextlib.contextmanager
+def _rounding_to_bfloat16():
+    """Triton's interpreter truncates, where torch and a GPU round."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    def convert(values, source, target, rounding):
+        if (source, target) != (tl.float32, tl.bfloat16):
+            return real(values, source, target, rounding)
+        return torch.tensor(values).bfloat16().view(torch.uint16).numpy()
+
+    real = interpreter._convert_float
+    with mock.patch.object(interpreter, "_convert_float", convert):
+        yield
+
+
+@contextlib.contextmanager
 def interpreted():
     from brew.ops.cuda.launch import start
 
@@ -184,6 +200,7 @@ def interpreted():
     with (
         _standing_in(torch.device("cpu", 0), run, log, _ReplayedGraph),
         mock.patch.object(stages.GpuStage, "__init__", initialise),
+        _rounding_to_bfloat16(),
         # oneDNN is not what is tested, and some of its channels-last kernels are wrong.
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
     ):

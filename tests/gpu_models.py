@@ -65,7 +65,15 @@ def lstm_block(storage=None, update="momentum", order="NCHW"):
     return finish(model, model.Squeeze(last, "last", dims=[0]), 5, update)
 
 
-ALL = (alexnet_block, resnet_block, lstm_block)
+def embedding_block(storage=None, update="momentum"):
+    """The labels serve as the indices too."""
+    model = brew.ModelHelper("embedding", storage=storage)
+    table = model.create_param("table", [5, 6], brew.initializers.Initializer("XavierFill"))
+    x = model.Mul([brew.fc(model, "data", "fc", 192, 6), model.Gather([table, "label"])], "x")
+    return finish(model, x, 6, update)
+
+
+ALL = (alexnet_block, resnet_block, lstm_block, embedding_block)
 
 # What a few steps of training may move a result by, as a share of the blob's largest value.
 TOLERANCE = {"float32": 2e-5, "float16": 4e-3, "bfloat16": 6e-2}

@@ -50,7 +50,6 @@ def compare(net, blobs, dtype, kernels, ulps=1):
     with gpu.interpreted() as log:
         got = results(gpu.on_gpu(net))
     assert log.kernels >= set(kernels)
-    # Triton's interpreter truncates to bfloat16, where torch and a GPU round.
     precision = 1e-5 if dtype == torch.float32 else ulps * torch.finfo(dtype).eps
     for name, want in wanted.items():
         assert (got[name].shape, got[name].dtype) == (want.shape, want.dtype), name
@@ -242,6 +241,26 @@ def test_updates(op_type, dtype):
     blobs |= {"lr": torch.tensor([-0.1]), "t": torch.tensor([7])}
     compare(net, blobs, dtype, ["_update", "_flag_overflow"])
     assert workspace.FetchBlobs(["fine", "overflow"]) == [False, True]
+
+
+ROW_UPDATES = {
+    "ScatterWeightedSum": (["w", "weight", "rows", "g", "lr"], ["w"], {}),
+    "SparseMomentumSGDUpdate": (["g", "m", "lr", "w", "rows"], *UPDATES["MomentumSGDUpdate"][1:]),
+    "SparseAdagrad": (["w", "v", "rows", "g", "lr"], *UPDATES["Adagrad"][1:]),
+    "SparseAdam": (["w", "m", "v", "rows", "g", "lr", "t"], *UPDATES["Adam"][1:]),
+}
+
+
+@each_storage
+@pytest.mark.parametrize("op_type", ROW_UPDATES)
+def test_a_row_takes_a_step_for_each_time_that_it_is_listed(op_type, dtype):
+    inputs, outputs, arguments = ROW_UPDATES[op_type]
+    getattr(net := core.Net("net"), op_type)(inputs, outputs, **arguments)
+    blobs = {name: randn(5, 2, 70, seed=i) for i, name in enumerate("wmv")}
+    blobs |= {"v": abs(blobs["v"]), "g": randn(2, 3, 2, 70, seed=3), "t": torch.tensor([7])}
+    blobs |= {"lr": torch.tensor([-0.1]), "weight": torch.tensor([0.5])}
+    blobs["rows"] = torch.tensor([[4, 0, -1], [2, 4, 0]]).int()
+    compare(net, blobs, dtype, ["_update_rows"])
 
 
 def test_wide_offsets_give_the_same(monkeypatch):

@@ -51,7 +51,10 @@ def test_captured_steps_train_like_the_interpreter(build, storage, order, keep):
 def test_each_optimizer_skips_a_replayed_step_that_overflows(update):
     batches = [models.batch(step) for step in range(5)]
     batches[3]["data"] *= 1e6
-    log = assert_trains_like_the_interpreter(models.dense("float16", update), batches)
+    build = (
+        models.dense if update == "rms_prop" else models.embedding_block
+    )  # It has no sparse form.
+    log = assert_trains_like_the_interpreter(build("float16", update), batches)
     assert log.replays == 3
     assert workspace.FetchBlob("loss_scale") == 512
     assert workspace.FetchBlob("optimizer_iteration") == 4
@@ -183,6 +186,7 @@ def test_a_loaded_model_runs_on_the_device(tmp_path):
     [
         (lambda net: net.Add(["x", net.GaussianFill("x")], "y"), "draws its random numbers"),
         (lambda net: net.Add(["x", net.Const([1.0, 2.0])], "y"), None),
+        (lambda net: net.ResizeNearest(net.ExpandDims("x", dims=[0, 1]), width_scale=1.5), None),
         (lambda net: net.Bucketize("x", "y", boundaries=[0.5]), "between the host and the device"),
         (lambda net: net.Reshape(net.Concat(["x", "x"], 2)[0], ["y", "old"], shape=[-1]), None),
     ],

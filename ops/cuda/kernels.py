@@ -1,6 +1,16 @@
 """Every family of CUDA kernels. Importing one registers its tuners."""
 
-from brew.ops.cuda import batch_norm, dropout, lrn, lstm, pointwise, pool, products, update
+from brew.ops.cuda import (
+    batch_norm,
+    dropout,
+    lrn,
+    lstm,
+    pointwise,
+    pool,
+    products,
+    row_update,
+    update,
+)
 from brew.ops.cuda.site import TUNERS
 
 __all__ = [
@@ -12,5 +22,6 @@ __all__ = [
     "pointwise",
     "pool",
     "products",
+    "row_update",
     "update",
 ]

@@ -34,6 +34,7 @@ class WorkingCopy:
             return dense(arranged, self.dtype)
         if self.tensor is None:
             self.tensor = arranged.new_empty(arranged.shape, dtype=self.dtype)
+            self._source = None
         copy = self.tensor
 
         def renew() -> None:

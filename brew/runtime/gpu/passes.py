@@ -9,8 +9,8 @@ from brew.ops.arithmetic import Add, Sum, WeightedSum
 from brew.ops.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.cuda import batch_norm
 from brew.ops.cuda.pool import mask_spec
+from brew.ops.cuda.rules import roles_of
 from brew.ops.cuda.tail import RELU
-from brew.ops.cuda.update import roles_of
 from brew.ops.fused_conv import FusedConvGradient
 from brew.ops.layers import LSTMLayer, LSTMLayerGradient, Steps
 from brew.ops.linear import FC, FCGradient, FCTransposedGradient
@@ -139,7 +139,7 @@ def fuse_updates(calls: Calls) -> None:
         if roles is None or not call.tunable or call in absorbed:
             continue
         param, grad = call.inputs[roles.state[0][0]], call.inputs[roles.grad]
-        decay = calls.private_writer(grad, WeightedSum)
+        decay = calls.private_writer(grad, WeightedSum) if roles.indices is None else None
         if decay and len(decay.inputs) == 4 and decay.inputs[2] is param and not decay.keywords:
             grad, call.keywords["grad_weight"], _, call.keywords["decay"] = decay.node.inputs
             absorbed.add(decay)

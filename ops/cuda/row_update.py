@@ -1,0 +1,109 @@
+"""Optimizer steps for sparse gradients, which do not ask the host how often a row is listed."""
+
+import math
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from brew.ops import sparse_update
+from brew.ops.base import Kernel
+from brew.ops.cuda.launch import jit, launch, read, tile_place
+from brew.ops.cuda.replay import mark_changed
+from brew.ops.cuda.rules import number, read_state, roles_of, stepped, write_state
+from brew.ops.cuda.site import Site, tunes
+
+# One for each thread.
+_COLUMNS = 128
+
+
+@jit
+def _update_rows(
+    param: tl.tensor,
+    firsts: tl.tensor,
+    seconds: tl.tensor,
+    grads: tl.tensor,
+    steps: tl.tensor,
+    rows: tl.tensor,
+    positions: tl.tensor,
+    rate: tl.tensor,
+    other: tl.tensor,
+    loss_scale: tl.tensor,
+    overflow: tl.tensor,
+    count: tl.tensor,
+    width: tl.tensor,
+    RULE: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    WIDE: tl.constexpr,
+) -> None:
+    """`rows` is sorted. The program of a row's first mention takes all of its steps, in order."""
+    mention, column = tile_place(width, COLUMNS, WIDE)
+    row = tl.load(rows + mention)
+    if tl.load(rows + mention - 1, mention > 0, other=-1) != row:
+        at, inside = row * width + column, column < width
+        value, lr = read(param + at, inside), number(rate)
+        first, second = read_state(firsts, at, inside), read_state(seconds, at, inside)
+        listed = row
+        while listed == row:
+            place = tl.load(positions + mention) * width + column
+            grad = read(grads + place, inside)
+            if loss_scale is not None:
+                grad *= 1 / number(loss_scale)
+            if RULE[0] == "sum":
+                # Every mention scales the row before any adds to it.
+                value *= number(other)
+                first += lr * grad
+            else:
+                value, first, second, step = stepped(value, first, second, grad, lr, other, RULE)
+                write_state(steps, place, step, inside)
+            mention += 1
+            listed = tl.load(rows + mention, mention < count, other=-1)
+        if RULE[0] == "sum":
+            value += first
+        if overflow is not None:
+            inside = column < width * (1 - tl.load(overflow).to(tl.int32))
+        tl.store(param + at, value, inside)
+        write_state(firsts, at, first, inside)
+        write_state(seconds, at, second, inside)
+
+
+@tunes(
+    sparse_update.ScatterWeightedSum,
+    sparse_update.SparseMomentumSGDUpdate,
+    sparse_update.SparseAdagrad,
+    sparse_update.SparseAdam,
+)
+def update_rows(operator: sparse_update.RowUpdate, site: Site) -> Kernel | None:
+    roles = roles_of(operator)
+    if roles is None or (indices := roles.indices) is None:
+        return None
+    in_place = [site.in_place(*places) for places in roles.state]
+    gives_step = roles.rule[0] == "momentum" and operator.wants(0)
+
+    def kernel(*inputs: Tensor, **fused: Tensor) -> list[Tensor | None]:
+        results = roles.writable(inputs, in_place)
+        state, grad = list(results.values()), inputs[roles.grad].contiguous()
+        rows, positions = operator.row_numbers(inputs[indices], state[0]).sort(stable=True)
+        width, steps = math.prod(state[0].shape[1:]), None
+        if gives_step:
+            results[0] = steps = torch.empty_like(grad, dtype=site.outputs[0].dtype)
+        launch(
+            _update_rows,
+            len(rows) * -(-width // _COLUMNS),
+            *[*state, None, None][:3],
+            grad,
+            steps,
+            rows,
+            positions,
+            *roles.scalars(inputs),
+            *map(fused.get, ("loss_scale", "overflow")),
+            len(rows),
+            width,
+            RULE=roles.rule,
+            COLUMNS=_COLUMNS,
+        )
+        for tensor in state:
+            mark_changed(tensor)
+        return list(map(results.get, range(operator.output_count)))
+
+    return kernel
