@@ -19,7 +19,7 @@ from brew.runtime.current import current_workspace
 
 ARCHITECTURES = (80, 90)
 # The constants that choose between branches of a kernel.
-BRANCHES = ("RULE", "ACTIVATION", "FIRST_ONLY", "SUM", "LINKS", "WIDE")
+BRANCHES = ("RULE", "ACTIVATION", "FIRST_ONLY", "SUM", "LINKS", "ROOTS", "WIDE")
 
 
 class Driver:
@@ -79,7 +79,8 @@ def remaining_variants():
         apply_tail(x, x, None, x, Activation(name, 0.5, 1))
     # Over 2**31 elements, and over 65,535 images.
     net = core.Net("large")
-    y, _ = net.MaxPoolWithIndex("x", ["y", "index"], kernel=2, dilation=2)
+    normalised = net.LRN("x", "normalised", size=3, alpha=0.1, beta=0.5)
+    y, _ = net.MaxPoolWithIndex(normalised, ["y", "index"], kernel=2, dilation=2)
     net.AddGradientOperators({y: y})
     current_workspace().blobs["x"] = x.new_empty(70_000, 64, 24, 24)
     net.RunAllOnGPU()

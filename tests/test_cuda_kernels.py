@@ -135,9 +135,9 @@ def test_max_pooling_past_two_to_the_31_elements(monkeypatch):
 
 
 @each_storage
-@pytest.mark.parametrize(("size", "order"), [(5, "NCHW"), (2, "NHWC")])
-def test_lrn_where_squares_overflow_float16(dtype, size, order):
-    arguments = {"size": size, "alpha": 1e-4, "beta": 0.75, "bias": 2.0, "order": order}
+@pytest.mark.parametrize(("size", "beta", "order"), [(5, 0.75, "NCHW"), (2, 0.6, "NHWC")])
+def test_lrn_where_squares_overflow_float16(dtype, size, beta, order):
+    arguments = {"size": size, "alpha": 1e-4, "beta": beta, "bias": 2.0, "order": order}
     net = with_gradient("LRN", "x", ["y", "scale"], **arguments)
     compare(net, {"x": 1000 * randn(2, 7, 3, 4)}, dtype, ["_lrn", "_lrn_gradient"])
     assert np.isfinite(workspace.FetchBlob("x_grad")).all()

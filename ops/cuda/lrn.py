@@ -40,6 +40,17 @@ def _squares(
 
 
 @jit
+def _powers(scale: tl.tensor, beta: tl.tensor, ROOTS: tl.constexpr) -> Any:
+    """`scale ** -beta` and `1 / scale`. A root is one instruction, and a logarithm some thirty."""
+    if ROOTS:
+        root = tl.rsqrt(scale)
+        power, inverse = root * tl.sqrt(root), root * root
+    else:
+        power, inverse = tl.exp2(-beta * tl.log2(scale)), 1 / scale
+    return power, inverse
+
+
+@jit
 def _lrn(
     x: tl.tensor,
     y: tl.tensor,
@@ -50,13 +61,15 @@ def _lrn(
     size: tl.tensor,
     CHANNELS: tl.constexpr,
     SIZE: tl.constexpr,
+    ROOTS: tl.constexpr,
     BLOCK: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:
     at = flat_block(BLOCK, WIDE)
     inside = at < size
     scale = bias + weight * _squares(x + at, at % CHANNELS, inside, 0, CHANNELS, SIZE)
-    tl.store(y + at, read(x + at, inside) * tl.exp2(-beta * tl.log2(scale)), inside)
+    power, _ = _powers(scale, beta, ROOTS)
+    tl.store(y + at, read(x + at, inside) * power, inside)
     if scales is not None:
         tl.store(scales + at, scale, inside)
 
@@ -72,6 +85,7 @@ def _lrn_gradient(
     size: tl.tensor,
     CHANNELS: tl.constexpr,
     SIZE: tl.constexpr,
+    ROOTS: tl.constexpr,
     BLOCK: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:
@@ -81,11 +95,11 @@ def _lrn_gradient(
     through_scale = tl.full((BLOCK,), 0, tl.float32)
     for shift in tl.static_range(-(SIZE // 2), SIZE - SIZE // 2):
         scale = bias + weight * _squares(x + at, channel, inside, shift, CHANNELS, SIZE)
-        term = _neighbour(dy + at, channel, inside, shift, CHANNELS)
-        term *= tl.exp2(-beta * tl.log2(scale))
+        power, inverse = _powers(scale, beta, ROOTS)
+        term = _neighbour(dy + at, channel, inside, shift, CHANNELS) * power
         if shift == 0:
             direct = term
-        term *= _neighbour(x + at, channel, inside, shift, CHANNELS) / scale
+        term *= _neighbour(x + at, channel, inside, shift, CHANNELS) * inverse
         exists = (channel + shift >= 0) & (channel + shift < CHANNELS)
         through_scale += tl.where(exists, term, 0.0)
     tl.store(dx + at, direct - 2 * weight * beta * read(x + at, inside) * through_scale, inside)
@@ -93,7 +107,8 @@ def _lrn_gradient(
 
 def _launch(kernel: Any, lrn: LRN | LRNGradient, x: Tensor, *others: Tensor | None) -> None:
     numbers = lrn.alpha / lrn.size, float(lrn.beta), float(lrn.bias)
-    launch_flat(kernel, x.numel(), x, *others, *numbers, CHANNELS=x.shape[-1], SIZE=lrn.size)
+    constants = {"CHANNELS": x.shape[-1], "SIZE": lrn.size, "ROOTS": lrn.beta == 0.75}
+    launch_flat(kernel, x.numel(), x, *others, *numbers, **constants)
 
 
 def _fits(lrn: LRN | LRNGradient) -> bool:
