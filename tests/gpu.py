@@ -146,8 +146,9 @@ class _ReplayedGraph(_Mode):
 
     def replay(self):
         self.log.replays += 1
-        for step in self.steps:
-            step()
+        with torch.inference_mode():  # in which any tensor may be written to
+            for step in self.steps:
+                step()
 
 
 def _uncounted(nested):

@@ -16,7 +16,7 @@ from torch.autograd.graph import increment_version
 
 from brew.errors import warn
 from brew.ops.base import Blobs
-from brew.ops.cuda.replay import Recording, mark_changed, recorded_in
+from brew.ops.cuda.replay import Recording, mark_changed, recorded_in, reusable
 from brew.ops.schedule import Mutex
 from brew.ops.spec import Spec
 from brew.runtime.gpu.calls import Calls
@@ -40,6 +40,7 @@ class Capture:
         self._device = program.nodes[0].operator.device
         # The inputs for which a graph needs memory of its own.
         self._changing = {at for at, name in enumerate(self._names) if name in program.results}
+        self._looked_at = _looked_at(program, calls)
         self._last_inputs: list[Any] = []
         self._runs, self._thread = 0, 0
         self.graph: _Graph | None = None
@@ -70,7 +71,9 @@ class Capture:
 
     def _capture(self, inputs: list[Any]) -> Blobs:
         try:
-            self.graph = _Graph(self._compute, self._device, self._names, inputs, self._changing)
+            self.graph = _Graph(
+                self._compute, self._device, self._names, inputs, self._changing, self._looked_at
+            )
         except Exception as error:
             # A capture runs no kernel, so nothing has changed yet.
             self.obstacle = f"{type(error).__name__}: {error}"
@@ -80,6 +83,15 @@ class Capture:
             )
             return self._compute(inputs)
         return self.graph.replay(inputs)
+
+
+def _looked_at(program: Program, calls: Calls) -> set[int]:
+    """The inputs of which more than the shape is used. The plan answers for the others."""
+    used = {value for call in calls.order for value in call.keywords.values()}
+    for call in calls.order:
+        shapes = {at for slot, at in call.operator.input_slots if slot.kind == "shape"}
+        used.update(value for at, value in enumerate(call.inputs) if value and at not in shapes)
+    return {at for at, value in enumerate(program.inputs.values()) if value in used}
 
 
 def _obstacle_in(program: Program, calls: Calls, device: torch.device) -> str | None:
@@ -107,11 +119,12 @@ class _Graph:
         names: list[str],
         inputs: list[Any],
         changing: set[int],
+        looked_at: set[int],
     ) -> None:
         tensors = {at: blob for at, blob in enumerate(inputs) if isinstance(blob, Tensor)}
-        self._sizes = {at: x.clone() for at, x in tensors.items() if x.device != device}
-        on_device = {at: x for at, x in tensors.items() if at not in self._sizes}
-        self._own = {at: x.clone() for at, x in on_device.items() if at in changing}
+        on_device = {at: x for at, x in tensors.items() if x.device == device}
+        self._sizes = {at: tensors[at].clone() for at in looked_at & set(tensors) - set(on_device)}
+        self._own = {at: reusable(x.clone) for at, x in on_device.items() if at in changing}
         self._borrowed = {at: x for at, x in on_device.items() if at not in changing}
         recording = Recording(capturing=True)
         self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
@@ -124,6 +137,8 @@ class _Graph:
             torch.cuda.stream(stream),
             torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
             recorded_in(recording),
+            # Unwatched, some of torch's gradients take other paths, which wait.
+            HostWatch(),
         ):
             self._results = compute([self._own.get(at, blob) for at, blob in enumerate(inputs)])
             for at, own in self._own.items():

@@ -1,9 +1,11 @@
 """The plan for one GPU: a straight list of kernels, which is captured as a graph if it can be."""
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from brew.errors import BrewError
@@ -33,6 +35,21 @@ class _Step(NamedTuple):
         held.update(zip(self.call.outputs, results, strict=False))
         for value in self.released:
             held.pop(value, None)
+
+
+@contextmanager
+def _float32_sums() -> Iterator[None]:
+    """By default cuBLAS may add up the parts of a half product in half."""
+    products = torch.backends.cuda.matmul
+    names = [f"allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")]
+    allowed = [name for name in names if getattr(products, name)]
+    for name in allowed:
+        setattr(products, name, False)
+    try:
+        yield
+    finally:
+        for name in allowed:
+            setattr(products, name, True)
 
 
 class GpuPlan(Shaped):
@@ -70,11 +87,13 @@ class GpuPlan(Shaped):
 
     def _compute(self, inputs: list[Any], record: Record | None = None) -> Blobs:
         held = dict(zip(self._program.inputs.values(), inputs, strict=True))
-        for step in self.steps:
-            if record:
-                record(timed(step.call.node, functools.partial(step.run, held)))
-            else:
-                step.run(held)
+        # A capture and its watch belong to this thread, and autograd has others for each GPU.
+        with _float32_sums(), torch.autograd.set_multithreading_enabled(False):
+            for step in self.steps:
+                if record:
+                    record(timed(step.call.node, functools.partial(step.run, held)))
+                else:
+                    step.run(held)
         for value in self._shared:
             if isinstance(held[value], Tensor):
                 held[value] = held[value].clone()

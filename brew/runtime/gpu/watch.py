@@ -41,8 +41,12 @@ class HostWatch(TorchDispatchMode):
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        given = list(tensors_in([args, list(kwargs.values())]))
+        # Before it runs: a wait within a capture would leave CUDA and torch in a bad state.
+        if not all(x.is_cpu for x in given) and waits_for_device(function, args, kwargs):
+            needs_host(f"{function} waits for the device")
         result = function(*args, **kwargs)
-        tensors = list(tensors_in([args, list(kwargs.values()), result]))
+        tensors = [*given, *tensors_in(result)]
         on_host = [tensor for tensor in tensors if tensor.is_cpu]
         if len(on_host) == len(tensors):
             return result
@@ -51,6 +55,4 @@ class HostWatch(TorchDispatchMode):
         # `torch.tensor(..., device=)` shows as `lift_fresh`, its copy having been made unseen.
         if any(copies or x.ndim for x in on_host) or function.overloadpacket is aten.lift_fresh:
             needs_host(f"{function} copies between the host and the device")
-        elif waits_for_device(function, args, kwargs):
-            needs_host(f"{function} waits for the device")
         return result
