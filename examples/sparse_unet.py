@@ -83,14 +83,18 @@ def read_arrays(path: Path) -> tuple[Array, Array | None]:
         if len(names) != 1 and names != ["coords", "points"]:
             sys.exit(f"{path} holds {loaded.files}, but needs an array 'points' or 'coords'.")
         return loaded[names[0]], loaded.get("labels")
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        sys.exit(f"Cannot read {path} as a .npy or .npz file: {error}")
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        sys.exit(f"Cannot read {path}: it is no .npy or .npz file of numbers, or is cut short.")
 
 
 def from_file(path: Path, voxel_size: float | None) -> tuple[Cloud, list[str]]:
     array, given = read_arrays(path)
     if array.ndim != 2 or array.shape[1] < 3 or array.dtype.kind not in "iuf":
         sys.exit(f"{path} holds {array.dtype} of shape {array.shape}, not rows of x, y and z.")
+    if len(array) <= 4 < array.shape[1]:
+        sys.exit(f"{path} has the shape {array.shape}. Transpose it, to have a row for each point.")
+    if given is not None and given.dtype.kind == "f" and (given % 1 != 0).any():
+        sys.exit(f"{path} has labels that are not whole numbers, but each must be a class.")
     if given is not None and given.size != len(array):
         sys.exit(f"{path} has {len(array)} points, but {given.size} labels.")
     finite = np.isfinite(array[:, :3]).all(1)
@@ -108,6 +112,9 @@ def from_file(path: Path, voxel_size: float | None) -> tuple[Cloud, list[str]]:
     if points.max() / voxel_size >= GRID[0] - 8:
         sys.exit(f"{path} spans more than {GRID[0] - 8} voxels. Give a larger --voxel-size.")
     cells = np.column_stack([scenes, points / voxel_size])
+    sites = np.unique(cells.astype(np.int32), axis=0)
+    if len(np.unique(sites // [1, 4, 4, 4], axis=0)) > 0.9 * len(sites) > 1:
+        sys.exit(f"Voxels {voxel_size:g} wide barely touch in {path}. Give a larger --voxel-size.")
     if given is None:
         coords = voxels(cells, scenes).coords
         return Cloud(coords, surface_kinds(coords)), SURFACES

@@ -33,3 +33,20 @@ def test_it_reads_points_and_voxels(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "named.npz").read_bytes()[:50])
     with pytest.raises(SystemExit, match=r"Cannot read .*cut\.npz"):
         EXAMPLE["from_file"](tmp_path / "cut.npz", None)
+
+
+POINTS = np.random.default_rng(0).random((200, 3))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"points": (POINTS * 20_000).astype(int)}, "Voxels 1 wide barely touch"),
+        ({"points": POINTS.T}, "Transpose it"),
+        ({"points": POINTS, "labels": POINTS[:, 0]}, "not whole numbers"),
+    ],
+)
+def test_it_refuses_clouds_that_it_would_learn_nothing_from(arrays, message, tmp_path):
+    np.savez(tmp_path / "cloud.npz", **arrays)
+    with pytest.raises(SystemExit, match=message):
+        EXAMPLE["from_file"](tmp_path / "cloud.npz", None)
