@@ -146,9 +146,8 @@ class _ReplayedGraph(_Mode):
 
     def replay(self):
         self.log.replays += 1
-        with torch.inference_mode():  # in which any tensor may be written to
-            for step in self.steps:
-                step()
+        for step in self.steps:
+            step()
 
 
 def _uncounted(nested):

@@ -25,13 +25,15 @@ def test_a_blob_that_gives_only_its_shape_may_change_on_the_host():
     assert (log.captures, log.replays) == (1, 5)
 
 
-def test_a_step_that_was_captured_in_inference_mode_replays_outside_it():
-    model = models.alexnet_block("float16")
+@pytest.mark.parametrize("build", [models.alexnet_block, models.resnet_block])
+def test_a_step_that_was_captured_in_inference_mode_replays_outside_it(build):
+    model = build("float16")
     batches = [models.batch(step) for step in range(5)]
     wanted = models.train(model, model.net, batches, interpret=True)["loss 4"]
     workspace.ResetWorkspace()
     brew.seed(1)
-    workspace.RunNetOnce(model.param_init_net)
+    with torch.inference_mode():
+        workspace.RunNetOnce(model.param_init_net)
     with gpu.interpreted() as log:
         workspace.CreateNet(net := gpu.on_gpu(model.net))
         for step, blobs in enumerate(batches):

@@ -10,7 +10,7 @@ from torch import Tensor
 from brew.ops import splitmix
 from brew.ops.base import Kernel
 from brew.ops.cuda.launch import flat_block, jit, launch_flat, read, transposed
-from brew.ops.cuda.replay import each_run, reusable
+from brew.ops.cuda.replay import each_run
 from brew.ops.cuda.site import Site, lies_channels_last, tunes
 from brew.ops.dropout import Dropout, DropoutGrad
 
@@ -67,7 +67,7 @@ def forward(dropout: Dropout, site: Site) -> Kernel | None:
     if dropout.is_test:
         return None
     # The kernel reads its key from memory, so each replay of a graph can be given a new one.
-    key = reusable(lambda: torch.empty(1, dtype=torch.int64, device=dropout.device))
+    key = torch.empty(1, dtype=torch.int64, device=dropout.device)
 
     def kernel(x: Tensor) -> tuple[Tensor, Tensor | None]:
         each_run(lambda: key.fill_(ctypes.c_int64(dropout.random_key()).value))

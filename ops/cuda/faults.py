@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.cuda.replay import reusable
 
 # Stands for the index in a message.
 INDEX = "\0"
@@ -23,7 +22,7 @@ _numbers: dict[str, int] = {}
 def word_on(device: torch.device) -> Tensor:
     with _lock:
         if device not in _words:
-            _words[device] = reusable(lambda: torch.zeros(1, dtype=torch.int64, device=device))
+            _words[device] = torch.zeros(1, dtype=torch.int64, device=device)
         return _words[device]
 
 

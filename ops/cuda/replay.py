@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
@@ -50,12 +49,6 @@ def needs_host(reason: str) -> None:
         raise RuntimeError(reason)
     if recording is not None and recording.obstacle is None:
         recording.obstacle = reason
-
-
-def reusable(make: Callable[[], Tensor]) -> Tensor:
-    """A tensor that later runs can write to, even if this one is under `torch.inference_mode`."""
-    with torch.inference_mode(False):
-        return make()
 
 
 def mark_changed(tensor: Tensor) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from brew.ops.base import Kernel, Operator
-from brew.ops.cuda.replay import each_run, reusable
+from brew.ops.cuda.replay import each_run
 from brew.ops.layout import ImageOperator
 from brew.ops.spec import Spec
 
@@ -33,7 +33,7 @@ class WorkingCopy:
         if not self.lasting:
             return dense(arranged, self.dtype)
         if self.tensor is None:
-            self.tensor = reusable(lambda: weight.new_empty(arranged.shape, dtype=self.dtype))
+            self.tensor = arranged.new_empty(arranged.shape, dtype=self.dtype)
             self._source = None
         copy = self.tensor
 

@@ -132,7 +132,7 @@ def check_overflow(operator: CheckOverflow, site: Site) -> Kernel:
 @tunes(RestoreStateIf)
 def restore_state(operator: RestoreStateIf, site: Site) -> Kernel | None:
     def kernel(overflow: Tensor, saved: Tensor, *blobs: Tensor) -> list[Tensor]:
-        state = [blob.contiguous() for blob in blobs]
+        state = [(x.clone() if x.is_inference() else x).contiguous() for x in blobs]
         chosen = operator.chosen_bytes(overflow, saved, *state)
         torch._foreach_copy_([as_bytes(blob) for blob in state], chosen)
         return state

@@ -16,7 +16,7 @@ from torch.autograd.graph import increment_version
 
 from brew.errors import warn
 from brew.ops.base import Blobs
-from brew.ops.cuda.replay import Recording, mark_changed, recorded_in, reusable
+from brew.ops.cuda.replay import Recording, mark_changed, recorded_in
 from brew.ops.schedule import Mutex
 from brew.ops.spec import Spec
 from brew.runtime.gpu.calls import Calls
@@ -124,7 +124,7 @@ class _Graph:
         tensors = {at: blob for at, blob in enumerate(inputs) if isinstance(blob, Tensor)}
         on_device = {at: x for at, x in tensors.items() if x.device == device}
         self._sizes = {at: tensors[at].clone() for at in looked_at & set(tensors) - set(on_device)}
-        self._own = {at: reusable(x.clone) for at, x in on_device.items() if at in changing}
+        self._own = {at: x.clone() for at, x in on_device.items() if at in changing}
         self._borrowed = {at: x for at, x in on_device.items() if at not in changing}
         recording = Recording(capturing=True)
         self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)

@@ -53,6 +53,9 @@ def _float32_sums() -> Iterator[None]:
 
 
 class GpuPlan(Shaped):
+    """It leaves inference mode, which hides copies from the watch and makes tensors read-only."""
+
+    @torch.inference_mode(False)
     def __init__(
         self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
     ) -> None:
@@ -76,6 +79,7 @@ class GpuPlan(Shaped):
         self._shared = self._binder.shared_results()
         self.capture = Capture(self._compute, program, calls, net_name)
 
+    @torch.inference_mode(False)
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
         try:
             results = self._compute(inputs, record) if record else self.capture.run(inputs)
