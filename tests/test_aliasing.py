@@ -29,3 +29,16 @@ def test_mask_that_python_has_transposed():
     _, mask = net.Dropout("x", ["y", "mask"], is_test=0)
     net.DropoutGrad(["x", net.Transpose(mask, "turned")], "z")
     assert_plan_matches_interpreter(net, {"x": randn(6, 6)}, keep=["z"])
+
+
+def test_threads_lose_no_count_of_a_shared_iteration():
+    start, net, plan = core.Net("start"), core.Net("count"), core.Plan("plan")
+    mutex = start.CreateMutex([], "mutex")
+    start.ConstantFill([], "iteration", shape=[1], value=0, dtype=core.DataType.INT64)
+    for _ in range(1000):
+        net.AtomicIter([mutex, "iteration"], "iteration")
+    steps = [core.execution_step(name, net, num_iter=5000) for name in "ab"]
+    plan.AddStep(core.execution_step("start", start))
+    plan.AddStep(core.execution_step("both", steps, concurrent_substeps=True))
+    workspace.RunPlan(plan)
+    assert workspace.FetchBlob("iteration") == 2 * 5000 * 1000

@@ -4,7 +4,17 @@ from typing import NamedTuple
 
 from brew.ops.cpu.copy import RUN
 from brew.ops.cpu.launch import routine, task
-from brew.ops.cpu.vector import LANES, F, floats, integers, load, spread, square_root, store
+from brew.ops.cpu.vector import (
+    LANES,
+    F,
+    fetch_and_count,
+    floats,
+    integers,
+    load,
+    spread,
+    square_root,
+    store,
+)
 from brew.ops.site import Site
 
 WEIGHTED_SUM, MOMENTUM, NESTEROV, ADAM, ADAGRAD, RMS_PROP = range(6)
@@ -120,9 +130,9 @@ class _Counter(NamedTuple):
 
 @task
 def _count(job: _Counter, first: int, last: int, thread: int) -> None:
-    integers(job.address)[0] += 1
+    fetch_and_count(job.address)
 
 
 def count(site: Site, address: int) -> None:
-    """Add 1 to an int64."""
+    """Add 1 to an int64, which nets in other threads may be counting on too."""
     site.run(_count, _Counter(address))
