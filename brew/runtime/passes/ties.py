@@ -4,13 +4,17 @@ Winograd's rounding depends on a pixel's place in its tile. On a flat background
 that the direct way keeps, and turns exact zeros into noise. Gradients and indices jump there.
 """
 
+from brew.ops.activation import EluGradient
+from brew.ops.base import Operator
 from brew.ops.conv import Conv
 from brew.ops.norm import SpatialBN
 from brew.ops.pool import MaxPoolWithIndex
+from brew.ops.reduce import LpNormGradient
 from brew.runtime.program import Program, Value
 
-_AT_TIES = ("Max", "Min", "Control")
-_AT_ZERO = ("Relu", "Clip", "Abs")
+# Words in the types of the gradient operators that jump.
+_AT_TIES = ("Max", "Min", "TopK", "Control")
+_AT_ZERO = ("Relu", "Selu", "Clip", "Abs", "ReduceL1", "LpPool")
 
 
 def protect_ties(program: Program) -> None:
@@ -24,7 +28,7 @@ def protect_ties(program: Program) -> None:
             forward = [v for slot, v in zip(slots, node.inputs, strict=False) if slot.name != "dY"]
             if any(word in kind for word in _AT_TIES):
                 tied.update(forward)
-            elif any(word in kind for word in _AT_ZERO):
+            elif _jumps_at_zero(operator):
                 zeroed.update(forward)
         elif isinstance(operator, MaxPoolWithIndex) and operator.output_count == 2:
             tied.update(node.inputs)
@@ -36,3 +40,11 @@ def protect_ties(program: Program) -> None:
             zeroed.update(node.inputs)
         if isinstance(operator, Conv):
             operator.keeps_ties = has_ties or has_zeros
+
+
+def _jumps_at_zero(gradient: Operator) -> bool:
+    if isinstance(gradient, EluGradient):
+        return gradient.alpha != 1
+    if isinstance(gradient, LpNormGradient):
+        return gradient.p == 1
+    return any(word in gradient.definition.type for word in _AT_ZERO)
