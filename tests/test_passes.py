@@ -136,7 +136,10 @@ def test_plan_runs_under_inference_mode():
     assert workspace.FetchBlob("y").ravel().tolist() == [6, 6]
 
 
-@pytest.mark.parametrize("after", ["pool", "relu"])
+KINKED = {"Elu": {"alpha": 0.5}, "LpNorm": {"p": 1}}
+
+
+@pytest.mark.parametrize("after", ["pool", "Relu", "Selu", "Elu", "LpNorm"])
 def test_flat_background_keeps_its_ties_and_zeros(after, monkeypatch):
     monkeypatch.setattr(winograd, "best_variant", lambda *_: 0)
     model = brew.ModelHelper()
@@ -144,7 +147,7 @@ def test_flat_background_keeps_its_ties_and_zeros(after, monkeypatch):
     y = (
         brew.max_pool(model, y, "y", kernel=2, stride=2)
         if after == "pool"
-        else brew.relu(model, y, "y")
+        else getattr(model.net, after)(y, "y", **KINKED.get(after, {}))
     )
     model.AddGradientOperators([model.net.SumElements(y, "loss")])
     x = np.full((2, 16, 18, 18), after == "pool", np.float32)
@@ -207,6 +210,18 @@ def test_benchmark_net_reports_each_operator(capsys):
     assert "ScaledConv [Conv + SpatialBN + Sum + Relu] -> 'y'" in capsys.readouterr().out
     assert workspace.BenchmarkNet(model.net, 0, 1, False)[1:] == [0] * 4
     assert profile(current_workspace(), model.net).flops == 2 * (2 * 8 * 8 * 8) * (8 * 3 * 3)
+
+
+@pytest.mark.parametrize("interpret", [False, True])
+def test_benchmark_net_finds_the_updates_that_an_overflow_would_skip(interpret):
+    model = brew.ModelHelper(storage="float16")
+    model.AddGradientOperators([model.net.SumSqrElements(brew.fc(model, "x", "y", 4, 3))])
+    optimizer.build_sgd(model, 0.1)
+    workspace.RunNetOnce(model.param_init_net)
+    run(model.net, {"x": randn(2, 4)}, interpret=interpret)
+    _, *each = workspace.BenchmarkNet(model.net, 0, 1, True)
+    operators = zip(model.net.Proto().op, each, strict=True)
+    assert [time > 0 for op, time in operators if op.type == "WeightedSum"] == [True, True]
 
 
 def test_a_sound_script_never_pays_for_a_spelling_hint(monkeypatch):

@@ -65,5 +65,5 @@ def with_guards(program: Program) -> Program:
             overflow = node.inputs[0].name
         elif overflow is not None and state and not operator.stands_alone:
             operator = Guarded(operator, state, overflow)
-        guarded.append(operator, node.origin, node.net_name)
+        guarded.append(operator, node.definition, node.origin, node.net_name)
     return guarded

@@ -69,12 +69,14 @@ class Program:
     # If it is a stage: the blobs that the whole net writes.
     written: Collection[str] = ()
 
-    def append(self, operator: Operator, origin: Origin | None, net_name: str) -> None:
-        definition = operator.definition
+    def append(
+        self, operator: Operator, definition: OperatorDef, origin: Origin | None, net_name: str
+    ) -> None:
+        """`definition` is the user's, which the operator may only stand in for."""
         reads, writes = (
             (operator.reads(), operator.writes())
             if isinstance(operator, WorkspaceOperator)
-            else (operator.input_names, definition.output)
+            else (operator.input_names, operator.definition.output)
         )
         for name in reads:
             if name not in self.results and name not in self.inputs:
@@ -101,7 +103,7 @@ def build_program(
     _move_schedules(operators)
     program = Program()
     for operator, origin in zip(operators, lines, strict=True):
-        program.append(operator, origin, net.name)
+        program.append(operator, operator.definition, origin, net.name)
     return program
 
 
@@ -119,7 +121,7 @@ def copy_of(nodes: Iterable[Node]) -> Program:
     """A program of these nodes, with values and operators of its own for a plan to work on."""
     program = Program()
     for node in nodes:
-        program.append(copy.copy(node.operator), node.origin, node.net_name)
+        program.append(copy.copy(node.operator), node.definition, node.origin, node.net_name)
     return program
 
 
