@@ -9,11 +9,12 @@ import torch
 from support import assert_matches, assert_plan_matches_interpreter, feed, planned_steps, randn, run
 
 import brew
-from brew import core, optimizer, workspace
+from brew import core, gru_cell, optimizer, rnn_cell, workspace
 from brew.ops.cpu import winograd
 from brew.runtime.current import current_workspace
-from brew.runtime.memory import Memory, share_by_lifetime
+from brew.runtime.memory import Memory, Space, share_by_lifetime
 from brew.runtime.profiling import profile
+from brew.runtime.stages import MOST_PLANS
 
 
 def steps_of(model, blobs, keep, runs=1):
@@ -199,6 +200,34 @@ def test_changing_shapes_leave_memory_flat():
     early, late = held_after(range(190, 200)), held_after(range(140, 190))
     tracemalloc.stop()
     assert late < 1.1 * early
+
+
+@pytest.mark.parametrize("cell", [rnn_cell.LSTM, gru_cell.GRU])
+def test_plans_that_are_dropped_go_without_a_collection(cell):
+    model = brew.ModelHelper()
+    y = brew.fc(model, cell(model, "x", "lengths", None, 3, 4, "rnn")[1], "y", 4, 5, axis=2)
+    _, loss = model.net.SoftmaxWithLoss([y, "label"], ["prob", "loss"], axis=2)
+    model.AddGradientOperators([loss])
+    optimizer.build_sgd(model, 0.1, policy="step", stepsize=2, gamma=0.9)
+    workspace.RunNetOnce(model.param_init_net)
+    feed({"lengths": np.int32([1, 1]), "label": np.int32([0, 1])})
+
+    def spaces():
+        return sum(type(each) is Space for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = spaces()
+        workspace.CreateNet(model.net)
+        for steps in range(1, MOST_PLANS + 3):
+            workspace.FeedBlob("x", randn(steps, 2, 3))
+            workspace.RunNet(model.net)
+        assert spaces() == before + MOST_PLANS
+        workspace.CreateNet(model.net, overwrite=True)
+        assert spaces() == before
+    finally:
+        gc.enable()
 
 
 def test_benchmark_net_reports_each_operator(capsys):

@@ -15,8 +15,6 @@ from brew.runtime.stages import InterpretedStage, stages_of
 
 
 class Executor:
-    """Also the `Host` of its operators."""
-
     def __init__(
         self,
         net: NetDef,
@@ -28,9 +26,8 @@ class Executor:
         device: torch.device | None = None,
     ) -> None:
         self.definition = _with_inherited_devices(net)
-        self._origins, self._streams = origins, streams
-        self._nested: dict[int, tuple[NetDef, Program]] = {}
-        self.program = self._build(self.definition, device)
+        self.host = _Host(self.definition.device_option, origins, streams)
+        self.program = self.host.build(self.definition, device)
         known = [*self.program.results, *self.program.inputs]
         for name in sorted(set(keep or ()).difference(known)):
             raise BlobError(
@@ -41,12 +38,6 @@ class Executor:
         self._stages = (
             stages_of(self.program, promised) if planned else [InterpretedStage(self.program)]
         )
-
-    def _build(self, net: NetDef, device: torch.device | None) -> Program:
-        place: Callable[[OperatorDef], torch.device] = (
-            by_device_option if device is None else lambda _: device
-        )
-        return build_program(net, self._origins, self, place)
 
     def is_of(self, net: NetDef) -> bool:
         return self.definition == _with_inherited_devices(net)
@@ -59,6 +50,20 @@ class Executor:
     def working_bytes(self) -> int:
         return sum(stage.working_bytes for stage in self._stages)
 
+
+class _Host:
+    """What operators hold on to. It does not lead to the plans, which so go with the executor."""
+
+    def __init__(self, option: DeviceOption, origins: Origins, streams: dict[int, Stream]) -> None:
+        self._option, self._origins, self._streams = option, origins, streams
+        self._nested: dict[int, tuple[NetDef, Program]] = {}
+
+    def build(self, net: NetDef, device: torch.device | None) -> Program:
+        place: Callable[[OperatorDef], torch.device] = (
+            by_device_option if device is None else lambda _: device
+        )
+        return build_program(net, self._origins, self, place)
+
     def random_key(self, seed: int | None) -> int:
         stream = process_stream if seed is None else self._streams.setdefault(seed, Stream(seed))
         return stream.next_key()
@@ -66,8 +71,8 @@ class Executor:
     def runner(self, net: NetDef, device: torch.device) -> Callable[[Blobs], None]:
         if id(net) not in self._nested:
             # The net is held too, so that its id is not used again.
-            inherited = _with_inherited_devices(net, self.definition.device_option)
-            self._nested[id(net)] = net, self._build(inherited, device)
+            inherited = _with_inherited_devices(net, self._option)
+            self._nested[id(net)] = net, self.build(inherited, device)
         program = self._nested[id(net)][1]
         return InterpretedStage(program)
 

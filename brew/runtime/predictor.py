@@ -158,7 +158,9 @@ class Predictor:
         order = [name for name in dict.fromkeys([*self.inputs, *given]) if name in given]
         example = {name: to_blob(name, given[name], CPU) for name in order}
         target = None if path is None else Path(path)
-        return export(frozen(self), example, dynamic_axes, target, self._executor, check_and_run)
+        return export(
+            frozen(self), example, dynamic_axes, target, self._executor.host, check_and_run
+        )
 
     def to_safetensors(self, path: StrPath) -> None:
         """Write the weights under their blobs' names. `brew.load(path, predict_net)` reads them."""

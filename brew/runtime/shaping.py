@@ -52,14 +52,11 @@ class Shaped:
     def _describe_input(self, value: Value, blob: Any) -> None:
         spec = Spec.of(blob)
         small = spec.reader is not None and spec.size <= _MOST_SIZES
-        value.spec = replace(
-            spec, reader=functools.partial(self._assume, value.name, spec) if small else None
-        )
+        # Not a method: a plan in a cycle would keep its buffers until a rare full collection.
+        reader = functools.partial(_assume, self._assumed, value.name, spec) if small else None
+        value.spec = replace(spec, reader=reader)
         if isinstance(blob, Tensor):
             value.device, value.layout = blob.device, layout_of(blob.stride())
-
-    def _assume(self, name: str, spec: Spec) -> Shape:
-        return self._assumed.setdefault(name, spec.integers())
 
     def still_holds(self, blobs: Blobs) -> bool:
         """Whether the inputs that decided shapes have the contents that they had."""
@@ -70,3 +67,7 @@ class Shaped:
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
         """With `record`, nodes run one by one, and it is given their times."""
         raise NotImplementedError
+
+
+def _assume(assumed: dict[str, Shape], name: str, spec: Spec) -> Shape:
+    return assumed.setdefault(name, spec.integers())
