@@ -230,6 +230,19 @@ def test_plans_that_are_dropped_go_without_a_collection(cell):
         gc.enable()
 
 
+@pytest.mark.parametrize("enabled", [True, False])
+def test_planning_leaves_the_collector_as_it_was(enabled):
+    net = core.Net("unfit")
+    net.Sum(["a", "b"], "c")
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(brew.errors.OperatorError):
+            run(net, {"a": randn(2), "b": randn(3)})
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
+
+
 def test_benchmark_net_reports_each_operator(capsys):
     model, _ = residual_block("NCHW", is_test=True)
     workspace.RunNetOnce(model.param_init_net)

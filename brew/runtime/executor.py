@@ -9,12 +9,14 @@ from brew.ops.base import Blobs
 from brew.ops.provenance import Origins
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from brew.runtime.calls import Record
+from brew.runtime.collection import without_collection
 from brew.runtime.program import Program, build_program, by_device_option
 from brew.runtime.randomness import Stream, process_stream
 from brew.runtime.stages import InterpretedStage, stages_of
 
 
 class Executor:
+    @without_collection()
     def __init__(
         self,
         net: NetDef,

@@ -14,6 +14,7 @@ from brew.ops.base import CPU, Blobs
 from brew.ops.spec import Spec
 from brew.runtime.blobs import Unavailable
 from brew.runtime.calls import Record, timed
+from brew.runtime.collection import without_collection
 from brew.runtime.devices import exact_float32, moved
 from brew.runtime.interpreter import interpret
 from brew.runtime.overflow import with_guards
@@ -119,9 +120,10 @@ class PlannedStage:
                 if index:
                     self._plans.insert(0, self._plans.pop(index))
                 return plan
-        program = copy_of(self._nodes)
-        program.written = self._written
-        plan = self._plan_type(program, blobs, self._keep, self._nodes[0].net_name)
+        with without_collection():
+            program = copy_of(self._nodes)
+            program.written = self._written
+            plan = self._plan_type(program, blobs, self._keep, self._nodes[0].net_name)
         self._plans = [(key, plan), *self._plans[: MOST_PLANS - 1]]
         return plan
 
