@@ -1,10 +1,12 @@
 """Blobs that share memory within a plan, pass between Python and native code, or between nets."""
 
 import numpy as np
-from support import assert_plan_matches_interpreter, randn
+import pytest
+from support import assert_matches, assert_plan_matches_interpreter, randn, run
 
 import brew
 from brew import core, rnn_cell, workspace
+from brew.errors import OperatorError
 
 
 def test_filters_that_python_has_changed_in_the_arena():
@@ -42,3 +44,17 @@ def test_threads_lose_no_count_of_a_shared_iteration():
     plan.AddStep(core.execution_step("both", steps, concurrent_substeps=True))
     workspace.RunPlan(plan)
     assert workspace.FetchBlob("iteration") == 2 * 5000 * 1000
+
+
+def test_state_outlives_a_failure_in_the_stage_that_writes_it():
+    net = core.Net("carried")
+    y = net.NanCheck(net.Tanh("state", "y"), "checked")
+    net.Sum([y, y], "twice")
+    net.SoftmaxWithLoss(["twice", "label"], ["prob", "loss"])
+    net.Copy("twice", "state")
+    state = randn(1, 3)
+    run(net, {"state": state, "label": np.int32([0])})
+    workspace.FeedBlob("label", np.int32([3]))
+    with pytest.raises(OperatorError, match="holds 3"):
+        workspace.RunNet(net)
+    assert_matches(workspace.FetchBlob("state"), 2 * np.tanh(state))

@@ -49,7 +49,7 @@ class Plan(Shaped):
         self._copied = [
             slot
             for value, slot in pairs
-            if value.name in program.inputs and placement.memory[value].size
+            if program.is_state(value.name) and placement.memory[value].size
         ]
 
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:

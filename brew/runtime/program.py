@@ -66,8 +66,13 @@ class Program:
     inputs: dict[str, Value] = field(default_factory=dict)
     # The values that are left in the workspace, by name.
     results: dict[str, Value] = field(default_factory=dict)
-    # If it is a stage: the blobs that the whole net writes.
+    # If it is a stage: the blobs that the whole net writes, and those that it reads first.
     written: Collection[str] = ()
+    read: Collection[str] = ()
+
+    def is_state(self, name: str) -> bool:
+        """Whether the next run begins with this result."""
+        return name in self.inputs or name in self.read
 
     def append(
         self, operator: Operator, definition: OperatorDef, origin: Origin | None, net_name: str

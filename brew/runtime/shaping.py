@@ -26,7 +26,7 @@ class Shaped:
     ) -> None:
         self._assumed: dict[str, Shape] = {}
         self._infer_shapes(program, blobs)
-        temporary = [name for name in program.results if name not in program.inputs]
+        temporary = [name for name in program.results if not program.is_state(name)]
         dropped = [] if keep is None else [name for name in program.results if name not in keep]
         for name in dropped:
             del program.results[name]

@@ -67,7 +67,7 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
             stages.append(
                 RaggedStage(nodes, needed)
                 if is_ragged
-                else PlannedStage(nodes, needed, Plan, program.results)
+                else PlannedStage(nodes, needed, Plan, program)
             )
         if needed is not None:
             needed.update(copy_of(nodes).inputs)
@@ -86,14 +86,14 @@ class PlannedStage:
         nodes: Sequence[Node],
         keep: Collection[str] | None,
         plan_type: Callable[..., Any],
-        written: Collection[str] = (),
+        whole: Program | None = None,
     ) -> None:
         program = copy_of(nodes)
         self._nodes, self._input_names = nodes, list(program.inputs)
         self._keep = None if keep is None else {name for name in program.results if name in keep}
         # The most recently used comes first.
         self._plans: list[tuple[list[Any], Any]] = []
-        self._plan_type, self._written = plan_type, written
+        self._plan_type, self._whole = plan_type, whole or Program()
         # A plan's memory serves one run at a time.
         self._lock = threading.Lock()
 
@@ -122,7 +122,7 @@ class PlannedStage:
                 return plan
         with without_collection():
             program = copy_of(self._nodes)
-            program.written = self._written
+            program.written, program.read = self._whole.results, self._whole.inputs
             plan = self._plan_type(program, blobs, self._keep, self._nodes[0].net_name)
         self._plans = [(key, plan), *self._plans[: MOST_PLANS - 1]]
         return plan
