@@ -26,7 +26,7 @@ class _PixelLoss(Operator):
 
     def targets(self, x: Tensor, label: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
         """Each pixel's class and its share of the loss, shaped as one channel of `x`."""
-        self.check_indices("label", label, x.shape[1], lowest=_UNLABELLED)
+        label = self.safe_indices("label", label, x.shape[1], lowest=_UNLABELLED)
         label = label.reshape(len(x), 1, *x.shape[2:]).long()
         counts = (label != _UNLABELLED).to(x.dtype)
         counts = counts if weight is None else counts * weight.reshape(label.shape)

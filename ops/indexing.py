@@ -109,7 +109,7 @@ class BatchPermutation(Moving):
         return x.like()
 
     def move(self, x: Tensor, indices: Tensor) -> Tensor:
-        self.check_indices("indices", indices, len(x))
+        indices = self.safe_indices("indices", indices, len(x))
         return x.index_select(0, indices)
 
 
@@ -120,7 +120,7 @@ class BatchPermutationGradient(GradientOperator):
         return dy.like()
 
     def run(self, indices: Tensor, dy: Tensor) -> Tensor:
-        self.check_indices("indices", indices, len(dy))
+        indices = self.safe_indices("indices", indices, len(dy))
         return torch.zeros_like(dy).index_add_(0, indices, dy)
 
 

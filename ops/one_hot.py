@@ -24,7 +24,7 @@ class OneHot(ConstantOperator):
         return Spec((expect_vector(indices), _width(size)))
 
     def run(self, indices: Tensor, size: Tensor) -> Tensor:
-        self.check_indices("indices", indices, int(size))
+        indices = self.safe_indices("indices", indices, int(size))
         y = torch.zeros(len(indices), int(size), device=indices.device)
         return y.scatter_(1, indices.long()[:, None], 1.0)
 

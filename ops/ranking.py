@@ -97,7 +97,7 @@ class TopKGradient(GradientOperator):
     def run(self, dvalues: Tensor, indices: Tensor, x: Tensor) -> Tensor:
         real = min(x.shape[self.axis], indices.shape[self.axis])
         dvalues, indices = (each.narrow(self.axis, 0, real) for each in (dvalues, indices))
-        self.check_indices("indices", indices, x.shape[self.axis])
+        indices = self.safe_indices("indices", indices, x.shape[self.axis])
         return torch.zeros_like(x).scatter_(self.axis, indices.long(), dvalues)
 
 

@@ -5,7 +5,7 @@ import gpu_models as models
 import numpy as np
 import pytest
 import torch
-from support import feed, randn
+from support import feed, randn, run
 
 import brew
 from brew import core, workspace
@@ -94,3 +94,21 @@ def test_a_wait_is_stopped_before_it_spoils_a_capture(monkeypatch):
             relu_that_calls(monkeypatch, wait_in_the_third_run), {"x": randn(2)}
         )
     assert (log.waits, log.replays) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda net: net.Mul(["x", net.OneHot(["rows", "three"])], "y", broadcast=1, axis=0),
+        lambda net: net.BatchPermutation(["x", "rows"], "y"),
+        lambda net: net.SpatialSoftmaxWithLoss(["x", "rows"], ["p", "y"]),
+        lambda net: net.TopK(net.Flatten("x"), ["y", "places"], k=2),
+    ],
+)
+def test_indices_are_checked_on_the_device(add):
+    add(net := core.Net("net"))
+    net.AddGradientOperators(["y"])
+    feed({"three": np.int64(3)})
+    with gpu.interpreted() as log:
+        run(gpu.on_gpu(net), {"x": randn(2, 3, 1, 1), "rows": np.int32([1, 0])})
+    assert "_confine" in log.kernels
