@@ -33,8 +33,12 @@ class AutoGradient(GradientOperator):
             grad.expect_like(outputs[target])
         return [specs[source].like() for source in self.sources]
 
-    def run(self, *blobs: Any) -> list[Tensor]:
-        inputs, output_grads = list(blobs[: self._input_count]), blobs[self._input_count :]
+    @torch.inference_mode(False)
+    def run(self, *given: Any) -> list[Tensor]:
+        # Autograd records nothing in inference mode, and refuses the tensors that were made there.
+        blobs = [x.clone() if isinstance(x, Tensor) and x.is_inference() else x for x in given]
+        inputs: list[Any] = blobs[: self._input_count]
+        output_grads = blobs[self._input_count :]
         self._operator.device, self._operator.host = self.device, self.host
         varying = [i for i in self.sources if inputs[i].is_floating_point()]
         for i in varying:

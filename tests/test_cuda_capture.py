@@ -112,3 +112,13 @@ def test_indices_are_checked_on_the_device(add):
     with gpu.interpreted() as log:
         run(gpu.on_gpu(net), {"x": randn(2, 3, 1, 1), "rows": np.int32([1, 0])})
     assert "_confine" in log.kernels
+
+
+def test_an_automatic_gradient_in_inference_mode():
+    (net := core.Net("net")).BatchMatMul(["a", "b"], "y")
+    net.AddGradientOperators(["y"])
+    blobs = {"a": randn(1, 1, 3), "b": randn(1, 3, 1, seed=1)}
+    with torch.inference_mode(), gpu.interpreted():
+        for each in (net, gpu.on_gpu(net)):
+            run(each, blobs)
+            np.testing.assert_allclose(workspace.FetchBlob("a_grad").ravel(), blobs["b"].ravel())
