@@ -1,5 +1,6 @@
 """A GPU's path through the executor, on the stand-ins of `gpu.py`."""
 
+import contextlib
 from pathlib import Path
 
 import gpu
@@ -15,6 +16,7 @@ from brew import core, optimizer, workspace
 from brew.errors import BrewWarning, OperatorError
 from brew.proto import caffe2_pb2
 from brew.runtime.current import current_workspace
+from brew.runtime.precision import exact_float32
 
 
 def test_reference_cases():
@@ -274,6 +276,16 @@ def test_cudnn_is_kept_from_tf32_and_then_let_be(monkeypatch):
         run(net, {"x": randn(2)})
         workspace.RunNetOnce(net)
     assert (seen, torch.backends.cudnn.conv.fp32_precision) == (["ieee"] * 2, before)
+
+
+def test_tf32_stays_off_until_the_last_of_overlapping_steps_ends():
+    convolutions = torch.backends.cudnn.conv
+    before, first = convolutions.fp32_precision, contextlib.ExitStack()
+    first.enter_context(exact_float32)
+    with exact_float32:
+        first.close()
+        assert convolutions.fp32_precision == "ieee"
+    assert convolutions.fp32_precision == before != "ieee"
 
 
 def test_the_benchmark_and_the_memory_that_half_storage_saves(monkeypatch):

@@ -1,8 +1,6 @@
 """From a `DeviceOption` to a torch device."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -51,17 +49,6 @@ def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """`tensor` on `device`. A copy from the host does not wait for the GPU's earlier work."""
     # CUDA has read memory that is not pinned by the time that the call returns.
     return tensor.to(device, non_blocking=tensor.is_cpu)
-
-
-@contextmanager
-def exact_float32() -> Iterator[None]:
-    """By default cuDNN rounds the factors of float32 convolutions to ten bits."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before
 
 
 def NumCudaDevices() -> int:

@@ -122,9 +122,12 @@ def _move_schedules(operators: list[Operator]) -> None:
             used_on |= dict.fromkeys(operator.definition.input, operator.device)
 
 
-def copy_of(nodes: Iterable[Node]) -> Program:
-    """A program of these nodes, with values and operators of its own for a plan to work on."""
-    program = Program()
+def copy_of(nodes: Iterable[Node], whole: Program | None = None) -> Program:
+    """A program of these nodes, with values and operators of its own for a plan to work on.
+
+    `whole` is the program of which they are a stage.
+    """
+    program = Program(written=whole.results, read=whole.inputs) if whole else Program()
     for node in nodes:
         program.append(copy.copy(node.operator), node.definition, node.origin, node.net_name)
     return program

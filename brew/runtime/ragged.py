@@ -70,10 +70,10 @@ class RaggedStage:
 
     working_bytes = 0
 
-    def __init__(self, nodes: Sequence[Node], keep: Collection[str] | None) -> None:
-        self._program = program = copy_of(nodes)
+    def __init__(self, nodes: Sequence[Node], keep: Collection[str] | None, whole: Program) -> None:
+        self._program = program = copy_of(nodes, whole)
         net_name = nodes[0].net_name
-        temporary = [name for name in program.results if name not in program.inputs]
+        temporary = [name for name in program.results if not program.is_state(name)]
         dropped = [] if keep is None else [name for name in program.results if name not in keep]
         self._unfinished = dict.fromkeys(temporary, unfinished(net_name))
         self._dropped = dict.fromkeys(dropped, not_kept(net_name))

@@ -15,11 +15,12 @@ from brew.ops.spec import Spec
 from brew.runtime.blobs import Unavailable
 from brew.runtime.calls import Record, timed
 from brew.runtime.collection import without_collection
-from brew.runtime.devices import exact_float32, moved
+from brew.runtime.devices import moved
 from brew.runtime.interpreter import interpret
 from brew.runtime.overflow import with_guards
 from brew.runtime.passes.ties import protect_ties
 from brew.runtime.plan import Plan
+from brew.runtime.precision import exact_float32
 from brew.runtime.program import Node, Program, copy_of
 from brew.runtime.ragged import RaggedStage, ragged_nodes
 
@@ -40,7 +41,7 @@ class InterpretedStage:
     def __init__(self, program: Program) -> None:
         self._program = with_guards(program)
         on_gpu = any(node.operator.device != CPU for node in program.nodes)
-        self._interpret = exact_float32()(interpret) if on_gpu else interpret
+        self._interpret = exact_float32(interpret) if on_gpu else interpret
 
     def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
         if record is None:
@@ -62,12 +63,12 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
         if device is None:
             stages.append(InterpretedStage(Program(nodes)))
         elif device != CPU:
-            stages.append(GpuStage(nodes, needed, is_ragged=is_ragged))
+            stages.append(GpuStage(nodes, needed, whole=program, is_ragged=is_ragged))
         else:
             stages.append(
-                RaggedStage(nodes, needed)
+                RaggedStage(nodes, needed, program)
                 if is_ragged
-                else PlannedStage(nodes, needed, Plan, program)
+                else PlannedStage(nodes, needed, program, Plan)
             )
         if needed is not None:
             needed.update(copy_of(nodes).inputs)
@@ -85,15 +86,15 @@ class PlannedStage:
         self,
         nodes: Sequence[Node],
         keep: Collection[str] | None,
+        whole: Program,
         plan_type: Callable[..., Any],
-        whole: Program | None = None,
     ) -> None:
         program = copy_of(nodes)
         self._nodes, self._input_names = nodes, list(program.inputs)
         self._keep = None if keep is None else {name for name in program.results if name in keep}
         # The most recently used comes first.
         self._plans: list[tuple[list[Any], Any]] = []
-        self._plan_type, self._whole = plan_type, whole or Program()
+        self._plan_type, self._whole = plan_type, whole
         # A plan's memory serves one run at a time.
         self._lock = threading.Lock()
 
@@ -121,8 +122,7 @@ class PlannedStage:
                     self._plans.insert(0, self._plans.pop(index))
                 return plan
         with without_collection():
-            program = copy_of(self._nodes)
-            program.written, program.read = self._whole.results, self._whole.inputs
+            program = copy_of(self._nodes, self._whole)
             plan = self._plan_type(program, blobs, self._keep, self._nodes[0].net_name)
         self._plans = [(key, plan), *self._plans[: MOST_PLANS - 1]]
         return plan
@@ -132,10 +132,17 @@ class GpuStage:
     """A stage on one GPU."""
 
     def __init__(
-        self, nodes: Sequence[Node], keep: Collection[str] | None, *, is_ragged: bool
+        self,
+        nodes: Sequence[Node],
+        keep: Collection[str] | None,
+        *,
+        whole: Program,
+        is_ragged: bool,
     ) -> None:
         self.stage: Stage = (
-            RaggedStage(nodes, keep) if is_ragged else PlannedStage(nodes, keep, _gpu_plan_type())
+            RaggedStage(nodes, keep, whole)
+            if is_ragged
+            else PlannedStage(nodes, keep, whole, _gpu_plan_type())
         )
         self._homes = _homes_of(nodes)
 
@@ -147,7 +154,7 @@ class GpuStage:
         for name, device in self._homes.items():
             if isinstance(blob := blobs.get(name), torch.Tensor) and blob.device != device:
                 blobs[name] = moved(blob, device)
-        with exact_float32():
+        with exact_float32:
             self.stage(blobs, record)
 
 

@@ -1,8 +1,7 @@
 """The plan for one GPU: a straight list of kernels, which is captured as a graph if it can be."""
 
 import functools
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +14,7 @@ from brew.runtime.gpu.binding import Binder
 from brew.runtime.gpu.calls import Call, Calls
 from brew.runtime.gpu.capture import Capture
 from brew.runtime.gpu.passes import PASSES, unroll_lstms
+from brew.runtime.precision import float32_sums
 from brew.runtime.program import Program, Value
 from brew.runtime.shaping import Shaped
 
@@ -35,21 +35,6 @@ class _Step(NamedTuple):
         held.update(zip(self.call.outputs, results, strict=False))
         for value in self.released:
             held.pop(value, None)
-
-
-@contextmanager
-def _float32_sums() -> Iterator[None]:
-    """By default cuBLAS may add up the parts of a half product in half."""
-    products = torch.backends.cuda.matmul
-    names = [f"allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")]
-    allowed = [name for name in names if getattr(products, name)]
-    for name in allowed:
-        setattr(products, name, False)
-    try:
-        yield
-    finally:
-        for name in allowed:
-            setattr(products, name, True)
 
 
 class GpuPlan(Shaped):
@@ -92,7 +77,7 @@ class GpuPlan(Shaped):
     def _compute(self, inputs: list[Any], record: Record | None = None) -> Blobs:
         held = dict(zip(self._program.inputs.values(), inputs, strict=True))
         # A capture and its watch belong to this thread, and autograd has others for each GPU.
-        with _float32_sums(), torch.autograd.set_multithreading_enabled(False):
+        with float32_sums, torch.autograd.set_multithreading_enabled(False):
             for step in self.steps:
                 if record:
                     record(timed(step.call.node, functools.partial(step.run, held)))
