@@ -69,6 +69,8 @@ class Operator:
     # It acts on the world (a file, a queue, the screen), or its outputs' shapes come from there.
     # It always runs, in its turn; one plan ends before it, and the next begins after it.
     stands_alone: ClassVar[bool] = False
+    # No other thread's atomic operator comes between its reading and its writing of the workspace.
+    atomic: ClassVar[bool] = False
     # The shapes of its inputs and outputs, except those in `fixed_slots`, change on every run. It
     # gets no plan, and nor does any operator that works on those values.
     ragged: ClassVar[bool] = False

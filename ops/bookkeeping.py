@@ -165,6 +165,8 @@ class CheckAtomicBool(_OnHost):
 class AtomicFetchAdd(_OnHost):
     """`A + B` and `A`, as scalars."""
 
+    atomic = True
+
     def infer(self, mutex: Spec, a: Spec, b: Spec) -> list[Spec]:
         a.expect_size(1)
         b.expect_size(1)

@@ -19,7 +19,7 @@ from brew.proto.caffe2_pb2 import OperatorDef
 
 
 class Mutex:
-    """What `CreateMutex` makes. It guards nothing: operators of a net never run at once."""
+    """What `CreateMutex` makes. It is only a token: the operators that take one are atomic."""
 
 
 @register(" -> mutex")
@@ -51,6 +51,8 @@ class _IterWithoutInput(WorkspaceOperator, ConstantOperator):
 @register("mutex:any? iteration:int -> next", "Iter", "AtomicIter")
 class Iter(ConstantOperator):
     """Adds 1 to a counter. Without an input, the counter is the output, which starts at 0."""
+
+    atomic = True
 
     def __new__(cls, definition: OperatorDef | None = None) -> Any:
         # `copy.copy` passes no definition.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_matches, assert_plan_matches_interpreter, randn, run
+from support import assert_matches, assert_plan_matches_interpreter, feed, randn, run
 
 import brew
 from brew import core, rnn_cell, workspace
@@ -44,6 +44,34 @@ def test_threads_lose_no_count_of_a_shared_iteration():
     plan.AddStep(core.execution_step("both", steps, concurrent_substeps=True))
     workspace.RunPlan(plan)
     assert workspace.FetchBlob("iteration") == 2 * 5000 * 1000
+
+
+def test_threads_lose_no_fetch_and_add():
+    start, plan = core.Net("start"), core.Plan("plan")
+    mutex = start.CreateMutex([], "mutex")
+    feed({"total": np.int32(0), "three": np.int32(3)})
+    steps = []
+    for name in "abcd":
+        net = core.Net(name)
+        net.AtomicFetchAdd([mutex, "total", "three"], ["total", f"before_{name}"])
+        steps.append(core.execution_step(name, net, num_iter=500))
+    plan.AddStep(core.execution_step("start", start))
+    plan.AddStep(core.execution_step("all", steps, concurrent_substeps=True))
+    workspace.RunPlan(plan)
+    assert workspace.FetchBlob("total") == 4 * 500 * 3
+
+
+def test_state_outlives_a_failure_in_a_sparse_stage_that_writes_it():
+    model = brew.ModelHelper()
+    features = model.net.NanCheck(model.net.Tanh("state", "y"), "checked")
+    x = brew.SparseBlob("coords", features, (4, 4))
+    model.net.Copy(brew.sparse_max_pool(model, x, "pool", kernel=1).features, "state")
+    state = randn(2, 3)
+    run(model.net, {"state": state, "coords": np.int32([[0, 0, 0], [0, 1, 1]])})
+    workspace.FeedBlob("coords", np.int32([[0, 1, 1], [0, 1, 1]]))
+    with pytest.raises(OperatorError, match="again in row 1"):
+        workspace.RunNet(model.net)
+    assert_matches(workspace.FetchBlob("state"), np.tanh(state))
 
 
 def test_state_outlives_a_failure_in_the_stage_that_writes_it():

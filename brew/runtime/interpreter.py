@@ -3,7 +3,9 @@
 This is the specification. Every pass and tuned kernel is tested against it.
 """
 
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,16 +17,18 @@ from brew.ops.spec import ShapeUnknown, Spec
 from brew.runtime.blobs import read_blob
 from brew.runtime.program import Program
 
+_ATOMIC = threading.Lock()
+
 
 def interpret(program: Program, blobs: Blobs) -> None:
     for node in program.nodes:
-        with node.blamed():
+        with node.blamed(), _ATOMIC if node.operator.atomic else nullcontext():
             if isinstance(node.operator, WorkspaceOperator):
                 node.operator.run_in(blobs)
                 continue
             inputs = [read_blob(blobs, value.name) for value in node.inputs]
             outputs = check_and_run(node.operator, inputs)
-        blobs.update(zip((value.name for value in node.outputs), outputs, strict=True))
+            blobs.update(zip((value.name for value in node.outputs), outputs, strict=True))
 
 
 def check_and_run(operator: Operator, inputs: Sequence[Any]) -> list[Any]:
