@@ -9,7 +9,14 @@ from collections.abc import Iterable
 from types import FrameType, ModuleType
 from typing import NamedTuple
 
-__all__ = ["BlobError", "BrewError", "BrewWarning", "FileFormatError", "OperatorError"]
+__all__ = [
+    "BlobError",
+    "BrewError",
+    "BrewWarning",
+    "FileFormatError",
+    "OperatorError",
+    "optional_module",
+]
 
 _LIBRARY_PACKAGES = frozenset({"brew", "caffe2", "contextlib"})
 

@@ -274,7 +274,7 @@ DATA, LABEL = BATCHES[0]
         ([{"dat": DATA}], {"inputs": None}, "Did you mean 'data'"),
         ([{"data": DATA}], {}, r"inputs lists \['label'\]"),
         ([(DATA, LABEL, LABEL)], {}, "has 3 parts"),
-        (BATCHES, {"metrics": "los"}, "Did you mean 'loss'"),
+        (BATCHES, {"metrics": "los"}, "metrics lists 'los'.* Did you mean 'loss'"),
         ([], {}, "Epoch 1 has no batches"),
         ((batch for batch in BATCHES), {"epochs": 2}, "A generator runs out"),
         (BATCHES, {"epochs": 2, "validation": iter(BATCHES)}, "no batches to validate on"),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from brew import workspace
-from brew.errors import BrewError
+from brew.errors import BrewError, did_you_mean
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
 from brew.helpers.common import expect_model
@@ -84,6 +84,11 @@ def fit(
             "model.AddGradientOperators([loss]) and add an optimizer first."
         )
     cursor, names, world = Cursor(batches), blob_names(metrics), world_of(model)
+    for name in sorted(set(names).difference(known := [*access.writes, *access.reads])):
+        raise BrewError(
+            f"metrics lists {name!r}, but model {model.name!r} has no such blob."
+            + did_you_mean(name, known)
+        )
     if cursor.is_endless and steps is None:
         raise ValueError("These batches have no end, so fit needs steps.")
     if steps is None and epochs is None:
