@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -181,6 +182,28 @@ def test_long_chain_needs_two_buffers_and_no_recursion():
     run(net, {"x": randn(1, 16, 32, 32)}, keep=[y])
     assert_matches(workspace.FetchBlob(y), randn(1, 16, 32, 32))
     assert profile(current_workspace(), net, 1).working_bytes < 4 * randn(1, 16, 32, 32).nbytes
+
+
+def test_rearranged_filters_are_let_go_one_by_one(monkeypatch):
+    model, x = brew.ModelHelper(), "x"
+    for layer in range(3):
+        x = brew.conv(model, x, f"conv{layer}", 16, 16, 3, pad=1)
+    model.AddGradientOperators([model.net.AveragedLoss(x, "loss")])
+    optimizer.build_sgd(model, 0.1)
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.FeedBlob("x", randn(2, 16, 8, 8))
+    workspace.CreateNet(model.net, keep=["loss"])
+    filters = [weakref.ref(current_workspace().blobs[str(name)]) for name in model.weights]
+    held, empty_strided = [], torch.empty_strided
+
+    def counting(shape, *args, **keywords):
+        if shape == (16, 16, 3, 3):
+            held.append(sum(each() is not None for each in filters))
+        return empty_strided(shape, *args, **keywords)
+
+    monkeypatch.setattr(torch, "empty_strided", counting)
+    workspace.RunNet(model.net)
+    assert held == [3, 2, 1]
 
 
 def test_changing_shapes_leave_memory_flat():

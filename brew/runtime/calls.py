@@ -95,10 +95,9 @@ class Stretch:
         self._strides.append(strides)
         self._blocks.append(address >> OFFSET_BITS)
 
-    def bring_in(self, slots: Slots) -> Sequence[int]:
-        """Point the commands at this run's tensors. Returns the slots that had to be rearranged."""
+    def bring_in(self, slots: Slots, rearranged: Callable[[int], None] | None = None) -> None:
+        """Point the commands at this run's tensors, and tell of each slot that is rearranged."""
         tensors = [slots[slot] for slot in self.adopted_slots]
-        rearranged = []
         if list(map(Tensor.stride, tensors)) != self._strides:
             for at, (slot, strides) in enumerate(
                 zip(self.adopted_slots, self._strides, strict=True)
@@ -106,12 +105,12 @@ class Stretch:
                 if not _lies_as(old := tensors[at], strides):
                     new = torch.empty_strided(old.shape, strides, dtype=old.dtype)
                     slots[slot] = tensors[at] = new.copy_(old)
-                    rearranged.append(slot)
+                    if rearranged:
+                        rearranged(slot)
         pointers = list(map(Tensor.data_ptr, tensors))
         if pointers != self._pointers:
             self._words[self._patched] = np.array(pointers)[self._which] + self._offsets
             self._pointers = pointers
-        return rearranged
 
     def run(self, slots: Slots) -> None:
         self._begin(slots)

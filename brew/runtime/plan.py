@@ -53,9 +53,14 @@ class Plan(Shaped):
         ]
 
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
-        slots = inputs + self._empty_slots
-        for slot in self._preparation.bring_in(slots):
+        # Nothing else holds a rearranged weight's old copy, so the next one can have its memory.
+        slots = inputs
+        slots += self._empty_slots
+
+        def replace_blob(slot: int) -> None:
             blobs[self._input_names[slot]] = slots[slot]
+
+        self._preparation.bring_in(slots, replace_blob)
         if self._preparation.commands:
             self._prepare(slots)
         written = [slots[slot] for slot in self._written_natively if slots[slot] is not None]

@@ -65,7 +65,7 @@ class Shaped:
         )
 
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
-        """With `record`, nodes run one by one, and it is given their times."""
+        """It may change `inputs`. With `record`, nodes run singly, and it is given their times."""
         raise NotImplementedError
 
 
