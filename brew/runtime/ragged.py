@@ -10,11 +10,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from brew.ops.base import Blobs
-from brew.runtime.blobs import not_kept, read_blob, unfinished
+from brew.runtime.blobs import read_blob
 from brew.runtime.calls import Record, timed
 from brew.runtime.interpreter import check_and_run
 from brew.runtime.passes.dead_code import remove_dead_code
 from brew.runtime.program import Node, Program, Value, copy_of
+from brew.runtime.shaping import drop_unkept
 
 
 def ragged_nodes(program: Program) -> set[Node]:
@@ -72,13 +73,7 @@ class RaggedStage:
 
     def __init__(self, nodes: Sequence[Node], keep: Collection[str] | None, whole: Program) -> None:
         self._program = program = copy_of(nodes, whole)
-        net_name = nodes[0].net_name
-        temporary = [name for name in program.results if not program.is_state(name)]
-        dropped = [] if keep is None else [name for name in program.results if name not in keep]
-        self._unfinished = dict.fromkeys(temporary, unfinished(net_name))
-        self._dropped = dict.fromkeys(dropped, not_kept(net_name))
-        for name in dropped:
-            del program.results[name]
+        self._dropped, self._unfinished = drop_unkept(program, keep, nodes[0].net_name)
         remove_dead_code(program)
         last_use = {
             value: node for node in program.nodes for value in (*node.inputs, *node.outputs)

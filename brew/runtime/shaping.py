@@ -18,6 +18,20 @@ from brew.runtime.program import Program, Value
 _MOST_SIZES = 16
 
 
+def drop_unkept(
+    program: Program, keep: Collection[str] | None, net_name: str
+) -> tuple[Blobs, Blobs]:
+    """Returns what stands in for the dropped results, and for those of a run that does not end."""
+    temporary = [name for name in program.results if not program.is_state(name)]
+    dropped = [] if keep is None else [name for name in program.results if name not in keep]
+    for name in dropped:
+        del program.results[name]
+    return (
+        dict.fromkeys(dropped, not_kept(net_name)),
+        dict.fromkeys(temporary, unfinished(net_name)),
+    )
+
+
 class Shaped:
     """Every shape error is raised while a plan is made, before anything has been changed."""
 
@@ -26,12 +40,7 @@ class Shaped:
     ) -> None:
         self._assumed: dict[str, Shape] = {}
         self._infer_shapes(program, blobs)
-        temporary = [name for name in program.results if not program.is_state(name)]
-        dropped = [] if keep is None else [name for name in program.results if name not in keep]
-        for name in dropped:
-            del program.results[name]
-        self._dropped = dict.fromkeys(dropped, not_kept(net_name))
-        self._after_failure = dict.fromkeys(temporary, unfinished(net_name))
+        self._dropped, self._after_failure = drop_unkept(program, keep, net_name)
 
     def _infer_shapes(self, program: Program, blobs: Blobs) -> None:
         for node in program.nodes:
