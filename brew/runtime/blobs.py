@@ -4,6 +4,7 @@ No two blobs share memory, and no array that a user has shares memory with a blo
 can update a blob in place without changing anything else.
 """
 
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,16 @@ def read_blob(blobs: Blobs, name: str) -> Any:
     if isinstance(blob, Unavailable):
         raise BlobError(f"blob {name!r} {blob.reason}")
     return blob
+
+
+def expect_listed_blobs(
+    argument: str, names: Iterable[str], owner: str, known: Collection[str]
+) -> None:
+    if unknown := sorted(set(names).difference(known)):
+        raise BlobError(
+            f"{argument} lists {unknown[0]!r}, but {owner} has no such blob."
+            + did_you_mean(unknown[0], known)
+        )
 
 
 def to_blob(name: str, value: Any, device: torch.device) -> Any:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from brew.errors import BlobError, did_you_mean
 from brew.ops.base import Blobs
 from brew.ops.provenance import Origins
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
+from brew.runtime.blobs import expect_listed_blobs
 from brew.runtime.calls import Record
 from brew.runtime.collection import without_collection
 from brew.runtime.program import Program, build_program, by_device_option
@@ -31,11 +31,7 @@ class Executor:
         self.host = _Host(self.definition.device_option, origins, streams)
         self.program = self.host.build(self.definition, device)
         known = [*self.program.results, *self.program.inputs]
-        for name in sorted(set(keep or ()).difference(known)):
-            raise BlobError(
-                f"keep lists {name!r}, but net {net.name!r} has no such blob."
-                + did_you_mean(name, known)
-            )
+        expect_listed_blobs("keep", keep or (), f"net {net.name!r}", known)
         promised = None if keep is None else {*keep, *net.external_output}
         self._stages = (
             stages_of(self.program, promised) if planned else [InterpretedStage(self.program)]

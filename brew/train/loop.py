@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from brew import workspace
-from brew.errors import BrewError, did_you_mean
+from brew.errors import BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
 from brew.helpers.common import expect_model
@@ -17,6 +17,7 @@ from brew.ops.collective import is_collective
 from brew.ops.nesting import net_access
 from brew.ops.world import World
 from brew.proto.files import StrPath
+from brew.runtime.blobs import expect_listed_blobs
 from brew.runtime.current import current_workspace
 from brew.train.batches import END, Batches, Cursor
 from brew.train.evaluation import Evaluator, world_of
@@ -84,11 +85,7 @@ def fit(
             "model.AddGradientOperators([loss]) and add an optimizer first."
         )
     cursor, names, world = Cursor(batches), blob_names(metrics), world_of(model)
-    for name in sorted(set(names).difference(known := [*access.writes, *access.reads])):
-        raise BrewError(
-            f"metrics lists {name!r}, but model {model.name!r} has no such blob."
-            + did_you_mean(name, known)
-        )
+    expect_listed_blobs("metrics", names, f"model {model.name!r}", [*access.writes, *access.reads])
     if cursor.is_endless and steps is None:
         raise ValueError("These batches have no end, so fit needs steps.")
     if steps is None and epochs is None:
