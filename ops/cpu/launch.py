@@ -6,22 +6,22 @@ work is compiled for threads, because numba takes seconds over every function th
 
 import contextlib
 import functools
-import os
-import re
 import threading
 import types
 import typing
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numba
 import numpy as np
 import torch
 from llvmlite import binding
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 
+from brew.ops.cpu.cache import cached
 from brew.ops.cpu.vector import call_task, fetch_and_count, integers
+from brew.proto.forking import at_fork, hold_over_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Job = TypeVar("Job", bound=tuple[Any, ...])
@@ -44,25 +44,7 @@ _EXPLICIT_LOOPS = dict.fromkeys(
 
 _routines: dict[str, "_Compiled"] = {}
 _thread = threading.local()
-_lock = threading.RLock()
 _forked = False
-
-
-@functools.cache
-def _fingerprint(module: str) -> int:
-    """A checksum of one of these files and of those that it imports."""
-    source = Path(__file__).with_name(f"{module}.py").read_bytes()
-    imported = re.findall(rb"^from brew\.ops\.cpu\.(\w+) import", source, re.MULTILINE)
-    return zlib.crc32(source + bytes(str([_fingerprint(m.decode()) for m in imported]), "ascii"))
-
-
-def _renamed(function: Callable[..., Any], variant: str = "") -> Callable[..., Any]:
-    # numba's cache knows a function by its name and its own file, and neither by its options
-    # nor by the files that it draws on. So those go into the name.
-    twin = types.FunctionType(function.__code__, function.__globals__)
-    fingerprint = _fingerprint(function.__module__.rpartition(".")[2])
-    twin.__qualname__ = f"{function.__qualname__}{variant}_{fingerprint:x}"
-    return twin
 
 
 @functools.cache
@@ -85,14 +67,20 @@ class _Compiled:
 
     @property
     def address(self) -> int:
-        """Where the machine code is, once it has been compiled or read from numba's cache."""
-        with _lock:
-            if self._code is None:
-                _link_callees(self._function)
-                compile_ = numba.cfunc(self.signature, cache=True, **_OPTIONS)
-                self._code = compile_(_renamed(self._function))
-                binding.add_symbol(self.symbol, self._code.address)
-            return self._code.address
+        """Where the machine code is, once it has been compiled or read from the cache."""
+        if self._code is None:
+            self._compile()
+        return self._code.address
+
+    @global_compiler_lock  # type: ignore[untyped-decorator]
+    def _compile(self) -> None:
+        if self._code is None:
+            _link_callees(self._function)
+            signature = self.signature.args, self.signature.return_type
+            code = cached(CFunc(self._function, signature, locals={}, options=dict(_OPTIONS)))
+            code.compile()
+            binding.add_symbol(self.symbol, code.address)
+            self._code = code
 
 
 def _link_callees(function: Callable[..., Any]) -> None:
@@ -183,8 +171,10 @@ def _run_commands(commands: int, count: int, state: int) -> int:
 @functools.cache
 def _runner(threaded: bool) -> Callable[[int, int, int], int]:
     parallel = dict(_EXPLICIT_LOOPS) if threaded else False
-    compile_ = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, parallel=parallel)
-    return compile_(_renamed(_run_commands, "_threaded" * threaded))
+    # numba and the cache know a function by its name, and not by its options.
+    twin = types.FunctionType(_run_commands.__code__, globals())
+    twin.__qualname__ += "_threaded" * threaded
+    return cached(numba.njit(nogil=True, no_cfunc_wrapper=True, parallel=parallel)(twin))
 
 
 def _after_fork() -> None:
@@ -193,8 +183,8 @@ def _after_fork() -> None:
     _forked = True
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)
+hold_over_forks(global_compiler_lock)
 
 
 @functools.cache
@@ -218,7 +208,7 @@ def run_commands(commands: int, count: int, state: int, threads: int) -> int:
     if _forked or threads == 1:
         return _runner(False)(commands, count, state)
     if getattr(_thread, "count", None) != threads:
-        with _lock:
+        with global_compiler_lock:
             _thread.guard = _launch_guard()
         # numba keeps this count per calling thread.
         numba.set_num_threads(threads)

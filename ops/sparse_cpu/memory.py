@@ -5,7 +5,6 @@ block is lent to one tensor at a time, and lent again once that tensor has gone.
 """
 
 import math
-import os
 import threading
 import weakref
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 
 from brew.ops.spec import Shape
+from brew.proto.forking import hold_over_forks
 from brew.proto.tensors import Array
 
 _ALIGNMENT = 64
@@ -76,10 +76,7 @@ class Pool:
 _lock = threading.Lock()
 _shared: "weakref.WeakValueDictionary[Any, Pool]" = weakref.WeakValueDictionary()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+hold_over_forks(_lock)
 
 
 def shared_pool() -> Pool:

@@ -14,6 +14,7 @@ import numba
 import numpy as np
 import torch
 
+from brew.ops.cpu.cache import cached
 from brew.ops.cpu.launch import STATE_WORDS, run_commands, thread_count
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,11 +29,11 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def kernel(function: Function) -> Function:
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    return cached(numba.njit(nogil=True, **_OPTIONS)(function))
 
 
 def piece(function: Function) -> Function:
-    """A part of kernels. It must lie in their file, the only one that numba's cache watches."""
+    """A part of kernels, which Python cannot call."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
