@@ -1,12 +1,12 @@
 """Random state: a seed, and a count of the keys that have been drawn from it."""
 
 import secrets
-import threading
 from dataclasses import dataclass
 
 from brew.ops.splitmix import mix
+from brew.proto.forking import lock_freed_by_fork
 
-_lock = threading.Lock()
+_lock = lock_freed_by_fork()
 
 
 @dataclass
