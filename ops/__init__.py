@@ -13,7 +13,8 @@ class ScaledSwish(ops.Operator):
 import importlib
 import pkgutil
 
-from brew.ops.base import Operator, register, registered_operators
+from brew.ops.base import Operator, registered_operators
+from brew.ops.custom import register
 from brew.ops.spec import Spec
 
 __all__ = ["Operator", "Spec", "register", "registered_operators"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from brew.ops.base import Operator, operator_class
+from brew.ops.base import TAPED_INPUTS, Operator, operator_class
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
@@ -135,16 +135,19 @@ class Backward:
         self.emit_with_arguments(op_type, inputs, outputs)
 
     def emit_automatic(self, sources: Sequence[int] | None = None) -> None:
-        """Append `AutoGradient`, which differentiates the plain kernel with torch."""
-        slots = self._operator.signature.inputs.of_each(len(self.inputs))
+        """Append an operator that differentiates the plain kernel with torch."""
+        slots = [slot for slot, at in self._operator.input_slots if at is not None]
         if sources is None:
             sources = [
                 i
                 for i, slot in enumerate(slots)
                 if slot.kind not in ("int", "sizes", "any", "shape")
             ]
-        targets = [i for i in range(len(self.outputs)) if self.has_output_grad(i)]
-        if sources:
+        targets = self._targets()
+        if sources and not self._operator.pure:
+            set_arguments(self._operator.definition, **{TAPED_INPUTS: sources})
+            self.emit_from_tape(sources, self.added_output("tape"))
+        elif sources:
             self.emit(
                 "AutoGradient",
                 [*self.inputs, *map(self.output_grad, targets)],
@@ -153,6 +156,19 @@ class Backward:
                 sources=sources,
                 targets=targets,
             )
+
+    def emit_from_tape(self, sources: Sequence[int], tape: Symbol) -> None:
+        targets = self._targets()
+        self.emit(
+            "TapeGradient",
+            [tape, *(self.inputs[i] for i in sources), *map(self.output_grad, targets)],
+            [self.input_grad(i) for i in sources],
+            sources=sources,
+            targets=targets,
+        )
+
+    def _targets(self) -> list[int]:
+        return [i for i, grad in enumerate(self._output_grads) if grad is not None]
 
 
 def _positions(names: Sequence[str]) -> dict[str, list[int]]:

@@ -20,7 +20,7 @@ from brew.ops.left_out import missing_hint
 from brew.ops.signature import Signature
 from brew.ops.site import Site
 from brew.ops.spec import Spec, widened
-from brew.proto.arguments import argument_value
+from brew.proto.arguments import argument_value, set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ Kernel = Callable[..., Any]
 Blobs = dict[str, Any]
 
 CPU = torch.device("cpu")
+# The argument that differentiation gives an operator which is to leave an autograd tape.
+TAPED_INPUTS = "taped_inputs"
 
 
 class Host(Protocol):
@@ -38,8 +40,10 @@ class Host(Protocol):
     def random_key(self, seed: int | None) -> int:
         """64 fresh random bits, from the stream of `seed` or else the process's."""
 
-    def runner(self, net: NetDef, device: torch.device) -> Callable[[Blobs], None]:
-        """A function that runs a nested net on a dictionary of blobs."""
+    def runner(
+        self, net: NetDef, device: torch.device, *, in_workspace: bool = False
+    ) -> Callable[[Blobs], None]:
+        """A function that runs a nested net on a dictionary of blobs, or on the workspace's."""
 
 
 class Operator:
@@ -54,6 +58,9 @@ class Operator:
     arguments: ClassVar[dict[str, Declared]] = {}
     # False: differentiating through the operator is an error.
     differentiable: ClassVar[bool] = True
+    # Its results follow from its inputs, arguments and `random_key`, and it has no other effect.
+    # So `run` may be repeated for a gradient, or replaced by its result or by a CUDA graph.
+    pure: ClassVar[bool] = True
     # `run` returns a view of its first input, which a plan may avoid copying.
     returns_view: ClassVar[bool] = False
     # `run` takes tensors as they are stored, where otherwise half types are widened first.
@@ -139,6 +146,8 @@ class Operator:
 
     def switch_to_test_mode(self) -> None:
         """Edit `self.definition` into the form that an exported net uses."""
+        if "is_test" in self.arguments:
+            set_arguments(self.definition, is_test=1)
 
     @property
     def draws_random(self) -> bool:
@@ -296,7 +305,12 @@ def operator_class(name: str) -> type[Operator]:
 
 
 def instantiate(definition: OperatorDef) -> Operator:
-    return operator_class(definition.type)(definition)
+    cls = operator_class(definition.type)
+    if not cls.pure and any(argument.name == TAPED_INPUTS for argument in definition.arg):
+        from brew.ops.automatic import Taping  # It is an `Operator` itself.
+
+        cls = Taping
+    return cls(definition)
 
 
 def unknown_arguments(definition: OperatorDef) -> list[str]:

@@ -10,7 +10,6 @@ from brew.ops.base import GradientOperator, Operator, register
 from brew.ops.cpu import dropout as cpu
 from brew.ops.site import Site
 from brew.ops.spec import Spec
-from brew.proto.arguments import set_arguments
 
 
 class _Dropout(Operator):
@@ -66,9 +65,6 @@ class Dropout(_Dropout):
         mask = [] if self.is_test else [backward.side_output("mask")]
         inputs = [backward.output_grad(), *mask]
         backward.emit_with_arguments("DropoutGrad", inputs, [backward.input_grad()])
-
-    def switch_to_test_mode(self) -> None:
-        set_arguments(self.definition, is_test=1)
 
 
 @register("dY mask:tensor? -> dX")

@@ -1,5 +1,6 @@
 """One operator as a torch module. It runs the plain kernel, which autograd can follow."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from brew.ops.base import (
 )
 from brew.ops.provenance import blamed_on
 from brew.ops.spec import ShapeUnknown, Spec
+from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import nested_nets
 
@@ -45,14 +47,15 @@ class Layer(nn.Module):
     def __init__(self, definition: OperatorDef, origin: Origin | None, net_name: str) -> None:
         super().__init__()
         self.definition, self._origin, self._net_name = definition, origin, net_name
-        self._operators: dict[torch.device, Operator] = {}
+        self._operators: dict[tuple[torch.device, bool], Operator] = {}
         self._nets = list(nested_nets(definition))
         if self._nets:
             self.nets = nn.ModuleList(map(Layers, self._nets))
         with blamed_on(definition, origin, net_name):
             operator = instantiate(definition)
-        has_modes = definition.type in ("Dropout", "SpatialBN")
-        self.training = has_modes and not getattr(operator, "is_test", True)
+        self.training = not getattr(operator, "is_test", True)
+        # The built-in operators that have two modes have kernels for both.
+        self._switches = "is_test" in operator.arguments and definition.type not in KERNELS
 
     def __getstate__(self) -> dict[str, Any]:
         # Operators hold closures, and are made again when they are needed.
@@ -67,17 +70,24 @@ class Layer(nn.Module):
     def random_key(self, seed: int | None) -> int:
         return int(torch.randint(2**63 - 1, ()))
 
-    def runner(self, net: NetDef, device: torch.device) -> Callable[[Blobs], None]:
+    def runner(
+        self, net: NetDef, device: torch.device, *, in_workspace: bool = False
+    ) -> Callable[[Blobs], None]:
         layers = self.nets[self._nets.index(net)]
         assert isinstance(layers, Layers)
         return lambda blobs: layers.run(blobs, device)
 
     def _operator(self, device: torch.device) -> Operator:
-        if device not in self._operators:
-            operator = instantiate(self.definition)
+        key = device, self._switches and self.training
+        if key not in self._operators:
+            definition = self.definition
+            if self._switches:
+                definition = copy.deepcopy(definition)
+                set_arguments(definition, is_test=not self.training)
+            operator = instantiate(definition)
             operator.host, operator.device = self, operator.fixed_device or device
-            self._operators[device] = operator
-        return self._operators[device]
+            self._operators[key] = operator
+        return self._operators[key]
 
     def run(self, blobs: Blobs, device: torch.device) -> None:
         with blamed_on(self.definition, self._origin, self._net_name):

@@ -43,10 +43,8 @@ def _known_inputs(node: Node, known: dict[Value, Any]) -> list[Any] | None:
 
 
 def _is_foldable(node: Node) -> bool:
-    # A user's operator may do anything.
-    is_ours = type(node.operator).__module__.startswith("brew.ops.")
     return (
-        is_ours
+        node.operator.pure
         and not node.operator.draws_random
         and tunable_on_cpu(node)
         and all(
