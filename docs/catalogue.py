@@ -34,7 +34,7 @@ SECTIONS = {
     "Resizing and padding": "resize roi",
     "Losses, distances and metrics": "criteria distance loss metrics",
     "Reductions and ranking": "reduce reduce_ends ranking",
-    "Shapes, copies and casts": "cast concat reshape tiling",
+    "Shapes, copies and casts": "alias cast concat reshape tiling",
     "Indexing": "indexing masks one_hot search",
     "Segments and embeddings": "densify id_lists lengths packing segment_sums segment_gradients",
     "Rowwise quantised embeddings": "rowwise",

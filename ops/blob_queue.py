@@ -14,6 +14,7 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base import Blobs, ConstantOperator, WorkspaceOperator, register
+from brew.ops.signals import deliver_overdue_signals
 from brew.ops.spec import Spec
 
 # A wait is cut into pieces this long: Ctrl-C may reach another thread and not wake this one.
@@ -67,6 +68,7 @@ class BlobsQueue:
         deadline = time.monotonic() + timeout
         while not (ready() or self.closed) and (left := deadline - time.monotonic()) > 0:
             self._changed.wait(min(left, _WAKE_SECONDS))
+            deliver_overdue_signals()
         return ready()
 
 

@@ -58,7 +58,7 @@ class _Identity(Operator):
             site.view(0, 0, site.layout(0), site.layout(0))
 
 
-@register("X:any -> Y", "Copy", "Alias", "CopyFromCPUInput", "CopyCPUToGPU", "EnsureDense")
+@register("X:any -> Y", "Copy", "CopyFromCPUInput", "CopyCPUToGPU", "EnsureDense")
 class Copy(_Identity):
     """`X`, on the operator's device."""
 

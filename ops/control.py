@@ -9,6 +9,7 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.base import CPU, Blobs, ConstantOperator, register
 from brew.ops.nesting import Access, in_turn, perhaps, unique
+from brew.ops.signals import deliver_overdue_signals
 from brew.ops.signature import Signature
 from brew.ops.spec import Spec
 from brew.ops.tape import RunNet, TapedOperator, private_copy
@@ -83,6 +84,7 @@ class While(_Conditional):
             if not self.holds(blobs):
                 return
             run(0, blobs)
+            deliver_overdue_signals()
 
 
 @dataclass
@@ -141,6 +143,7 @@ class Do(TapedOperator):
     copy_external_blobs: bool = False
     reuse_workspace: bool = False
 
+    runs_in_workspace = False
     ignored_arguments = ("saved_fwd_blobs",)
 
     def setup(self) -> None:

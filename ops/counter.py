@@ -1,6 +1,5 @@
 """Counters, which nets on several threads may share."""
 
-import threading
 from collections.abc import Callable
 
 import torch
@@ -8,13 +7,14 @@ from torch import Tensor
 
 from brew.ops.base import CPU, ConstantOperator, register
 from brew.ops.spec import Spec
+from brew.proto.forking import lock_freed_by_fork
 
 
 class Counter:
     """What `CreateCounter` makes."""
 
     def __init__(self, count: int) -> None:
-        self.count, self._lock = count, threading.Lock()
+        self.count, self._lock = count, lock_freed_by_fork()
 
     def change(self, new_count: Callable[[int], int]) -> Tensor:
         """Returns the count from before."""

@@ -93,9 +93,29 @@ def by_hand(model):
         model.WeightedSum([param, one, model.param_to_grad[param], rate], param)
 
 
-@pytest.mark.parametrize("update", [*models.OPTIMIZERS, "by hand", "yellowfin"])
+def in_a_branch(model):
+    inner = brew.ModelHelper("update")
+    due = model.param_init_net.Const(np.array(True), "due")
+    one, rate = (model.param_init_net.Const(np.float32([value])) for value in (1, -0.1))
+    for param in model.params:
+        inner.net.WeightedSum([param, one, model.param_to_grad[param], rate], param)
+    brew.cond(model, due, [due, one, rate, *model.params, *model.param_to_grad.values()], inner)
+
+
+def in_python(model):
+    def descend(inputs, outputs):
+        outputs[0].feed(inputs[0].data - 0.1 * inputs[1].data)
+
+    for param in model.params:
+        model.net.Python(descend)([param, model.param_to_grad[param]], [param])
+
+
+OWN_UPDATES = {"by hand": by_hand, "in a branch": in_a_branch, "in Python": in_python}
+
+
+@pytest.mark.parametrize("update", [*models.OPTIMIZERS, *OWN_UPDATES, "yellowfin"])
 def test_a_step_that_overflows_changes_nothing_but_the_scale(update, interpret, monkeypatch):
-    monkeypatch.setitem(models.OPTIMIZERS, "by hand", by_hand)
+    monkeypatch.setattr(models, "OPTIMIZERS", models.OPTIMIZERS | OWN_UPDATES)
     monkeypatch.setitem(models.OPTIMIZERS, "yellowfin", optimizer.build_yellowfin)
     model = models.resnet_block("float16", update)
     state = start(model, interpret=interpret)

@@ -7,6 +7,7 @@ from brew.autodiff.naming import Forward, name_blobs
 from brew.autodiff.registry import gradient_functions, registered_gradient
 from brew.autodiff.repeats import Repeat, find_repeat
 from brew.errors import BlobError, OperatorError, Origin, did_you_mean
+from brew.ops.alias import spell_out_aliases
 from brew.ops.backward import Backward, Emitted, SparseGradient, Symbol, emitted
 from brew.ops.base import instantiate
 from brew.ops.provenance import Origins, blamed_on
@@ -33,8 +34,10 @@ def differentiate(
 
     `seeds` names each blob's own gradient, or None for ones. The first `skip` operators are
     taken as given, and a `nested` net gets no sparse results. `net` is edited only so that it
-    keeps what the new operators read: it may gain a `Copy`, or an operator a side output.
+    keeps what the new operators read: it may gain a `Copy` or a `FollowAlias`, or an operator
+    a side output.
     """
+    spell_out_aliases(net, skip)
     walk = _Walk(Forward(net, skip, nested=nested), origins)
     for name, grad in seeds.items():
         walk.seed(name, grad)

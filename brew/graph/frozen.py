@@ -4,11 +4,13 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
+from brew.ops.alias import spell_out_aliases
+from brew.ops.automatic import remove_tapes
 from brew.ops.base import Blobs
 from brew.ops.nesting import operator_access
 from brew.ops.provenance import Origins
 from brew.proto.caffe2_pb2 import NetDef
-from brew.proto.nets import all_nets
+from brew.proto.nets import all_nets, copy_of_net
 
 # The argument of an init net that lists the computed parameters.
 COMPUTED = "computed_params"
@@ -47,7 +49,10 @@ class Frozen:
     def pruned(self, *, keep_state: bool = False) -> "Frozen":
         """With only the operators that lead to the outputs, or also to the weights' next values."""
         needed, kept = {*self.outputs, *(self.weights if keep_state else ())}, []
-        for definition in reversed(self.net.op):
+        net = copy_of_net(self.net)
+        remove_tapes(net)
+        spell_out_aliases(net)
+        for definition in reversed(net.op):
             access = operator_access(definition)
             if not needed.isdisjoint(access.writes):
                 needed = (needed - access.certain).union(access.reads)

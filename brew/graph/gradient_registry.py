@@ -81,7 +81,9 @@ def _backward_pass(
     seeds = {blob_name(y): None if grad is None else blob_name(grad) for y, grad in ys.items()}
     result = differentiate(net, seeds, Origins())
     for at, op in enumerate(net.op):
-        if op.type != "Copy" or op.output[0] in own:
+        saves = op.type == "Copy" and op.output[0] not in own
+        follows = op.type == "FollowAlias" and op not in operators[at : at + 1]
+        if not (saves or follows):
             operators[at].CopyFrom(op)
         elif isinstance(operators, MutableSequence):
             operators.insert(at, op)

@@ -1,18 +1,24 @@
 """One net in one workspace: a snapshot of its definition, and the stages that run it."""
 
+import functools
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 
 import torch
 
-from brew.ops.base import Blobs
+from brew.ops.alias import Aliases
+from brew.ops.base import CPU, Blobs
+from brew.ops.cuda.faults import raise_pending_for
 from brew.ops.provenance import Origins
+from brew.ops.signals import HeldSignals
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
+from brew.runtime.aliasing import Stages
 from brew.runtime.blobs import expect_listed_blobs
 from brew.runtime.calls import Record
 from brew.runtime.collection import without_collection
 from brew.runtime.program import Program, build_program, by_device_option
 from brew.runtime.randomness import Stream, process_stream
-from brew.runtime.stages import InterpretedStage, stages_of
+from brew.runtime.stages import InterpretedStage, Stage, stages_of
 
 
 class Executor:
@@ -26,35 +32,53 @@ class Executor:
         keep: Collection[str] | None = None,
         planned: bool = True,
         device: torch.device | None = None,
+        aliases: Aliases | None = None,
     ) -> None:
         self.definition = _with_inherited_devices(net)
-        self.host = _Host(self.definition.device_option, origins, streams)
+        self._aliases = Aliases() if aliases is None else aliases
+        self.host = _Host(self.definition.device_option, origins, streams, self._aliases)
         self.program = self.host.build(self.definition, device)
         known = [*self.program.results, *self.program.inputs]
         expect_listed_blobs("keep", keep or (), f"net {net.name!r}", known)
         promised = None if keep is None else {*keep, *net.external_output}
-        self._stages = (
-            stages_of(self.program, promised) if planned else [InterpretedStage(self.program)]
-        )
+        cut = functools.partial(stages_of, keep=promised) if planned else _interpreted
+        self._stages = Stages(self.program, self._aliases, cut)
+        # Only a GPU's plan can hold back its updates while a bad index waits to be reported.
+        operators = (node.operator for node in self.program.nodes)
+        self._reports = not planned or all(x.device == CPU or x.stands_alone for x in operators)
+        self._has_state = not self.program.inputs.keys().isdisjoint(self.program.results)
 
     def is_of(self, net: NetDef) -> bool:
         return self.definition == _with_inherited_devices(net)
 
     def run(self, blobs: Blobs, record: Record | None = None) -> None:
-        for stage in self._stages:
-            stage(blobs, record)
+        if self._reports:
+            raise_pending_for(map(blobs.get, self.program.inputs))
+        if self._aliases.groups:
+            self._aliases.forget_all_but_tensors(blobs)
+        # An interrupt between two updates would leave weights and moments of different steps.
+        with HeldSignals() if self._has_state else nullcontext():
+            self._stages.run(blobs, record)
 
     @property
     def working_bytes(self) -> int:
         return sum(stage.working_bytes for stage in self._stages)
 
 
+def _interpreted(program: Program) -> list[Stage]:
+    return [InterpretedStage(program)]
+
+
 class _Host:
     """What operators hold on to. It does not lead to the plans, which so go with the executor."""
 
-    def __init__(self, option: DeviceOption, origins: Origins, streams: dict[int, Stream]) -> None:
+    def __init__(
+        self, option: DeviceOption, origins: Origins, streams: dict[int, Stream], aliases: Aliases
+    ) -> None:
         self._option, self._origins, self._streams = option, origins, streams
+        self._aliases = aliases
         self._nested: dict[int, tuple[NetDef, Program]] = {}
+        self._runners: dict[int, Stages] = {}
 
     def build(self, net: NetDef, device: torch.device | None) -> Program:
         place: Callable[[OperatorDef], torch.device] = (
@@ -66,13 +90,20 @@ class _Host:
         stream = process_stream if seed is None else self._streams.setdefault(seed, Stream(seed))
         return stream.next_key()
 
-    def runner(self, net: NetDef, device: torch.device) -> Callable[[Blobs], None]:
+    def nested(self, net: NetDef, device: torch.device) -> Program:
         if id(net) not in self._nested:
             # The net is held too, so that its id is not used again.
             inherited = _with_inherited_devices(net, self._option)
             self._nested[id(net)] = net, self.build(inherited, device)
-        program = self._nested[id(net)][1]
-        return InterpretedStage(program)
+        return self._nested[id(net)][1]
+
+    def runner(
+        self, net: NetDef, device: torch.device, *, in_workspace: bool = False
+    ) -> Callable[[Blobs], None]:
+        if id(net) not in self._runners:
+            aliases = self._aliases if in_workspace else None
+            self._runners[id(net)] = Stages(self.nested(net, device), aliases, _interpreted)
+        return self._runners[id(net)].run
 
 
 def _with_inherited_devices(net: NetDef, outer: DeviceOption | None = None) -> NetDef:

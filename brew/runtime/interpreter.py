@@ -3,7 +3,6 @@
 This is the specification. Every pass and tuned kernel is tested against it.
 """
 
-import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -14,10 +13,11 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.base import Blobs, Operator, WorkspaceOperator, as_list
 from brew.ops.spec import ShapeUnknown, Spec
+from brew.proto.forking import lock_freed_by_fork
 from brew.runtime.blobs import read_blob
 from brew.runtime.program import Program
 
-_ATOMIC = threading.Lock()
+_ATOMIC = lock_freed_by_fork()
 
 
 def interpret(program: Program, blobs: Blobs) -> None:

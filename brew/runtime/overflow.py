@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brew.ops.base import Operator
+from brew.ops.base import Blobs, Operator, WorkspaceOperator
 from brew.ops.loss_scale import SkipUpdatesIf
+from brew.ops.nesting import unique
 from brew.ops.signature import Signature
 from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import OperatorDef
+from brew.runtime.blobs import read_blob
 from brew.runtime.interpreter import check_and_run
 from brew.runtime.program import Program
 
@@ -53,6 +55,33 @@ class Guarded(Operator):
         return outputs
 
 
+class GuardedInWorkspace(WorkspaceOperator):
+    """An `If`, a `Python` or the like, after which the blobs `guarded` are put back on overflow."""
+
+    signature = Signature.parse("overflow:any ->")
+
+    def __init__(self, update: WorkspaceOperator, guarded: Sequence[str], overflow: str) -> None:
+        super().__init__(OperatorDef(type=update.definition.type, input=[overflow]))
+        self.update, self.guarded, self.overflow = update, guarded, overflow
+        self.host, self.device = update.host, update.device
+
+    def reads(self) -> Sequence[str]:
+        return unique(self.update.reads(), self.guarded, [self.overflow])
+
+    def writes(self) -> Sequence[str]:
+        return self.update.writes()
+
+    def run_in(self, blobs: Blobs) -> None:
+        skipped = self.guarded if bool(read_blob(blobs, self.overflow)) else ()
+        olds = {
+            name: blob.clone() for name in skipped if isinstance(blob := blobs.get(name), Tensor)
+        }
+        try:
+            self.update.run_in(blobs)
+        finally:
+            blobs.update(olds)
+
+
 def with_guards(program: Program) -> Program:
     """The program in which each write of state after a `SkipUpdatesIf` is `Guarded`."""
     if not any(isinstance(node.operator, SkipUpdatesIf) for node in program.nodes):
@@ -63,6 +92,9 @@ def with_guards(program: Program) -> Program:
         state = [at for at, value in enumerate(node.outputs) if value.name in program.inputs]
         if isinstance(operator, SkipUpdatesIf):
             overflow = node.inputs[0].name
+        elif overflow is not None and state and isinstance(operator, WorkspaceOperator):
+            names = [node.outputs[at].name for at in state]
+            operator = GuardedInWorkspace(operator, names, overflow)
         elif overflow is not None and state and not operator.stands_alone:
             operator = Guarded(operator, state, overflow)
         guarded.append(operator, node.definition, node.origin, node.net_name)

@@ -1,9 +1,8 @@
 """Cutting a program where devices change or operators stand alone, and planning each stretch."""
 
 import functools
-import importlib.util
+import importlib
 import itertools
-import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
@@ -11,11 +10,14 @@ import torch
 
 from brew.errors import warn
 from brew.ops.base import CPU, Blobs
+from brew.ops.cuda.toolchain import triton_obstacle
 from brew.ops.spec import Spec
+from brew.proto.forking import lock_freed_by_fork
 from brew.runtime.blobs import Unavailable
 from brew.runtime.calls import Record, timed
 from brew.runtime.collection import without_collection
 from brew.runtime.devices import moved
+from brew.runtime.gpu.bad_indices import Stretch, with_checks
 from brew.runtime.interpreter import interpret
 from brew.runtime.overflow import with_guards
 from brew.runtime.passes.ties import protect_ties
@@ -58,21 +60,21 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
     groups = itertools.groupby(program.nodes, lambda node: (_planned_on(node), node in ragged))
     # Besides what the user keeps, a stage leaves the net's state and what later stages read.
     needed = None if keep is None else {*keep, *program.inputs}
-    stages: list[Stage] = []
+    stretches: list[Stretch] = []
+    stage: Stage
     for (device, is_ragged), nodes in reversed([(key, list(nodes)) for key, nodes in groups]):
         if device is None:
-            stages.append(InterpretedStage(Program(nodes)))
+            stage = InterpretedStage(Program(nodes))
         elif device != CPU:
-            stages.append(GpuStage(nodes, needed, whole=program, is_ragged=is_ragged))
+            stage = GpuStage(nodes, needed, whole=program, is_ragged=is_ragged)
+        elif is_ragged:
+            stage = RaggedStage(nodes, needed, program)
         else:
-            stages.append(
-                RaggedStage(nodes, needed, program)
-                if is_ragged
-                else PlannedStage(nodes, needed, program, Plan)
-            )
+            stage = PlannedStage(nodes, needed, program, Plan)
+        stretches.append(Stretch(stage, nodes, device not in (None, CPU) and not is_ragged))
         if needed is not None:
             needed.update(copy_of(nodes).inputs)
-    return stages[::-1]
+    return with_checks(stretches[::-1], program)
 
 
 def _planned_on(node: Node) -> torch.device | None:
@@ -96,7 +98,7 @@ class PlannedStage:
         self._plans: list[tuple[list[Any], Any]] = []
         self._plan_type, self._whole = plan_type, whole
         # A plan's memory serves one run at a time.
-        self._lock = threading.Lock()
+        self._lock = lock_freed_by_fork()
 
     @property
     def working_bytes(self) -> int:
@@ -175,8 +177,8 @@ def _homes_of(nodes: Sequence[Node]) -> dict[str, torch.device]:
 
 @functools.cache
 def _gpu_plan_type() -> Callable[..., Any]:
-    if importlib.util.find_spec("triton") is None:
-        warn("Triton is not installed, so the GPU runs plain kernels: pip install triton.")
+    if obstacle := triton_obstacle():
+        warn(f"{obstacle}, so the GPU runs plain kernels.")
         return Plan
     return importlib.import_module("brew.runtime.gpu.plan").GpuPlan
 

@@ -103,7 +103,9 @@ class _Context:
             raise BrewError(f"A step runs the net {name!r}, which the plan does not hold.{hint}")
         if name not in self.executors:
             origins = self.origins.get(name) or Origins()
-            self.executors[name] = Executor(self.nets[name], origins, self.workspace.streams)
+            self.executors[name] = Executor(
+                self.nets[name], origins, self.workspace.streams, aliases=self.workspace.aliases
+            )
         return functools.partial(self.workspace.run_created, self.executors[name])
 
 

@@ -109,6 +109,17 @@ def unchanged(graph: Graph, op: Any, x: Value, *others: Value) -> Value:
     return x
 
 
+@form("FollowAlias")
+def follow_alias(graph: Graph, op: Any, x: Value, old: Value) -> Value:
+    if x.dtype != old.dtype:
+        return old
+    # Sizes may vary, so the graph picks the elements of one or the other from both.
+    size, other = x.op("Size"), old.op("Size")
+    start = (other * 0).where(size.equals(other), size)
+    both = x.flatten().op("Concat", old.flatten(), axis=0)
+    return both.op("Slice", start.reshape([1]), (start + other).reshape([1])).reshape(old.sizes)
+
+
 @form("FloatToHalf")
 def float_to_half(graph: Graph, op: Any, x: Value) -> Value:
     largest = torch.finfo(torch.float16).max

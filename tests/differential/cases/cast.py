@@ -6,7 +6,7 @@ from brew.core import DataType
 for name in ("CopyCPUToGPU", "CopyGPUToCPU"):
     EXEMPT[name] = "Caffe2 runs it only on a GPU"
 EXEMPT["Free"] = "it leaves no value to compare"
-EXEMPT["ZerosLike"] = "Caffe2 has no such operator"
+EXEMPT["ZerosLike"] = EXEMPT["FollowAlias"] = "Caffe2 has no such operator"
 
 # Caffe2 casts neither from nor to float16 on the CPU.
 TYPES = {
