@@ -64,7 +64,13 @@ from brew.helpers.sparse import (
     submanifold_conv,
 )
 from brew.helpers.sparse_blob import SparseBlob
-from brew.helpers.sparse_grid import dense_to_sparse, sparse_global_pool, sparse_to_dense, voxelize
+from brew.helpers.sparse_grid import (
+    dense_to_sparse,
+    devoxelize,
+    sparse_global_pool,
+    sparse_to_dense,
+    voxelize,
+)
 from brew.helpers.training import accuracy, add_weight_decay, iter
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
 from brew.io.nets import export, load
@@ -110,6 +116,7 @@ __all__ = [
     "db_input",
     "dense_to_sparse",
     "depth_concat",
+    "devoxelize",
     "distributed",
     "dropout",
     "elementwise_linear",

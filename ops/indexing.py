@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from brew.errors import OperatorError
 from brew.ops.arithmetic import common_type
 from brew.ops.backward import Backward, SparseGradient
 from brew.ops.base import GradientOperator, Kernel, Operator, register
@@ -14,8 +15,16 @@ from brew.ops.spec import Shape, Spec, optional_spec, type_name
 
 
 class _Indexing(Operator):
+    # Set where -1 stands for a point that has no site, and so must not stand for the last.
+    indexes_sites = False
+
     def flat_indices(self, indices: Tensor, size: int) -> Tensor:
         """Negative indices count from the end."""
+        if self.indexes_sites and (indices < 0).any():
+            raise OperatorError(
+                "its indices hold -1 for a point that voxelize dropped, which has no row. "
+                "brew.devoxelize gives such points zeros."
+            )
         indices = self.safe_indices("indices", indices, size, lowest=-size)
         return torch.where(indices < 0, indices + size, indices).flatten()
 

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from brew.errors import OperatorError
@@ -11,6 +12,7 @@ from brew.ops.backward import Backward
 from brew.ops.base import ConstantOperator, register
 from brew.ops.layout import ImageOperator
 from brew.ops.links import grouped
+from brew.ops.moving import expect_vector
 from brew.ops.sites import SiteOperator, coords_of, first_row, keys_of, most_items
 from brew.ops.spec import ShapeUnknown, Spec
 from brew.proto.caffe2_pb2 import TensorProto
@@ -58,11 +60,13 @@ class Voxelize(SiteOperator, ConstantOperator):
     def run(self, points: Tensor, batch: Tensor | None) -> tuple[Tensor, ...]:
         # Rounded as the points are, so that a point that was given as the origin is inside.
         shape, (size, origin) = self.spatial_shape, points.new_tensor(self._frame)
+        end = points.new_tensor(self._frame[1] + self._frame[0] * shape)
+        inside = ((points >= origin) & (points < end)).all(1)
+        # Rounding can carry a point just below the end into the cell after the last.
         cells = ((points - origin) / size).floor().double()
-        inside = ((cells >= 0) & (cells < cells.new_tensor(shape))).all(1)
+        cells = cells.minimum(cells.new_tensor(shape) - 1)
         if not self.drop_outside and not inside.all():
             row = first_row(~inside)
-            end = origin + size * points.new_tensor(shape)
             self.refuse(
                 "points",
                 f"holds {_point(points[row])} in row {row}, but expected a point from "
@@ -80,6 +84,21 @@ class Voxelize(SiteOperator, ConstantOperator):
             (kept,), site.int()
         )
         return coords_of(keys, shape), kept[order].int(), splits, site_of_point
+
+
+@register("features site_of_point:int -> Y")
+class Devoxelize(SiteOperator):
+    """For each point the row of `features` that it lies in, or zeros if it has -1."""
+
+    def infer(self, features: Spec, site_of_point: Spec) -> Spec:
+        if features.ndim != 2:
+            features.fail("a row of channels for each site")
+        return features.like([expect_vector(site_of_point), features.shape[1]])
+
+    def run(self, features: Tensor, site_of_point: Tensor) -> Tensor:
+        self.check_indices("site_of_point", site_of_point, len(features), lowest=-1)
+        # Unlike indexing, its gradient adds up a site's points in one order on every device.
+        return F.embedding(site_of_point + 1, F.pad(features, (0, 0, 1, 0)))
 
 
 def _point(values: Tensor) -> str:

@@ -260,6 +260,42 @@ def test_voxelize_keeps_the_precision_of_the_points(points, origin, cells, tmp_p
     assert brew.load(tmp_path).run([points])[0][:, 1:].tolist() == cells
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("cells", "size", "origin"), [(1600, 0.05, -40), (40, 0.1, -3), (496, 0.16, -39.68), (3, 1, -3)]
+)
+def test_the_last_point_below_the_upper_bound_is_in_the_last_cell(cells, size, origin, dtype):
+    model, end = brew.ModelHelper(), dtype(origin + cells * size)
+    x = brew.voxelize(model, "points", "points", "x", (cells,) * 2, size, origin, drop_outside=True)
+    run(model.net, {"points": dtype([[np.nextafter(end, dtype(-np.inf)), origin], [end, origin]])})
+    assert fetch(x.coords).tolist() == [[0, cells - 1, 0]]
+    assert fetch("x_site_of_point").tolist() == [0, -1]
+
+
+def test_dropped_points_get_zeros_on_the_way_back(interpret):
+    model = brew.ModelHelper()
+    x = brew.voxelize(model, "points", "colour", "x", (4, 4), 1.0, drop_outside=True)
+    grads = model.AddGradientOperators([brew.devoxelize(model, brew.relu(model, x, "y"), "back")])
+    points, colour = np.float32([[1, 1], [99, 1], [3, 2], [1, 1]]), np.float32([[1], [2], [3], [7]])
+    run(model.net, {"points": points, "colour": colour}, interpret=interpret)
+    assert fetch("back")[:, 0].tolist() == [4, 0, 3, 4]
+    assert fetch(grads["colour"])[:, 0].tolist() == [1, 0, 1, 1]
+    run(model.net, {"points": points + 50}, interpret=interpret)
+    assert fetch("back").tolist() == [[0]] * 4
+
+
+def test_other_ways_back_from_voxels_are_refused():
+    model = brew.ModelHelper()
+    x = brew.voxelize(model, "points", "points", "x", (4, 4), 1.0, drop_outside=True)
+    with pytest.raises(brew.BrewError, match="sparse_inverse_conv"):
+        brew.devoxelize(model, brew.sparse_max_pool(model, x, "pool", 2, stride=2), "back")
+    model.net.Gather([x.features, "x_site_of_point"], "back")
+    run(model.net, {"points": np.float32([[3, 2], [1, 1]])})
+    assert fetch("back").tolist() == [[3, 2], [1, 1]]
+    with pytest.raises(brew.OperatorError, match="devoxelize"):
+        run(model.net, {"points": np.float32([[3, 2], [9, 1]])})
+
+
 def test_a_nan_reaches_only_the_rows_that_link_to_it():
     model, x = brew.ModelHelper(), brew.SparseBlob("coords", "x", (1, 9))
     brew.submanifold_conv(model, x, "conv", 1, 1, (1, 3))

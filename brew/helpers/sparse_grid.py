@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from brew.errors import BrewError
-from brew.graph.blob import Blob, BlobReference
+from brew.graph.blob import Blob, BlobReference, blob_name
+from brew.graph.net import writer
 from brew.helpers.common import output_name
 from brew.helpers.registry import helper
 from brew.helpers.sparse import fresh_names, operator_options
@@ -34,7 +35,7 @@ def voxelize(
 ) -> SparseBlob:
     """The cells of a grid that hold points, each with the average or maximum of their features.
 
-    `<name>_site_of_point` gets each point's row in the result.
+    `<name>_site_of_point` gets each point's row in the result, and `devoxelize` is the way back.
 
     Args:
         model: The model to add to.
@@ -71,6 +72,25 @@ def voxelize(
         **options,
     )
     return SparseBlob(coords, pool([features, inputs, splits, points], name, **options), shape)
+
+
+@helper
+def devoxelize(
+    model: ModelHelper, x: SparseBlob, name: Blob | None, **kwargs: Any
+) -> BlobReference:
+    """A row for each point that `voxelize` was given: that of its cell, or zeros if it was dropped.
+
+    `x` has the sites that `voxelize` made, as a submanifold or an inverse convolution leaves them.
+    """
+    x = resolved(x)
+    source = writer(model.net, BlobReference(blob_name(x.coords)))
+    if source is None or source.type != "Voxelize" or len(source.output) < 4:
+        raise BrewError(
+            f"brew.devoxelize needs the sites that brew.voxelize made, but {str(x.coords)!r} are "
+            "others. brew.sparse_inverse_conv leads back to them."
+        )
+    inputs = [x.features, BlobReference(source.output[3])]
+    return model.net.Devoxelize(inputs, name, **operator_options(kwargs))
 
 
 @helper

@@ -1,7 +1,7 @@
 """A net, ready to run: its operators parsed and placed, and each value given one definition."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
@@ -17,10 +17,12 @@ from brew.ops.base import (
     is_registered,
     registered_operators,
 )
+from brew.ops.indexing import Gather
 from brew.ops.left_out import missing_hint
 from brew.ops.provenance import Origins, blamed_on, located
 from brew.ops.schedule import Iter, LearningRate
 from brew.ops.site import Layout
+from brew.ops.sparse_grid import Voxelize
 from brew.ops.spec import Spec
 from brew.ops.storage import storage_of
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -69,6 +71,8 @@ class Program:
     # If it is a stage: the blobs that the whole net writes, and those that it reads first.
     written: Collection[str] = ()
     read: Collection[str] = ()
+    # If it is a stage: the nodes of the whole net.
+    whole_nodes: Sequence[Node] = ()
 
     def is_state(self, name: str) -> bool:
         """Whether the next run begins with this result."""
@@ -109,7 +113,17 @@ def build_program(
     program = Program()
     for operator, origin in zip(operators, lines, strict=True):
         program.append(operator, operator.definition, origin, net.name)
+    _mark_gathers_of_sites(program)
     return program
+
+
+def _mark_gathers_of_sites(program: Program) -> None:
+    sites: set[Value] = set()
+    for node in program.nodes:
+        if isinstance(node.operator, Voxelize):
+            sites.update(node.outputs[3:])
+        elif isinstance(node.operator, Gather) and node.inputs[1] in sites:
+            node.operator.indexes_sites = True
 
 
 def _move_schedules(operators: list[Operator]) -> None:
@@ -127,7 +141,9 @@ def copy_of(nodes: Iterable[Node], whole: Program | None = None) -> Program:
 
     `whole` is the program of which they are a stage.
     """
-    program = Program(written=whole.results, read=whole.inputs) if whole else Program()
+    program = Program()
+    if whole:
+        program = Program(written=whole.results, read=whole.inputs, whole_nodes=whole.nodes)
     for node in nodes:
         program.append(copy.copy(node.operator), node.definition, node.origin, node.net_name)
     return program
