@@ -98,18 +98,35 @@ def renamed(weights: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     return found
 
 
+def as_it_looks(image: Any, file_format: str) -> Any:
+    """8-bit RGB on a white page. pillow alone would clip deep samples and ignore transparency."""
+    pillow = optional_module("PIL.Image", "examples")
+    if image.mode == "F" or image.mode.startswith("I"):
+        samples = np.asarray(image)
+        brightest = samples[np.isfinite(samples)].max(initial=0)
+        if image.mode.startswith("I;16") or (image.mode == "I" and file_format != "TIFF"):
+            white = 2**16 - 1
+        else:
+            # 32-bit files do not say what is white, and highlights may overshoot it.
+            scales = [1] * (image.mode == "F") + [2**8 - 1, 2**16 - 1, 2**31 - 1]
+            white = next((scale for scale in scales if brightest <= 2 * scale), brightest)
+        gray = np.nan_to_num(samples / white).clip(0, 1)
+        gray[samples == image.info.get("transparency")] = 1
+        image = pillow.fromarray((255 * gray).round().astype(np.uint8))
+    page = pillow.new("RGBA", image.size, "white")
+    return pillow.alpha_composite(page, image.convert("RGBA")).convert("RGB")
+
+
 def read_image(path: Path, config: dict[str, Any]) -> NDArray[np.float32]:
     """Upright and in RGB, scaled by its shorter side, cropped at the centre and normalised."""
     pillow, operations = (optional_module(f"PIL.{n}", "examples") for n in ("Image", "ImageOps"))
     settings = PREPARATION | config.get("pretrained_cfg", {})
     with pillow.open(path) as file:
-        image = operations.exif_transpose(file)
-    if image.mode.startswith("I;16"):
-        image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image = as_it_looks(operations.exif_transpose(file), file.format)
     side = settings["input_size"][-1]
     shorter = math.floor(side / settings["crop_pct"])
     size = [int(shorter * length / min(image.size)) for length in image.size]
-    image = image.convert("RGB").resize(size, pillow.Resampling[settings["interpolation"].upper()])
+    image = image.resize(size, pillow.Resampling[settings["interpolation"].upper()])
     left, top = (round((length - side) / 2) for length in size)
     pixels = np.asarray(image.crop((left, top, left + side, top + side)), np.float32) / 255
     return ((pixels - settings["mean"]) / settings["std"]).transpose(2, 0, 1).astype(np.float32)
