@@ -6,7 +6,6 @@ processes can use one database, and none has to be closed.
 
 import os
 import shutil
-import struct
 import tempfile
 import threading
 from abc import ABC, abstractmethod
@@ -15,10 +14,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NamedTuple
 
-import lmdb
-
-from brew.errors import BrewError, FileFormatError, did_you_mean
+from brew.errors import BrewError, FileFormatError, did_you_mean, warn
+from brew.proto.appending import appending, drop_note, is_unfinished, size_of, sole_writer
 from brew.proto.files import StrPath, replacing
+from brew.proto.forking import hold_over_forks
+from brew.proto.framing import LENGTHS, end_of_whole_records, looks_torn, next_sizes
 from brew.proto.mistaken import MINIDB, ZIP, kind_of_file, kind_of_zip
 
 Pair = tuple[bytes, bytes]
@@ -62,13 +62,12 @@ class Store(ABC):
         raise BrewError(f"There is no {self.db_type} database at {self.path}.{hint}")
 
 
-_LENGTHS = struct.Struct("<ii")
-
-
 class MiniDB(Store):
     """One file of records: the lengths of key and value, then the two."""
 
     db_type = "minidb"
+    # The file's number and its size after our last commit. Up to there, its records are whole.
+    _checked = (0, 0)
 
     def exists(self) -> bool:
         return self.path.is_file()
@@ -76,13 +75,15 @@ class MiniDB(Store):
     def records(self, start: Position = None) -> Generator[Record, None, None]:
         self.require()
         with self.path.open("rb") as file:
-            size, offset = os.fstat(file.fileno()).st_size, file.seek(start or 0)
+            size, offset = size_of(file), file.seek(start or 0)
             while offset < size:
-                key_size, value_size = _LENGTHS.unpack(file.read(8).ljust(8, b"\xff"))
-                end = offset + _LENGTHS.size + key_size + value_size
-                if key_size < 1 or value_size < 0 or end > size:
+                if (sizes := next_sizes(file, size - offset)) is None:
+                    # If the size has changed, a commit has ended since it was taken.
+                    if is_unfinished(self.path, file, offset) or size_of(file) != size:
+                        return
                     raise self._unreadable(offset)
-                yield Record(file.read(key_size), file.read(value_size), offset := end)
+                offset += LENGTHS.size + sum(sizes)
+                yield Record(file.read(sizes[0]), file.read(sizes[1]), offset)
 
     def _unreadable(self, offset: int) -> FileFormatError:
         if (kind := kind_of_file(self.path)) not in (None, MINIDB):
@@ -97,34 +98,57 @@ class MiniDB(Store):
         if not (keep_old and self.exists()):
             with replacing(self.path) as file:
                 write_pairs(file, pairs())
+            drop_note(self.path)
             return
-        size = self.path.stat().st_size
-        try:
-            with self.path.open("ab") as file:
+        with sole_writer(self.path) as held:
+            self._cut_torn_record(held)
+            count = sum(LENGTHS.size + len(key) + len(value) for key, value in pairs())
+            with appending(self.path, held, count) as file:
                 write_pairs(file, pairs())
-        except BaseException:
-            os.truncate(self.path, size)
-            raise
+            self._checked = os.fstat(held.fileno()).st_ino, size_of(held)
+
+    def _cut_torn_record(self, file: BinaryIO) -> None:
+        """Records that followed it would be read as the rest of it."""
+        status, (number, checked) = os.fstat(file.fileno()), self._checked
+        if number == status.st_ino and end_of_whole_records(file, checked) == status.st_size:
+            return
+        if (end := end_of_whole_records(file, 0)) == status.st_size:
+            return
+        if not is_unfinished(self.path, file, end):
+            kinds = (MINIDB, None) if end else (MINIDB,)
+            if kind_of_file(self.path) not in kinds or not looks_torn(file, end):
+                raise self._unreadable(end)
+            # It only looks so, which is why the bytes are kept.
+            aside = self.path.with_name(f"{self.path.name}.torn-{end}")
+            with replacing(aside) as copy:
+                file.seek(end)
+                shutil.copyfileobj(file, copy)
+            warn(f"{self.name} ended in part of a record, which has been moved to {aside.name}.")
+        file.truncate(end)
 
 
 def write_pairs(file: BinaryIO, pairs: Iterable[Pair]) -> None:
     for key, value in pairs:
         if len(value) >= 2**31:
             raise BrewError(f"Record {key!r} is past the 2 GiB that a minidb allows.")
-        file.writelines((_LENGTHS.pack(len(key), len(value)), key, value))
+        file.writelines((LENGTHS.pack(len(key), len(value)), key, value))
 
 
 # LMDB lets a process open a database only once at a time.
 _lmdb_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lmdb_lock.acquire,
-        after_in_parent=_lmdb_lock.release,
-        after_in_child=_lmdb_lock.release,
-    )
+hold_over_forks(_lmdb_lock)
 
 _RECORDS_PER_OPENING = 64
 _LARGEST_COPY = 1 << 30
+
+
+def _lmdb() -> Any:
+    """Imported when it is needed, so that all else works on a machine that lacks it."""
+    try:
+        import lmdb
+    except ModuleNotFoundError:
+        raise BrewError("An LMDB needs the package lmdb: pip install lmdb") from None
+    return lmdb
 
 
 class _StillOpen(BrewError):
@@ -142,6 +166,7 @@ class LMDB(Store):
 
     @contextmanager
     def _opened(self, path: Path, **options: Any) -> Iterator[Any]:
+        lmdb = _lmdb()
         try:
             with _lmdb_lock, lmdb.open(os.fspath(path), **options) as environment:
                 yield environment
@@ -216,7 +241,7 @@ class LMDB(Store):
                         for key, value in pairs():
                             transaction.put(key, value)
                     return
-                except lmdb.MapFullError:
+                except _lmdb().MapFullError:
                     environment.set_mapsize(environment.info()["map_size"] * 4)
 
 
