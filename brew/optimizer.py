@@ -31,7 +31,6 @@ from brew.model.optimizers import (
     FP16SgdOptimizer,
     MultiPrecisionSgdOptimizer,
     SgdOptimizer,
-    WeightDecayBuilder,
 )
 from brew.model.other_optimizers import (
     FtrlOptimizer,
@@ -40,6 +39,7 @@ from brew.model.other_optimizers import (
     WngradOptimizer,
     YellowFinOptimizer,
 )
+from brew.model.weight_decay import WeightDecayBuilder
 from brew.proto.tensors import Array as _Array
 
 __all__ = [

@@ -1,5 +1,7 @@
 """Joining tensors, splitting them and cutting pieces out."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,7 @@ from brew.ops.reshape import sizes_tensor
 from brew.ops.segments import Segmented
 from brew.ops.site import Site, holds_words
 from brew.ops.spec import Shape, ShapeUnknown, Spec, optional_spec
+from brew.ops.unread import Selective
 
 
 class _AlongAxis(Moving):
@@ -70,7 +73,7 @@ class Concat(_AlongAxis):
 
 
 @register("X:tensor sizes:sizes? -> Y*", "Split", "DepthSplit")
-class Split(_AlongAxis):
+class Split(_AlongAxis, Selective):
     """`X` cut along an axis into the sizes in `split` or the second input, or else equally.
 
     With `add_axis` every piece has size 1 and loses the axis.
@@ -80,6 +83,12 @@ class Split(_AlongAxis):
 
     moved_outputs = None
     ignored_arguments = ("dimensions",)
+
+    def passed_over(self) -> Iterator[str]:
+        for argument in self.definition.arg:
+            sizes = tuple(argument.ints)
+            if argument.name == "dimensions" and len(set(sizes)) > 1 and sizes != self.split:
+                yield f"dimensions={list(sizes)} is not read. Did you mean 'split'?"
 
     def piece_sizes(self, x: Spec, sizes: Spec | None) -> Shape:
         axis = self.along(x.ndim)

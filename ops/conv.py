@@ -1,11 +1,11 @@
 """Convolution and transposed convolution in one to three dimensions."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from brew.errors import warn
 from brew.ops.backward import Backward
 from brew.ops.base import GradientOperator, Kernel, register
 from brew.ops.cpu import convolving
@@ -208,12 +208,15 @@ class _Transposed(_Convolution):
 
     def setup(self) -> None:
         super().setup()
-        if max(self._dilation) > 1:
-            warn("ConvTranspose has no dilation. It is ignored, as in Caffe2.")
-            self._dilation = (1,) * self.rank
+        self._unread_dilation, self._dilation = self._dilation, (1,) * self.rank
         self._adj = self.per_axis("adj", "hw", minimum=0)
         fits = all(adj <= stride for adj, stride in zip(self._adj, self._stride, strict=True))
         self.check_argument("adj", fits, "no more than the stride")
+
+    def passed_over(self) -> Iterator[str]:
+        yield from super().passed_over()
+        if max(self._unread_dilation) > 1:
+            yield f"A dilation of {self._unread_dilation} is not read: ConvTranspose has none."
 
     def output_window(self, x: Spec | Tensor) -> Window:
         """The window over the output. torch computes it unpadded and without `adj`."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from brew.errors import BrewError, OperatorError, Origin
-from brew.ops.base import unknown_arguments
+from brew.ops.unread import unknown_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
 
 _Key = tuple[str, ...]
@@ -50,7 +50,8 @@ def located(
     """`error`, with the operator that it came from and the line that added the operator."""
     cause = str(error) if isinstance(error, BrewError) else f"{type(error).__name__}: {error}"
     call = f"{definition.type}({', '.join(definition.input)}) -> {', '.join(definition.output)}"
-    lines = [f"{definition.type}: {cause}", *unknown_arguments(definition)]
+    lines = [f"{definition.type}: {cause}"]
+    lines += [hint for hint in unknown_arguments(definition) if hint not in cause]
     lines.append(f"in net {net!r}: {call}" if net else f"in {call}")
     if origin is not None:
         lines.append(f"added at {origin}")

@@ -2,19 +2,20 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from brew.errors import OperatorError
+from brew.errors import OperatorError, did_you_mean
 from brew.ops.base import Blobs, ConstantOperator, WorkspaceOperator, register
 from brew.ops.cpu import update
 from brew.ops.signature import Signature
 from brew.ops.site import Site
 from brew.ops.spec import Spec
-from brew.proto.arguments import set_arguments
+from brew.ops.unread import Selective
+from brew.proto.arguments import argument_value, set_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
 
 
@@ -93,6 +94,31 @@ Policy = Literal[
     "compositeCosine",
 ]
 
+_WARMUP = "start_warmup_multiplier constant_warmup_num_iter linear_warmup_num_iter"
+# The arguments that each policy reads.
+_READ = {
+    "step": "stepsize gamma",
+    "exp": "gamma",
+    "inv": "gamma power",
+    "poly": "max_iter power",
+    "linearWarmup": "start_multiplier num_iter",
+    "constantWarmup": "multiplier num_iter",
+    "pieceWarmup": "m1 n1 m2 n2 m3",
+    "constantThenLinearWarmup": _WARMUP,
+    "alter": "active_period inactive_period active_first",
+    "gate": "multiplier_1 multiplier_2 num_iter",
+    "hill": "num_iter start_multiplier gamma power end_multiplier",
+    "slope": "num_iter_1 multiplier_1 num_iter_2 multiplier_2",
+    "cyclical": "max_lr stepsize decay",
+    "cosine": "min_lr max_lr period t_mult lr_shrink",
+    "composite": "sub_policy_num_iters",
+    "compositeCyclical": f"{_WARMUP} cyclical_max_lr cyclical_step_size cyclical_decay",
+    "compositeCosine": f"{_WARMUP} cosine_min_lr cosine_max_lr cosine_period cosine_t_mult "
+    "cosine_lr_shrink",
+}
+# Caffe2's optimizers hand these on to the schedule, when they have no use for them.
+_OF_OPTIMIZERS = ("weight_decay", "momentum")
+
 _NEEDED = {
     "step": ("stepsize", "gamma"),
     "exp": ("gamma",),
@@ -101,7 +127,7 @@ _NEEDED = {
     "alter": ("active_period", "inactive_period"),
     "hill": ("num_iter", "gamma", "power"),
     "cyclical": ("stepsize",),
-    "cosine": ("period",),
+    "cosine": ("period", "t_mult"),
     "compositeCyclical": ("cyclical_step_size",),
     "compositeCosine": ("cosine_period",),
 }
@@ -111,15 +137,15 @@ class _ArgumentsOfParts(tuple[str, ...]):
     """Every `sub_policy_<i>_<argument>`: the parts of a composite policy read those themselves."""
 
     def __contains__(self, name: object) -> bool:
-        return re.sub(r"^sub_policy_\d+_", "", str(name)) in LearningRate.arguments
+        return re.sub(r"^(sub_policy_\d+_)+", "", str(name)) in LearningRate.arguments
 
 
 @register("iteration:int -> lr")
-class LearningRate(ConstantOperator):
+class LearningRate(ConstantOperator, Selective):
     """`base_lr` times a multiplier that `policy` works out from the iteration `t`.
 
     `step` is `gamma ** (t // stepsize)`, `exp` is `gamma ** t`, `inv` is
-    `(1 + gamma * t) ** -power` and `poly` is `(1 - t / max_iter) ** power`.
+    `(1 + gamma * t) ** -power` and `poly` is `(1 - t / max_iter) ** power`, and then 0.
     `composite` runs each `sub_policy_<i>_policy` for `sub_policy_num_iters[i]` iterations, times
     `sub_policy_<i>_lr_scale`; their own arguments have the same prefix.
     """
@@ -190,6 +216,31 @@ class LearningRate(ConstantOperator):
             case "compositeCosine":
                 self.phases = [(warmup, self.part("cosine_", policy="cosine"))]
 
+    def passed_over(self, prefix: str = "") -> Iterator[str]:
+        """`prefix` is that of a part's arguments. `fixed` switches a schedule off, as is meant."""
+        read = _READ.get(self.policy, "").split()
+        parts = self.phases if self.policy == "composite" else []
+        prefixes = tuple(f"sub_policy_{index}_" for index in range(len(parts)))
+        for argument in self.definition.arg:
+            name = argument.name
+            if name in _OF_OPTIMIZERS and argument_value(argument):
+                yield f"{name} is not read: LearningRate has none."
+            elif prefix and name not in self.arguments and not name.startswith(prefixes):
+                hint = did_you_mean(prefix + name, (prefix + each for each in self.arguments))
+                yield f"{prefix}{name} is no argument of a schedule.{hint}"
+            elif (
+                read
+                and name in self.ignored_arguments
+                and name not in ("base_lr", "policy", *read, *["lr_scale"] * bool(prefix))
+                and not name.startswith(prefixes)
+            ):
+                yield (
+                    f"{prefix}{name} is not read by the policy {self.policy!r}, "
+                    f"which takes {', '.join(read)}."
+                )
+        for inner, (_, part) in zip(prefixes, parts, strict=True):
+            yield from part.passed_over(prefix + inner)
+
     def part(self, prefix: str, **arguments: Any) -> "LearningRate":
         """The schedule of the arguments whose names begin with `prefix`."""
         definition = OperatorDef(input=self.definition.input, output=self.definition.output)
@@ -237,7 +288,7 @@ class LearningRate(ConstantOperator):
             case "inv":
                 return (1 + self.gamma * t) ** -self.power
             case "poly":
-                return (1 - t / self.max_iter) ** self.power
+                return (1 - t / self.max_iter).clamp(min=0) ** self.power
             case "linearWarmup":
                 return _ramp(t, 0, self.num_iter, self.start_multiplier, 1.0)
             case "constantWarmup":
@@ -295,16 +346,20 @@ class LearningRate(ConstantOperator):
     def triangle(self, t: Tensor) -> Tensor:
         peak = abs((0.005 if self.max_lr is None else self.max_lr) / self.base_lr)
         height = 1 - (t % (2 * self.stepsize) / self.stepsize - 1).abs()
-        return 1 + (peak - 1) * height * self.decay ** (t // (2 * self.stepsize))
+        return (1 + (peak - 1) * height * self.decay ** (t // (2 * self.stepsize))).clamp(min=0)
 
     def cosine(self, t: Tensor) -> Tensor:
         """Cosine decay with restarts; each period is `t_mult` times as long as the last."""
         if self.t_mult == 1:
             cycle, progress = t // self.period, t % self.period / self.period
         else:
-            growth = 1 + t / self.period * (self.t_mult - 1)
-            cycle = (growth.log() / math.log(self.t_mult)).floor()
+            # A GPU divides by a Python number through its reciprocal, which `floor` would show.
+            growth = 1 + t / t.new_full((), self.period) * (self.t_mult - 1)
+            cycle = (growth.log() / t.new_full((), math.log(self.t_mult))).floor()
             progress = (growth / self.t_mult**cycle - 1) / (self.t_mult - 1)
+            # Periods that shrink have a finite sum. After it the rate stays where they led.
+            cycle = torch.where(growth > 0, cycle, math.inf if self.lr_shrink < 1 else 0)
+            progress = torch.where(growth > 0, progress, 1)
         height = (0.5 if self.max_lr is None else self.max_lr) - self.min_lr
         return (self.min_lr + height * (1 + (math.pi * progress).cos()) / 2) * self.lr_shrink**cycle
 

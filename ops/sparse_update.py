@@ -1,8 +1,10 @@
 """Optimizer steps for sparse gradients, which touch only the rows that are listed.
 
-A row that is listed twice takes two steps, one after the other.
+A row that is listed twice takes two steps, one after the other. For it to take one, `MergeRepeats`
+moves all of its gradient to its first mention, and `skip_repeats` leaves out the others.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -11,13 +13,71 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base import Kernel, register
+from brew.ops.segments import segment_sums
 from brew.ops.site import Site
-from brew.ops.spec import Spec
+from brew.ops.spec import Spec, widened
 from brew.ops.update import AdagradStep, AdamStep, Momentum, Update
 
 
-class RowUpdate(Update):
+class _OnRows(Update):
+    def check_rows(self, param: Spec, indices: Spec, grad: Spec) -> None:
+        param.axis(0)
+        grad.expect_shape(indices.shape + param.shape[1:], f"(rows of {param.label})")
+
+    def row_numbers(self, indices: Tensor, param: Tensor) -> Tensor:
+        """Negative indices count from the end, as they do in `Gather`."""
+        indices = self.safe_indices("indices", indices, len(param), lowest=-len(param))
+        return indices.flatten().long() % max(len(param), 1)
+
+
+@register("param indices:int grad -> merged")
+class MergeRepeats(_OnRows):
+    """`grad` with each row's sum, or its mean, at the row's first mention, and zeros at the others.
+
+    It adds `weight_decay` times the row of `param` there too. No shape depends on the indices.
+    """
+
+    average: bool = False
+    weight_decay: float = 0.0
+
+    # A table in half storage is not to be widened as a whole.
+    keeps_storage = True
+    mixes_precision = True
+
+    def infer(self, param: Spec, indices: Spec, grad: Spec) -> Spec:
+        self.check_rows(param, indices, grad)
+        return grad.like()
+
+    def run(self, param: Tensor, indices: Tensor, grad: Tensor, scatter: bool = False) -> Tensor:
+        rows, grads = self.row_numbers(indices, param), rows_of(grad, indices)
+        if not grad.numel():
+            return grad.clone()
+        in_order, positions = rows.sort(stable=True)
+        grads, starts = grads.to(widened(grad.dtype)), torch.searchsorted(in_order, rows)
+        firsts = positions[starts]
+        mentions = segment_sums(torch.ones_like(rows), firsts, len(rows))
+        if scatter:
+            merged = segment_sums(grads, firsts, len(rows))
+        else:
+            # A GPU scatters in no fixed order. `unsafe` spares it a wait to check the lengths.
+            lengths, merged = mentions[positions], torch.empty_like(grads)
+            sums = torch.segment_reduce(grads[positions], "sum", lengths=lengths, unsafe=True)
+            merged.index_copy_(0, positions, sums)
+        if self.average:
+            merged /= per_row(mentions.clamp(min=1), merged)
+        if self.weight_decay:
+            merged += self.weight_decay * per_row(mentions.sign(), merged) * param[rows]
+        return merged.reshape(grad.shape).to(grad.dtype)
+
+    def tune_cpu(self, site: Site) -> Kernel:
+        return functools.partial(self.run, scatter=True)
+
+
+class RowUpdate(_OnRows):
     """Base of operators that change some rows of a table, in place where a plan allows it."""
+
+    # The gradient comes from `MergeRepeats`, so only a row's first mention takes a step.
+    skip_repeats: bool = False
 
     # The inputs that `update` changes, in the order of the outputs. It returns any others.
     updated: ClassVar[tuple[int, ...]]
@@ -36,19 +96,13 @@ class RowUpdate(Update):
         allowed = all(site.in_place(i, output) for output, i in enumerate(self.updated))
         return self.in_place if allowed else None
 
-    def check_rows(self, param: Spec, indices: Spec, grad: Spec) -> None:
-        param.axis(0)
-        grad.expect_shape(indices.shape + param.shape[1:], f"(rows of {param.label})")
-
-    def row_numbers(self, indices: Tensor, param: Tensor) -> Tensor:
-        """Negative indices count from the end, as they do in `Gather`."""
-        indices = self.safe_indices("indices", indices, len(param), lowest=-len(param))
-        return indices.flatten().long() % max(len(param), 1)
-
     def rounds(self, indices: Tensor, param: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows and their positions in `indices`: all first mentions, then all second ones..."""
         rows, positions = self.row_numbers(indices, param).sort(stable=True)
         mention = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+        if self.skip_repeats:
+            mention = mention[first := mention == 0]
+            rows, positions = rows[first], positions[first]
         for chosen in mention.argsort(stable=True).split(mention.bincount().tolist()):
             yield rows[chosen], positions[chosen]
 
@@ -65,7 +119,7 @@ class RowUpdate(Update):
         If the operator has a further output, that is the next result, laid out like `grad`.
         """
         grads = rows_of(grad, indices)
-        further = [grads.new_empty(grads.shape)] if self.wants(len(self.updated)) else []
+        further = [grads.new_zeros(grads.shape)] if self.wants(len(self.updated)) else []
         for rows, positions in self.rounds(indices, state[0]):
             results = step(*(table[rows] for table in state), grads[positions], *others)
             for table, result in zip(state, results, strict=False):
@@ -102,6 +156,8 @@ class ScatterWeightedSum(RowUpdate):
     def update(self, x: Tensor, weight: Tensor, indices: Tensor, *terms: Tensor) -> None:
         listed = self.row_numbers(indices, x)
         rows, mentions = listed.unique(return_counts=True)
+        if self.skip_repeats:
+            mentions = mentions.sign()
         x[rows] *= (weight.reshape(()) ** mentions).reshape(-1, *[1] * (x.ndim - 1))
         for values, factor in zip(terms[::2], terms[1::2], strict=True):
             x.index_add_(0, listed, rows_of(values, indices) * factor.reshape(()))

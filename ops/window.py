@@ -1,15 +1,21 @@
 """The sliding window of convolution and pooling, in all of Caffe2's spellings."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from brew.errors import OperatorError, warn
+from brew.errors import OperatorError
 from brew.ops.arguments import MissingArgument
 from brew.ops.layout import ImageOperator
 from brew.ops.spec import Shape, Spec
+from brew.ops.unread import Selective
 from brew.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING, NOTSET, SAME, VALID
+
+# The arguments that can be given for each axis or side of an image, as `stride_h` is.
+_SUFFIXES = {"kernel": "hw", "stride": "hw", "dilation": "hw", "adj": "hw", "pad": "tlbr"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ def with_ranks(name: str) -> list[str]:
     return [stem + rank + suffix for rank in ("", "1D", "2D", "3D")]
 
 
-class WindowOperator(ImageOperator):
+class WindowOperator(ImageOperator, Selective):
     """Base of operators with a sliding window."""
 
     kernel: int | None = None
@@ -97,6 +103,30 @@ class WindowOperator(ImageOperator):
     pad_r: int | None = None
     pads: tuple[int, ...] = ()
     legacy_pad: int = NOTSET
+
+    @classmethod
+    def spelt_out(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`stride_h` overrides `stride` on its own axis, and so on."""
+        changes: dict[str, Any] = {}
+        for name, suffixes in _SUFFIXES.items():
+            common = given.get(name, getattr(cls, name, None))
+            single = {key: given.get(key, common) for key in (f"{name}_{s}" for s in suffixes)}
+            values = list(single.values())
+            if None not in values and name + "s" not in given and values != [common] * len(values):
+                changes |= single | {name: None}
+        return changes
+
+    def passed_over(self) -> Iterator[str]:
+        for name, suffixes in _SUFFIXES.items():
+            single = {f"{name}_{s}": getattr(self, f"{name}_{s}", None) for s in suffixes}
+            if set(single.values()) == {None}:
+                continue
+            used = self.per_axis(name, suffixes, minimum=None)
+            for at, (key, value) in enumerate(single.items()):
+                if value is not None and {value} != set(
+                    used[at : at + 1] if self.rank == 2 else used
+                ):
+                    yield f"{key}={value} is not read: the {name} is {used}."
 
     def setup(self) -> None:
         if not self.kernels and self.kernel is None and None in (self.kernel_h, self.kernel_w):
@@ -134,11 +164,6 @@ class WindowOperator(ImageOperator):
         common, single = getattr(self, name), tuple(getattr(self, each) for each in names)
         if None not in single and all(each.name != name for each in self.definition.arg):
             return single
-        if not set(single) <= {None, common}:
-            warn(
-                f"{self.definition.type} uses {name}={common}, as Caffe2 does: "
-                f"{', '.join(names)} count only if all are given and {name} is not."
-            )
         return (common,) * len(names)
 
     def window(self, size: Shape) -> Window:

@@ -44,6 +44,9 @@ OPTIMIZERS = {
     "gftrl": ("dense", "gftrl", {"lambda1": 0.1, "lambda2": 0.0}),
 }
 
+# These have momentum, so they sum a row's mentions. Caffe2 has to be told to.
+SUMMED = ("multi_precision_sgd", "adam", "storm")
+
 # The parameter, then the arguments.
 REGULARIZERS = {
     "L1Norm": ("w", 0.1),
@@ -93,11 +96,13 @@ def _train(api, model, random, blobs):
     return {str(blob): api.workspace.FetchBlob(blob) for blob in [*model.params, *blobs]}
 
 
-def run(api, name):
+def run(api, name, is_caffe2=False):
     """The parameters and the optimizer's state, or the penalty, at the end."""
     random = np.random.RandomState(0)
     if name in OPTIMIZERS:
         parts, builder, options = OPTIMIZERS[name]
+        if is_caffe2 and builder in SUMMED:
+            options = dict(options, sparse_dedup_aggregator="sum")
         model, loss = _model(api, parts, random)
         model.AddGradientOperators([loss])
         rate = {"alpha" if "ftrl" in builder else "base_learning_rate": 0.1}
@@ -122,6 +127,6 @@ if __name__ == "__main__":
 
     modules = model_helper, optimizer, regularizer, workspace, initializers
     caffe2 = SimpleNamespace(**{module.__name__.split(".")[-1]: module for module in modules})
-    results = {name: run(caffe2, name) for name in [*OPTIMIZERS, *REGULARIZERS]}
+    results = {name: run(caffe2, name, True) for name in [*OPTIMIZERS, *REGULARIZERS]}
     arrays = {f"{name}/{k}": v for name, blobs in results.items() for k, v in blobs.items()}
     np.savez_compressed(RECORD, **arrays)

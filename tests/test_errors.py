@@ -94,9 +94,8 @@ def test_misspelt_names():
         brew.maxpool(model, "x", "y")
     with pytest.raises(brew.OperatorError, match="Did you mean 'Softmax'"):
         workspace.RunOperatorOnce(core.CreateOperator("Sofmax", "x", "y"))
-    with pytest.warns(brew.BrewWarning, match="'strid'.*Did you mean 'stride'") as warnings:
+    with pytest.raises(brew.OperatorError, match=r"(?s)'strid'.*mean 'stride'.*test_errors"):
         brew.conv(model, "x", "y", 1, 1, 3, strid=2)
-    assert warnings[0].filename == __file__
 
 
 @pytest.mark.parametrize(

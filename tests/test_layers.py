@@ -142,18 +142,3 @@ def test_empty_batch(op_type, inputs, arguments, shape, interpret):
 def test_bad_input_is_named(op_type, inputs, arguments, message, interpret):
     with pytest.raises(brew.OperatorError, match=message):
         run(*net_of(op_type, inputs, **arguments), interpret=interpret)
-
-
-@pytest.mark.parametrize(
-    ("op_type", "inputs", "arguments", "size"),
-    [
-        ("MaxPool", [], {"stride_h": 2}, 3),
-        ("MaxPool", [], {"stride": 2, "stride_h": 1, "stride_w": 1}, 2),
-        ("AveragePool", [], {"pad_t": 1}, 3),
-        ("ConvTranspose", [(1, 1, 2, 2)], {"dilation": 2}, 5),
-    ],
-)
-def test_argument_that_caffe2_passes_over_warns(op_type, inputs, arguments, size):
-    with pytest.warns(brew.BrewWarning, match="Caffe2"):
-        run(*net_of(op_type, [(1, 1, 4, 4), *inputs], kernel=2, **arguments))
-    assert workspace.FetchBlob("out0").shape == (1, 1, size, size)

@@ -4,11 +4,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from brew.errors import Origin, user_line, warn
+from brew.errors import BrewError, Origin, user_line
 from brew.graph.blob import BlobOrBlobs, ScopedBlobReference, blob_list, blob_name, one_or_more
 from brew.graph.callbacks import Callback, Function, register_callbacks
 from brew.graph.scope import CurrentDeviceScope
-from brew.ops.base import is_registered, unknown_arguments
+from brew.ops.base import is_registered
+from brew.ops.provenance import located
+from brew.ops.unread import apply_or_refuse
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import Argument, DeviceOption, OperatorDef
 
@@ -47,10 +49,14 @@ def define_operator(
     if (seed := kwargs.pop("random_seed", None)) is not None:
         definition.device_option.random_seed = seed
     set_arguments(definition, **{key: value for key, value in kwargs.items() if value is not None})
-    for message in unknown_arguments(definition):
-        warn(message)
-    # Ready-made arguments come from existing nets, so unknown ones among them are no slip.
-    definition.arg.extend(each for each in arg or () if kwargs.get(each.name) is None)
+    # Ready-made arguments come from existing nets, which stay as Caffe2 read them.
+    ready = [each for each in arg or () if kwargs.get(each.name) is None]
+    try:
+        apply_or_refuse(definition)
+    except BrewError as error:
+        raise located(error, definition, user_line()) from None
+    set_arguments(definition, **dict.fromkeys(each.name for each in ready))
+    definition.arg.extend(ready)
     for observe in on_creation:
         observe(definition)
     return definition

@@ -9,6 +9,7 @@ from brew.helpers.registry import helper
 from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill, update_initializer
+from brew.ops.arguments import IGNORED
 
 
 @takes_sparse
@@ -58,8 +59,10 @@ def prelu(
     slope = parameter(
         model, blob_out + "_slope", [size("num_channels", num_channels)], initializer, None
     )
-    order = kwargs.get("order", "NCHW")
-    return model.net.PRelu([blob_in, slope], blob_out, order=None if order == "NCHW" else order)
+    options = {key: value for key, value in kwargs.items() if key not in IGNORED}
+    if kwargs.get("order", "NCHW") != "NCHW":
+        options["order"] = kwargs["order"]
+    return model.net.PRelu([blob_in, slope], blob_out, **options)
 
 
 @helper

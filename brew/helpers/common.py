@@ -68,10 +68,12 @@ def bias(
     kind: InitializerClass,
     frozen: bool = False,
 ) -> BlobReference:
-    tags = [ParameterTags.BIAS] + [ParameterTags.COMPUTED_PARAM] * bool(frozen)
-    return parameter(
-        model, layer + "_b", [count], update_initializer(kind, fill, ("ConstantFill", {})), tags
-    )
+    initializer = update_initializer(kind, fill, ("ConstantFill", {}))
+    return parameter(model, layer + "_b", [count], initializer, bias_tags(frozen))
+
+
+def bias_tags(frozen: bool) -> list[str]:
+    return [ParameterTags.BIAS] + [ParameterTags.COMPUTED_PARAM] * bool(frozen)
 
 
 def with_engine(use_cudnn: bool, kwargs: dict[str, Any]) -> dict[str, Any]:

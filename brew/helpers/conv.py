@@ -58,8 +58,8 @@ def conv(
         group: The number of groups of channels that are convolved apart.
         transform_inputs: Called with the model, `blob_out` and the operator's list of inputs,
             which it may edit.
-        **kwargs: `stride`, `pad`, `dilation`, `order`, `no_bias` and `Conv`'s other arguments.
-            With `activation`, such as `"Relu"`, the operator is a `FusedConv`.
+        **kwargs: `stride`, `pad`, `dilation`, `order`, `no_bias` and `Conv`'s other arguments,
+            or `freeze_bias`. With `activation`, such as `"Relu"`, the operator is a `FusedConv`.
     """
     sizes, window = _window_2d(kernel)
     inits = weight_init, WeightInitializer, bias_init, BiasInitializer
@@ -275,7 +275,7 @@ def _convolution(
     blob_out = output_name(model, blob_out)
     inputs = [blob_in, weight(model, blob_out, shape, *inits[:2])]
     if not no_bias:
-        inputs.append(bias(model, blob_out, dim_out, *inits[2:]))
+        inputs.append(bias(model, blob_out, dim_out, *inits[2:], kwargs.get("freeze_bias", False)))
     if transform_inputs is not None:
         transform_inputs(model, blob_out, inputs)
     if use_cudnn:

@@ -63,7 +63,8 @@ def elementwise_linear(
     """
     blob_out, dim = output_name(model, blob_out), size("dim", dim)
     w = weight(model, blob_out, [dim], weight_init or ("ConstantFill", {"value": 1.0}), None)
-    b = bias(model, blob_out, dim, bias_init or ("ConstantFill", {"value": 0.0}), None)
+    bias_init = bias_init or ("ConstantFill", {"value": 0.0})
+    b = bias(model, blob_out, dim, bias_init, None, kwargs.get("freeze_bias", False))
     return model.net.ElementwiseLinear([blob_in, w, b], blob_out, **kwargs)
 
 

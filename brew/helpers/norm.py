@@ -5,7 +5,14 @@ from typing import Any
 
 from brew.graph.blob import Blob, BlobReference
 from brew.graph.scope import CurrentDeviceScope
-from brew.helpers.common import constant_parameter, output_name, side_output, size, with_engine
+from brew.helpers.common import (
+    bias_tags,
+    constant_parameter,
+    output_name,
+    side_output,
+    size,
+    with_engine,
+)
 from brew.helpers.registry import helper
 from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
@@ -62,7 +69,7 @@ def spatial_bn(
     """
     name, channels = output_name(model, blob_out), size("dim_in", dim_in)
     affine = _affine(
-        model, name, channels, init_scale, init_bias, ScaleInitializer, BiasInitializer
+        model, name, channels, kwargs, init_scale, init_bias, ScaleInitializer, BiasInitializer
     )
     running = _running(model, name, channels, RunningMeanInitializer, RunningVarianceInitializer)
     inputs = [blob_in, *affine, *running]
@@ -87,7 +94,7 @@ def instance_norm(
     The scale `<blob_out>_s` and the bias `<blob_out>_b` are trained.
     """
     name = output_name(model, blob_out)
-    inputs = [blob_in, *_affine(model, name, size("dim_in", dim_in))]
+    inputs = [blob_in, *_affine(model, name, size("dim_in", dim_in), kwargs)]
     if kwargs.get("is_test"):
         return model.net.InstanceNorm(inputs, name, order=order, **kwargs)
     outputs = [name, name + "_sm", name + "_siv"]
@@ -115,7 +122,7 @@ def spatial_gn(
     """
     name, channels = output_name(model, blob_out), size("dim_in", dim_in)
     affine = _affine(
-        model, name, channels, init_scale, init_bias, ScaleInitializer, BiasInitializer
+        model, name, channels, kwargs, init_scale, init_bias, ScaleInitializer, BiasInitializer
     )
     outputs = [name, name + "_mean", name + "_std"]
     return model.net.GroupNorm(
@@ -177,14 +184,16 @@ def _affine(
     model: ModelHelper,
     name: Blob,
     channels: int,
+    keywords: dict[str, Any],
     scale: float = 1.0,
     bias: float = 0.0,
     of_scale: Initializer | None = None,
     of_bias: Initializer | None = None,
 ) -> tuple[BlobReference, BlobReference]:
+    tags = bias_tags(keywords.get("freeze_bias", False))
     return (
         constant_parameter(model, name + "_s", channels, scale, ParameterTags.WEIGHT, of_scale),
-        constant_parameter(model, name + "_b", channels, bias, ParameterTags.BIAS, of_bias),
+        constant_parameter(model, name + "_b", channels, bias, tags, of_bias),
     )
 
 

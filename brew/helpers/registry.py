@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
@@ -12,6 +12,8 @@ from typing import Any, ParamSpec, TypeVar
 from brew.errors import BrewError, did_you_mean
 from brew.graph.scope import scoped
 from brew.helpers.common import expect_model
+from brew.ops.arguments import IGNORED
+from brew.ops.unread import is_an_argument, likely_meant
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -40,6 +42,8 @@ def helper(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
     positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     named = {each.name for each in parameters}
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    # The library's helpers hand their other keywords to an operator. A user's may read them.
+    passes_on = takes_any and function.__module__.startswith("brew.")
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Result:
@@ -51,10 +55,19 @@ def helper(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
         defaults |= _arg_scope.get().get(name, {})
         for key in positional[: len(args)]:
             defaults.pop(key, None)
-        return function(*args, **(defaults | kwargs))
+        keywords = defaults | kwargs
+        if passes_on:
+            _refuse_near_misses(name, keywords.keys() - named, named)
+        return function(*args, **keywords)
 
     _helpers[name] = call
     return call
+
+
+def _refuse_near_misses(helper_name: str, others: Iterable[str], named: Set[str]) -> None:
+    for key in sorted(others):
+        if not is_an_argument(key) and (meant := likely_meant(key, named - IGNORED | {"order"})):
+            raise BrewError(f"brew.{helper_name} has no keyword {key!r}. Did you mean {meant!r}?")
 
 
 def undecorated(helper: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

@@ -122,7 +122,8 @@ def _convolution(
     bound = math.sqrt(3 / (math.prod(rules.kernel) * dim_in))
     weight_init = weight_init or ("UniformFill", {"min": -bound, "max": bound})
     w = weight(model, name, [*rules.kernel, dim_in, dim_out], weight_init, WeightInitializer)
-    b = [] if no_bias else [bias(model, name, dim_out, bias_init, BiasInitializer)]
+    frozen = kwargs.get("freeze_bias", False)
+    b = [] if no_bias else [bias(model, name, dim_out, bias_init, BiasInitializer, frozen)]
     _, (unused,) = _shared(
         model,
         "ConstantFill",

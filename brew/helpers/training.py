@@ -6,9 +6,9 @@ from brew.graph.blob import Blob, BlobOrBlobs, BlobReference
 from brew.graph.scope import CurrentNameScope, DeviceOption
 from brew.helpers.registry import helper
 from brew.model.helper import ModelHelper
-from brew.model.optimize import decayed_weights, on_device_of
+from brew.model.optimize import on_device_of
 from brew.model.optimizer_base import named_constant
-from brew.model.optimizers import add_decay
+from brew.model.weight_decay import Decay, decayed_weights
 from brew.ops.arguments import IGNORED
 from brew.proto.caffe2_pb2 import PROTO_CPU, TensorProto
 
@@ -47,4 +47,4 @@ def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
     rate, one = named_constant(constants, "wd", weight_decay), named_constant(constants, "ONE", 1)
     for info in decayed_weights(model, CurrentNameScope()):
         with on_device_of(model, info):
-            add_decay(model.net, info, one, rate)
+            Decay(weight_decay, one, rate).add(model.net, info)

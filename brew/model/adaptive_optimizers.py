@@ -5,9 +5,9 @@ from typing import Any
 from brew.errors import BrewError
 from brew.graph.blob import BlobReference
 from brew.graph.net import Net, writer
-from brew.model.optimizer_base import constant
-from brew.model.optimizers import Scheduled, dense_grad
-from brew.model.options import check_option, floats_of, refuse_if_set, warn_if_set
+from brew.model.optimizer_base import constant, dense_grad
+from brew.model.optimizers import Scheduled
+from brew.model.options import check_option, expect_unset, floats_of, refuse_if_set
 from brew.model.parameters import ParameterInfo, ParameterTags, ParameterType
 from brew.proto.caffe2_pb2 import TensorProto
 
@@ -32,7 +32,6 @@ def _is_vector(init: Net, info: ParameterInfo) -> bool:
 def reported(info: ParameterInfo, rate: bool, rate_and_update: bool) -> list[BlobReference]:
     """The further outputs that `output_effective_lr` and `..._and_update` ask for."""
     if info.grad_type() == ParameterType.SPARSE:
-        warn_if_set("output_effective_lr", rate or rate_and_update, "dense gradients")
         return []
     return [info.blob + "_effective_lr", info.blob + "_update"][: 2 if rate_and_update else rate]
 
@@ -51,7 +50,7 @@ class AdamOptimizer(Scheduled):
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
-        policy: str = "fixed",
+        policy: str | None = None,
         use_lr_adaption: bool = False,
         lr_alpha: float = 0.01,
         normalized_lr_adaption: bool = True,
@@ -72,12 +71,15 @@ class AdamOptimizer(Scheduled):
         self.normalized_lr_adaption = normalized_lr_adaption
         self.rowWise, self.enableRAdam, self.use_smart_decay = rowWise, enableRAdam, use_smart_decay
 
+    def _has_momentum(self) -> bool:
+        return True
+
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         if self.rowWise:
             _check_row_wise(info)
         param, (lr, iteration) = info.blob, self._rate(net, init, info, -1)
-        prefix, grad = self._operands(net, info)
-        arguments = floats_of(self, "beta1", "beta2", "epsilon")
+        prefix, grad, once = self._operands(net, info)
+        arguments = floats_of(self, "beta1", "beta2", "epsilon") | once
         state = [param, self._state(init, param, "_first_moment")]
         if self.rowWise:
             prefix = "RowWiseSparse"
@@ -85,8 +87,9 @@ class AdamOptimizer(Scheduled):
         else:
             state.append(self._state(init, param, "_second_moment"))
         if prefix != "Sparse":
-            warn_if_set("use_smart_decay", self.use_smart_decay, "sparse gradients")
-            warn_if_set("enableRAdam", self.enableRAdam, "sparse gradients without rowWise")
+            expect_unset(
+                "enableRAdam", self.enableRAdam, "sparse gradients without rowWise", info.name
+            )
         elif self.use_smart_decay:
             prefix = "SmartDecaySparse"
             state.append(self._row_state(init, info, "_last_seen", value=0))
@@ -113,13 +116,15 @@ class AdagradOptimizer(Scheduled):
     the sums too.
     """
 
+    _operator_decays = True
+
     def __init__(
         self,
         alpha: float = 0.01,
         epsilon: float = 1e-4,
         decay: float = 1.0,
         weight_decay: float = 0.0,
-        policy: str = "fixed",
+        policy: str | None = None,
         sparse_dedup_aggregator: str | None = None,
         rowWise: bool = False,
         engine: str = "",
@@ -137,6 +142,12 @@ class AdagradOptimizer(Scheduled):
         refuse_if_set(
             pruning_options=pruning_options, swa_options=swa_options, ema_options=ema_options
         )
+        check_option(
+            "counter_halflife",
+            counter_halflife,
+            rowWise or counter_halflife <= 0,
+            "-1 without rowWise",
+        )
         self.epsilon, self.decay, self.weight_decay = epsilon, decay, weight_decay
         self.rowWise, self.counter_halflife, self.weight_scale = (
             rowWise,
@@ -150,7 +161,7 @@ class AdagradOptimizer(Scheduled):
         if self.rowWise:
             _check_row_wise(info)
         param, (lr, iteration) = info.blob, self._rate(net, init, info, -1)
-        prefix, grad = self._operands(net, info)
+        prefix, grad, once = self._operands(net, info)
         weight_decay = 0.0 if _is_vector(init, info) else float(self.weight_decay)
         if self.lars is not None and not prefix:
             check_option("weight_decay", weight_decay, not weight_decay, "0 together with lars")
@@ -158,7 +169,6 @@ class AdagradOptimizer(Scheduled):
             prefix, squares = "RowWiseSparse", self._row_state(init, info, "_avg_squared_sum")
         else:
             squares = self._state(init, param, "_squared_sum")
-            warn_if_set("counter_halflife", self.counter_halflife > 0, "rowWise updates")
         halflife = self.counter_halflife if self.rowWise and self.counter_halflife > 0 else None
         counts = []
         if halflife:
@@ -170,11 +180,15 @@ class AdagradOptimizer(Scheduled):
             **floats_of(self, "epsilon", "decay"),
             weight_decay=weight_decay or None,
             counter_halflife=halflife,
+            **once,
         )
         if halflife:
             counts.insert(0, self._row_state(init, info, "_prev_update_iter", value=0))
             net.RowWiseCounter(
-                [*counts, grad[0], self._share(iteration)], counts, counter_halflife=halflife
+                [*counts, grad[0], self._share(iteration)],
+                counts,
+                counter_halflife=halflife,
+                **once,
             )
         if scaling := self.weight_scale:
             for blob in [param, squares] if scaling.to_aux else [param]:
@@ -190,6 +204,8 @@ class AdagradOptimizer(Scheduled):
 class DecayAdagradOptimizer(Scheduled):
     """Adagrad with momentum and decoupled weight decay. Sparse gradients get plain Adagrad."""
 
+    _operator_decays = True
+
     def __init__(
         self,
         alpha: float = 0.01,
@@ -199,21 +215,24 @@ class DecayAdagradOptimizer(Scheduled):
         weight_decay: float = 0.0,
         ema_options: Any = None,
         bias_correction_first: bool = True,
-        policy: str = "fixed",
+        policy: str | None = None,
         engine: str = "",
         **kwargs: Any,
     ) -> None:
         super().__init__(alpha, policy, kwargs, engine=engine)
         refuse_if_set(ema_options=ema_options)
+        check_option(
+            "beta2", beta2, beta2 == 0.999, "its default: the squares are summed, not averaged"
+        )
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.weight_decay, self.bias_correction_first = weight_decay, bias_correction_first
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, iteration) = info.blob, self._rate(net, init, info, -1)
-        sparse, grad = self._operands(net, info)
+        sparse, grad, _ = self._operands(net, info)
         if sparse:
-            warn_if_set("beta1", self.beta1, "dense gradients")
-            warn_if_set("weight_decay", self.weight_decay, "dense gradients")
+            expect_unset("beta1", self.beta1, "dense gradients", info.name)
+            expect_unset("weight_decay", self.weight_decay, "dense gradients", info.name)
             state = [param, self._state(init, param, "_squared_sum")]
             net.SparseAdagrad([*state, *grad, lr], state, epsilon=float(self.epsilon))
             return
@@ -238,7 +257,7 @@ class AdadeltaOptimizer(Scheduled):
         alpha: float = 0.01,
         epsilon: float = 1e-4,
         decay: float = 0.95,
-        policy: str = "fixed",
+        policy: str | None = None,
         sparse_dedup_aggregator: str | None = None,
         engine: str = "",
         **kwargs: Any,
@@ -248,10 +267,10 @@ class AdadeltaOptimizer(Scheduled):
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, _) = info.blob, self._rate(net, init, info, -1)
-        prefix, grad = self._operands(net, info)
+        prefix, grad, once = self._operands(net, info)
         state = [param, *(self._state(init, param, f"_squared_moment{s}") for s in ("", "_update"))]
         getattr(net, prefix + "Adadelta")(
-            [*state, *grad, lr], state, **floats_of(self, "epsilon", "decay")
+            [*state, *grad, lr], state, **floats_of(self, "epsilon", "decay"), **once
         )
 
 
@@ -264,7 +283,7 @@ class RmsPropOptimizer(Scheduled):
         decay: float = 0.9,
         momentum: float = 0.0,
         epsilon: float = 1e-5,
-        policy: str = "fixed",
+        policy: str | None = None,
         engine: str = "",
         **kwargs: Any,
     ) -> None:

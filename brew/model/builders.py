@@ -35,11 +35,12 @@ def build_sgd(
     Args:
         model: A model that has its gradient operators.
         base_learning_rate: The rate, before `policy` is applied.
-        max_gradient_norm: When the norm of all gradients together is larger, the learning rate
-            is scaled down in proportion.
+        max_gradient_norm: When the norm of all gradients together is larger, they are scaled
+            down to it.
         allow_lr_injection: Also multiply the rate by the blob `lr_injection`, which can be fed.
-        **kwargs: `momentum`, `nesterov`, `lars` and `sparse_dedup_aggregator`; `policy` and its
-            arguments, such as `policy="step", stepsize=1000, gamma=0.1`.
+        **kwargs: `momentum`, `nesterov`, `lars` and `sparse_dedup_aggregator`; `weight_decay`,
+            times which each parameter but the biases is added to its gradient; `policy` and its
+            arguments, such as `policy="step", stepsize=1000, gamma=0.1`. Any other is an error.
     """
     optimizer = SgdOptimizer(base_learning_rate, **kwargs)
     return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
@@ -146,24 +147,42 @@ def build_storm(
 
 
 def build_fp16_sgd(
-    model: ModelHelper, base_learning_rate: float, **kwargs: Any
+    model: ModelHelper,
+    base_learning_rate: float,
+    *,
+    max_gradient_norm: float | None = None,
+    **kwargs: Any,
 ) -> FP16SgdOptimizer:
     """Update every trained parameter with an `FP16SgdOptimizer`."""
-    return optimize(model, FP16SgdOptimizer(base_learning_rate, **kwargs))
+    return optimize(model, FP16SgdOptimizer(base_learning_rate, **kwargs), None, max_gradient_norm)
 
 
 def build_yellowfin(
-    model: ModelHelper, base_learning_rate: float = 0.1, **kwargs: Any
+    model: ModelHelper,
+    base_learning_rate: float = 0.1,
+    *,
+    max_gradient_norm: float | None = None,
+    **kwargs: Any,
 ) -> YellowFinOptimizer:
     """Update every trained parameter with a `YellowFinOptimizer`."""
-    return optimize(model, YellowFinOptimizer(base_learning_rate, **kwargs))
+    return optimize(
+        model, YellowFinOptimizer(base_learning_rate, **kwargs), None, max_gradient_norm
+    )
 
 
-def build_ftrl(model: ModelHelper, engine: str = "SIMD", **kwargs: Any) -> FtrlOptimizer:
+def build_ftrl(
+    model: ModelHelper,
+    engine: str = "SIMD",
+    *,
+    max_gradient_norm: float | None = None,
+    **kwargs: Any,
+) -> FtrlOptimizer:
     """Update every trained parameter with an `FtrlOptimizer`."""
-    return optimize(model, FtrlOptimizer(engine=engine, **kwargs))
+    return optimize(model, FtrlOptimizer(engine=engine, **kwargs), None, max_gradient_norm)
 
 
-def build_gftrl(model: ModelHelper, engine: str = "", **kwargs: Any) -> GFtrlOptimizer:
+def build_gftrl(
+    model: ModelHelper, engine: str = "", *, max_gradient_norm: float | None = None, **kwargs: Any
+) -> GFtrlOptimizer:
     """Update every trained parameter with a `GFtrlOptimizer`."""
-    return optimize(model, GFtrlOptimizer(engine=engine, **kwargs))
+    return optimize(model, GFtrlOptimizer(engine=engine, **kwargs), None, max_gradient_norm)

@@ -2,13 +2,14 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference, GradientSlice, ScopedBlobReference
 from brew.graph.net import Net, writer
 from brew.graph.scope import CurrentDeviceScope, DeviceOption, DeviceScope
-from brew.model.options import check_option
+from brew.model.options import check_option, checked_policy
 from brew.model.parameters import ParameterInfo
 from brew.proto import caffe2_pb2
 from brew.proto.arguments import make_argument
@@ -60,6 +61,18 @@ class Optimizer:
     def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
         raise NotImplementedError
 
+    def _check(self, net: Net, rows: Sequence[ParameterInfo]) -> None:
+        """Refuse a setting that would be lost on these parameters, which are all that it has."""
+
+    @property
+    def _clips_by_rate(self) -> bool:
+        """Whether scaling the rate does what scaling the gradient would, which costs more."""
+        return False
+
+    @property
+    def _averages_repeats(self) -> bool:
+        return False
+
     def make_unique_blob_name(self, base_str: str) -> str:
         """A name for this optimizer and the current device, such as `SgdOptimizer_0_lr_cpu`."""
         device = _current_device()
@@ -81,19 +94,31 @@ class Optimizer:
         param_init_net: Net,
         base_learning_rate: float,
         learning_rate_blob: Blob | None = None,
-        policy: str = "fixed",
+        policy: str | None = None,
         iter_val: int = 0,
         **kwargs: Any,
     ) -> tuple[BlobReference, BlobReference]:
         """The learning rate and the iteration. Their operators are added the first time."""
+        policy = checked_policy(self, policy, kwargs)
         iteration = iteration_counter(net, param_init_net, iter_val)
-        lr = ScopedBlobReference(learning_rate_blob or self.make_unique_blob_name("lr"), net)
+        name = learning_rate_blob or self._rate_name(net, base_learning_rate)
+        lr = ScopedBlobReference(name, net)
         if not net.BlobIsDefined(lr):
             net.LearningRate(
                 iteration, lr, base_lr=float(base_learning_rate), policy=policy, **kwargs
             )
         lr = self._scaled(net, lr, self._lr_multiplier, "scaled_lr")
         return self._scaled(net, lr, self._local_lr_multiplier, "local_scaled_lr"), iteration
+
+    def _rate_name(self, net: Net, base_lr: float, stem: str = "lr") -> str:
+        """Numbered if the net has another rate by that name, as after a change of the rate."""
+        name = self.make_unique_blob_name(stem)
+        old, wanted = (
+            writer(net, ScopedBlobReference(name)),
+            make_argument("base_lr", float(base_lr)),
+        )
+        taken = old is not None and old.type == "LearningRate" and wanted not in old.arg
+        return self._rate_name(net, base_lr, f"{stem}_1") if taken else name
 
     def _scaled(self, net: Net, lr: BlobReference, factor: Blob | None, name: str) -> BlobReference:
         if factor is None:
@@ -133,15 +158,8 @@ class Optimizer:
         """A sparse gradient with the "sum" or "mean" of each repeated row; for None, as it is."""
         if not sparse_dedup_aggregator:
             return grad
-        kind = sparse_dedup_aggregator.capitalize()
-        check_option(
-            "sparse_dedup_aggregator",
-            sparse_dedup_aggregator,
-            kind in ("Sum", "Mean"),
-            "'sum', 'mean' or None",
-        )
-        rows, places = net.Unique(grad.indices, 2)
-        return GradientSlice(rows, getattr(net, f"UnsortedSegment{kind}")([grad.values, places]))
+        check_aggregator(sparse_dedup_aggregator)
+        return net.DeduplicateGradientSlices(grad, sparse_dedup_aggregator)
 
     def get_auxiliary_parameters(self) -> AuxOptimizerParams:
         """The blobs that hold this optimizer's state."""
@@ -174,6 +192,26 @@ class Optimizer:
         if blob not in self._aux_params.shared:
             self._aux_params.shared.append(blob)
         return blob
+
+
+def check_aggregator(name: str | None) -> None:
+    known = not name or name.lower() in ("sum", "mean")
+    check_option("sparse_dedup_aggregator", name, known, "'sum', 'mean' or None")
+
+
+def values_of(info: ParameterInfo) -> BlobReference:
+    """The blob that holds the numbers of a parameter's gradient."""
+    assert info.grad is not None
+    return info.grad.values if isinstance(info.grad, GradientSlice) else info.grad
+
+
+def dense_grad(info: ParameterInfo, user: str) -> BlobReference:
+    if not isinstance(info.grad, BlobReference):
+        raise BrewError(
+            f"{user} needs dense gradients, and that of {info.name!r} is sparse. "
+            "Pass dense_gradient=True to the Gather that reads it."
+        )
+    return info.grad
 
 
 def constant(param_init_net: Net, stem: str, value: float) -> BlobReference:

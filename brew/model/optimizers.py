@@ -1,20 +1,23 @@
-"""The base of the built-in optimizers, gradient descent in its forms, and weight decay.
+"""The base of the built-in optimizers, and gradient descent in its forms.
 
-Keywords that an optimizer does not name go to its `LearningRate` operator. With
-`sparse_dedup_aggregator` ("sum" or "mean"), a row that a sparse gradient lists twice takes one
-step. With `lars`, the offset of a `Lars` operator, each dense parameter has a rate of its own.
+Each takes `weight_decay`. Other keywords that it does not name must be those of its `policy`. With
+momentum or `sparse_dedup_aggregator` ("sum" or "mean"), a row that a sparse gradient lists twice
+takes one step. With `lars`, the offset of a `Lars` operator, each dense parameter has a rate of its
+own.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from brew.errors import BrewError
 from brew.graph.blob import BlobReference, GradientSlice
 from brew.graph.net import Net
-from brew.model.optimizer_base import Optimizer, constant
-from brew.model.options import check_option, not_negative, warn_if_set
-from brew.model.parameters import ParameterInfo
+from brew.model.optimizer_base import Optimizer, check_aggregator, constant, dense_grad
+from brew.model.options import check_option, checked_policy, expect_unset, not_negative
+from brew.model.parameters import ParameterInfo, ParameterType
+from brew.model.weight_decay import Decay, decay_to_add
 from brew.proto.caffe2_pb2 import TensorProto
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -23,8 +26,22 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 class Descent(Optimizer):
     """An optimizer with a rate `alpha`. As in Caffe2, one of 0 adds no operators."""
 
+    # Its operator takes `weight_decay` as an argument, in a way of its own.
+    _operator_decays: ClassVar[bool] = False
+    # The options that mean something for only one kind of gradient, and leave the other alone.
+    _only_for: ClassVar[dict[str, str]] = {
+        "lars": ParameterType.DENSE,
+        "output_effective_lr": ParameterType.DENSE,
+        "output_effective_lr_and_update": ParameterType.DENSE,
+        "use_smart_decay": ParameterType.SPARSE,
+    }
+
     def __init__(
-        self, alpha: float, sparse_dedup_aggregator: str | None = None, engine: str = ""
+        self,
+        alpha: float,
+        sparse_dedup_aggregator: str | None = None,
+        engine: str = "",
+        weight_decay: float | None = None,
     ) -> None:
         super().__init__()
         if alpha < 0:
@@ -32,24 +49,60 @@ class Descent(Optimizer):
         check_option(
             "engine", engine, "FP16" not in (engine or ""), "one that keeps its state in float32"
         )
+        check_aggregator(sparse_dedup_aggregator)
         self.alpha, self.engine = alpha, engine
+        self.weight_decay = not_negative("weight_decay", weight_decay or 0.0)
         self.sparse_dedup_aggregator = sparse_dedup_aggregator
 
     def scale_learning_rate(self, scale: float) -> None:
         self.alpha *= scale
 
+    def _check(self, net: Net, rows: Sequence[ParameterInfo]) -> None:
+        kinds = {info.grad_type() for info in rows}
+        for name, kind in self._only_for.items():
+            # A `lars` of 0 is an offset like any other.
+            if kind not in kinds and (value := getattr(self, name, None)) is not None:
+                expect_unset(name, value or name == "lars", f"{kind} gradients", rows[0].name)
+        for info in rows:
+            self._decay_of(net, info)
+
+    def _has_momentum(self) -> bool:
+        return False
+
+    @property
+    def _averages_repeats(self) -> bool:
+        return (self.sparse_dedup_aggregator or "").lower() == "mean"
+
+    def _decay_of(self, net: Net, info: ParameterInfo) -> float:
+        """The weight decay to add to a parameter's gradient."""
+        return 0.0 if self._operator_decays else decay_to_add(net, info, self.weight_decay)
+
     def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
         if self.alpha:
+            self._decay_dense(net, param_init_net, param_info)
             self._update(net, param_init_net, param_info)
+
+    def _decay_dense(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        if info.grad_type() == ParameterType.DENSE and (rate := self._decay_of(net, info)):
+            Decay.on_device(init, rate).add(net, info)
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         raise NotImplementedError
 
-    def _operands(self, net: Net, info: ParameterInfo) -> tuple[str, list[Any]]:
-        """The prefix of the operator's name, and the inputs that give it the gradient."""
-        if isinstance(info.grad, GradientSlice):
-            return "Sparse", list(self.dedup(net, self.sparse_dedup_aggregator, info.grad))
-        return "", [info.grad]
+    def _operands(self, net: Net, info: ParameterInfo) -> tuple[str, list[Any], dict[str, Any]]:
+        """The prefix of the operator's name, and its inputs and arguments for the gradient."""
+        if not isinstance(info.grad, GradientSlice):
+            return "", [info.grad], {}
+        decay = self._decay_of(net, info)
+        if not (decay or self._has_momentum() or self.sparse_dedup_aggregator):
+            return "Sparse", list(info.grad), {}
+        merged = net.MergeRepeats(
+            [info.blob, *info.grad],
+            info.blob + "_grad_merged",
+            average=self._averages_repeats or None,
+            weight_decay=decay or None,
+        )
+        return "Sparse", [info.grad.indices, merged], {"skip_repeats": True}
 
 
 class Scheduled(Descent):
@@ -58,14 +111,14 @@ class Scheduled(Descent):
     def __init__(
         self,
         alpha: float,
-        policy: str,
+        policy: str | None,
         schedule: dict[str, Any],
         sparse_dedup_aggregator: str | None = None,
         engine: str = "",
         lars: float | None = None,
     ) -> None:
-        super().__init__(alpha, sparse_dedup_aggregator, engine)
-        self.policy, self.init_kwargs = policy, schedule
+        super().__init__(alpha, sparse_dedup_aggregator, engine, schedule.pop("weight_decay", None))
+        self.policy, self.init_kwargs = checked_policy(self, policy, schedule), schedule
         self.lars = lars if lars is None else not_negative("lars", lars)
 
     def _rate(
@@ -80,7 +133,6 @@ class Scheduled(Descent):
         self, net: Net, init: Net, info: ParameterInfo, offset: float
     ) -> BlobReference | None:
         if isinstance(info.grad, GradientSlice):
-            warn_if_set("lars", True, "dense gradients")
             return None
         return net.Lars(
             [info.blob, info.grad, *self.create_lars_inputs(init, 0, 1, _LARGEST_FLOAT)],
@@ -90,22 +142,13 @@ class Scheduled(Descent):
         )
 
 
-def dense_grad(info: ParameterInfo, user: str) -> BlobReference:
-    if not isinstance(info.grad, BlobReference):
-        raise BrewError(
-            f"{user} needs dense gradients, and that of {info.name!r} is sparse. "
-            "Pass dense_gradient=True to the Gather that reads it."
-        )
-    return info.grad
-
-
 class SgdOptimizer(Scheduled):
     """Gradient descent. With `momentum` it is Nesterov's unless `nesterov` is false."""
 
     def __init__(
         self,
         base_learning_rate: float = 0.01,
-        policy: str = "fixed",
+        policy: str | None = None,
         momentum: float = 0.0,
         nesterov: bool = True,
         sparse_dedup_aggregator: str | None = None,
@@ -123,10 +166,19 @@ class SgdOptimizer(Scheduled):
     def base_learning_rate(self, rate: float) -> None:
         self.alpha = rate
 
+    def _has_momentum(self) -> bool:
+        return bool(self.momentum)
+
+    @property
+    def _clips_by_rate(self) -> bool:
+        # The rate multiplies a gradient before the moment takes it in. It would scale a decay too.
+        return not self.weight_decay
+
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param = info.blob
         lr, _ = self._rate(net, init, info, 1 if self.momentum else -1)
-        one, (sparse, operands) = self._share(constant(init, "ONE", 1)), self._operands(net, info)
+        one = self._share(constant(init, "ONE", 1))
+        sparse, operands, once = self._operands(net, info)
         if not self.momentum:
             update = net.ScatterWeightedSum if sparse else net.WeightedSum
             update([param, one, *operands, lr], param)
@@ -134,7 +186,7 @@ class SgdOptimizer(Scheduled):
         *indices, grad = operands
         moment = self._state(init, param, "_momentum")
         getattr(net, sparse + "MomentumSGDUpdate")(
-            [grad, moment, lr, param, *indices], [grad, moment, param], **self._momentum()
+            [grad, moment, lr, param, *indices], [grad, moment, param], **self._momentum(), **once
         )
 
     def _momentum(self) -> dict[str, Any]:
@@ -148,7 +200,7 @@ class MultiPrecisionSgdOptimizer(SgdOptimizer):
         self,
         base_learning_rate: float = 0.1,
         momentum: float = 0.0,
-        policy: str = "fixed",
+        policy: str | None = None,
         nesterov: bool = True,
         sparse_dedup_aggregator: str | None = None,
         **kwargs: Any,
@@ -156,6 +208,11 @@ class MultiPrecisionSgdOptimizer(SgdOptimizer):
         super().__init__(
             base_learning_rate, policy, momentum, nesterov, sparse_dedup_aggregator, **kwargs
         )
+
+    def _decay_dense(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        # A float16 gradient would round the decay away, so `_update` adds it to the float32 one.
+        if TensorProto.FLOAT not in (info.blob_copy or {}):
+            super()._decay_dense(net, init, info)
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         master = (info.blob_copy or {}).get(TensorProto.FLOAT)
@@ -167,6 +224,8 @@ class MultiPrecisionSgdOptimizer(SgdOptimizer):
         lr, _ = self._rate(net, init, info, 1)
         moment = self._state(init, info.blob, "_momentum", master)
         grad = net.HalfToFloat(half_grad, half_grad + "_fp32")
+        if rate := self._decay_of(net, info):
+            Decay.on_device(init, rate).add(net, ParameterInfo(None, master, grad=grad))
         net.MomentumSGDUpdate(
             [grad, moment, lr, master], [grad, moment, master], **self._momentum()
         )
@@ -176,11 +235,13 @@ class MultiPrecisionSgdOptimizer(SgdOptimizer):
 class FP16SgdOptimizer(SgdOptimizer):
     """Gradient descent with `weight_decay`, in which a float16 parameter has a float16 moment."""
 
+    _operator_decays = True
+
     def __init__(
         self,
         base_learning_rate: float = 0.1,
         momentum: float = 0.0,
-        policy: str = "fixed",
+        policy: str | None = None,
         nesterov: bool = True,
         weight_decay: float = 0.0001,
         sparse_dedup_aggregator: str | None = None,
@@ -211,20 +272,3 @@ class FP16SgdOptimizer(SgdOptimizer):
 def _refresh_half_copy(net: Net, info: ParameterInfo) -> None:
     if half := (info.blob_copy or {}).get(TensorProto.FLOAT16):
         net.FloatToHalf(info.blob, half)
-
-
-class WeightDecayBuilder(Optimizer):
-    """Adds `weight_decay` times a parameter to its gradient, for an optimizer that follows."""
-
-    def __init__(self, weight_decay: float) -> None:
-        super().__init__()
-        self.weight_decay = weight_decay
-
-    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
-        one = constant(param_init_net, "ONE", 1)
-        add_decay(net, param_info, one, constant(param_init_net, "wd", self.weight_decay))
-
-
-def add_decay(net: Net, info: ParameterInfo, one: BlobReference, rate: BlobReference) -> None:
-    grad = dense_grad(info, "Weight decay")
-    net.WeightedSum([grad, one, info.blob, rate], grad)

@@ -1,8 +1,15 @@
 """The options of optimizers and regularizers: checking them, and passing them on."""
 
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
-from brew.errors import BrewError, warn
+from brew.errors import BrewError, did_you_mean
+from brew.ops.arguments import IGNORED
+from brew.ops.schedule import LearningRate
+
+# These reach the `LearningRate` operator and are no part of its schedule.
+_INERT = IGNORED | {"engine", "name", "device_option", "iter_val", "learning_rate_blob"}
 
 
 def check_option(name: str, value: Any, holds: bool, expected: str) -> None:
@@ -10,10 +17,29 @@ def check_option(name: str, value: Any, holds: bool, expected: str) -> None:
         raise BrewError(f"{name} is {value!r}, but expected {expected}.")
 
 
-def warn_if_set(name: str, value: Any, applies_to: str) -> None:
+def expect_unset(name: str, value: Any, applies_to: str, param: str) -> None:
     """For an option that some parameters of a model can take, and this one cannot."""
     if value:
-        warn(f"{name} applies only to {applies_to}, so other parameters are updated without it.")
+        raise BrewError(
+            f"{name} applies only to {applies_to}, and so not to {param!r}. Give those parameters "
+            "an optimizer of their own, with model.get_param_info(param).optimizer = ..."
+        )
+
+
+def checked_policy(owner: object, policy: str | None, keywords: Mapping[str, Any]) -> str:
+    """The policy of an optimizer whose remaining `keywords` are all to be its schedule's."""
+    given = [name for name, value in keywords.items() if value is not None and name not in _INERT]
+    for name in given:
+        if name not in LearningRate.ignored_arguments or name == "base_lr":
+            known = [*inspect.signature(type(owner)).parameters, "weight_decay"]
+            hint = did_you_mean(name, [*known, *LearningRate.arguments])
+            raise BrewError(f"{type(owner).__name__} has no option {name!r}.{hint}")
+    if policy is None and given:
+        raise BrewError(
+            f"Only a schedule reads {', '.join(given)}, and there is no policy. "
+            "Choose one, such as policy='step', or policy='fixed' to switch the schedule off."
+        )
+    return "fixed" if policy is None else policy
 
 
 def refuse_if_set(**options: Any) -> None:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from brew.errors import warn
+from brew.errors import BrewError
+from brew.graph.blob import Blob
 from brew.graph.net import Net
 from brew.model.adaptive_optimizers import reported
-from brew.model.optimizer_base import iteration_counter
-from brew.model.optimizers import Descent, Scheduled, dense_grad
-from brew.model.options import floats_of
+from brew.model.optimizer_base import dense_grad, iteration_counter
+from brew.model.optimizers import Descent, Scheduled
+from brew.model.options import checked_policy, floats_of
 from brew.model.parameters import ParameterInfo
 
 
@@ -18,7 +19,7 @@ class WngradOptimizer(Scheduled):
         self,
         alpha: float = 1.0,
         epsilon: float = 1e-9,
-        policy: str = "fixed",
+        policy: str | None = None,
         sparse_dedup_aggregator: str | None = None,
         engine: str = "",
         moment_init: float = 100.0,
@@ -34,7 +35,7 @@ class WngradOptimizer(Scheduled):
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, _) = info.blob, self._rate(net, init, info, -1)
-        prefix, grad = self._operands(net, info)
+        prefix, grad, _ = self._operands(net, info)
         state = [
             param,
             self._state(init, param, "_moment", shape=[1], value=float(self.moment_init)),
@@ -54,7 +55,7 @@ class StormOptimizer(Scheduled):
         momentum: float = 10.0,
         beta: float = 0.1,
         grad_sq_init: float = 0.01,
-        policy: str = "fixed",
+        policy: str | None = None,
         sparse_dedup_aggregator: str | None = None,
         lars: float | None = None,
         **kwargs: Any,
@@ -70,20 +71,31 @@ class StormOptimizer(Scheduled):
     def lr(self, rate: float) -> None:
         self.alpha = rate
 
+    def _has_momentum(self) -> bool:
+        return True
+
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, _) = info.blob, self._rate(net, init, info, -1)
-        prefix, grad = self._operands(net, info)
+        prefix, grad, once = self._operands(net, info)
         state = [
             param,
             self._state(init, param, "_moment"),
             self._state(init, param, "_grad_sq_sum", shape=[1], value=float(self.grad_sq_init)),
         ]
         getattr(net, prefix + "Storm")(
-            [*state, *reversed(grad), lr], state, **floats_of(self, "momentum", "beta")
+            [*state, *reversed(grad), lr], state, **floats_of(self, "momentum", "beta"), **once
         )
 
 
-class YellowFinOptimizer(Descent):
+class _Unscheduled(Descent):
+    """An optimizer whose rate is no blob."""
+
+    def add_lr_multiplier(self, lr_multiplier: Blob | None) -> None:
+        if lr_multiplier is not None:
+            raise BrewError(f"{type(self).__name__} has no learning rate to multiply.")
+
+
+class YellowFinOptimizer(_Unscheduled):
     """Momentum SGD that tunes its own rate and momentum, starting from `alpha` and `mu`."""
 
     def __init__(
@@ -94,13 +106,13 @@ class YellowFinOptimizer(Descent):
         curv_win_width: int = 20,
         zero_debias: bool = True,
         epsilon: float = 1e-6,
-        policy: str = "fixed",
+        policy: str | None = None,
         sparse_dedup_aggregator: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(alpha, sparse_dedup_aggregator)
-        if unused := ["policy"] * (policy != "fixed") + list(kwargs):
-            warn(f"YellowFin sets its own rate, so it ignores {', '.join(unused)}.")
+        super().__init__(alpha, sparse_dedup_aggregator, "", kwargs.pop("weight_decay", None))
+        if checked_policy(self, policy, kwargs) != "fixed":
+            raise BrewError(f"YellowFin sets its own rate, so it cannot follow policy={policy!r}.")
         self.mu, self.beta, self.epsilon = mu, beta, epsilon
         self.curv_win_width, self.zero_debias = curv_win_width, zero_debias
 
@@ -125,7 +137,7 @@ class YellowFinOptimizer(Descent):
         )
 
 
-class FtrlOptimizer(Descent):
+class FtrlOptimizer(_Unscheduled):
     """FTRL-Proximal, with the L1 penalty `lambda1` and the L2 penalty `lambda2`."""
 
     _operator = "Ftrl"
@@ -138,17 +150,19 @@ class FtrlOptimizer(Descent):
         lambda2: float = 0,
         sparse_dedup_aggregator: str | None = None,
         engine: str = "",
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(alpha, sparse_dedup_aggregator, engine)
+        super().__init__(alpha, sparse_dedup_aggregator, engine, weight_decay)
         self.beta, self.lambda1, self.lambda2 = beta, lambda1, lambda2
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
-        prefix, grad = self._operands(net, info)
+        prefix, grad, once = self._operands(net, info)
         pairs = self._state(init, info.blob, f"_{self._operator.lower()}_nz", extra_shape=[2])
         getattr(net, prefix + self._operator)(
             [info.blob, pairs, *grad],
             [info.blob, pairs],
             **floats_of(self, "alpha", "beta", "lambda1", "lambda2"),
+            **once,
         )
 
 

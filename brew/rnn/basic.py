@@ -15,6 +15,8 @@ from brew.rnn.cell import LayerCell, States
 class BasicRNNCell(LayerCell):
     """A layer whose new state is `activation`, "tanh" or "relu", of `i2h` plus `gates_t`."""
 
+    has_forget_gate = False
+
     def __init__(
         self,
         input_size: int,

@@ -174,6 +174,7 @@ class LayerCell(RNNCell):
     """A layer whose input enters through `i2h_w` and `i2h_b`, for all steps at once."""
 
     gate_count: ClassVar[int] = 1
+    has_forget_gate: ClassVar[bool] = True
     state_names: ClassVar[Sequence[str]] = ("hidden",)
 
     def __init__(
@@ -190,6 +191,10 @@ class LayerCell(RNNCell):
         super().__init__(
             initializer=initializer or LearnedStates(self.hidden_size, self.state_names), **kwargs
         )
+        if forget_bias and not self.has_forget_gate:
+            raise BrewError(
+                f"forget_bias is {forget_bias}, but {type(self).__name__} has no forget gate."
+            )
         self.gates_size = self.gate_count * self.hidden_size
         self.forget_bias, self.drop_states = float(forget_bias), drop_states
         self.memory_optimization = memory_optimization

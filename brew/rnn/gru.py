@@ -18,6 +18,7 @@ class GRUCell(LayerCell):
     """
 
     gate_count = 3
+    has_forget_gate = False
 
     def __init__(
         self,
