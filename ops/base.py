@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 import torch
 
-from brew.errors import OperatorError, did_you_mean
+from brew.errors import OperatorError
 from brew.ops.arguments import (
-    IGNORED,
     REQUIRED,
     Declared,
     MissingArgument,
@@ -311,17 +310,3 @@ def instantiate(definition: OperatorDef) -> Operator:
 
         cls = Taping
     return cls(definition)
-
-
-def unknown_arguments(definition: OperatorDef) -> list[str]:
-    """A sentence about each argument that the operator does not have."""
-    cls = _REGISTRY.get(definition.type)
-    if cls is None:
-        return []
-    declared = cls.arguments
-    return [
-        f"{definition.type} has no argument {name!r}, so it is ignored."
-        + did_you_mean(name, declared)
-        for name in (argument.name for argument in definition.arg)
-        if name not in declared and name not in IGNORED and name not in cls.ignored_arguments
-    ]

@@ -11,6 +11,7 @@ from brew.ops.base import CPU, Blobs
 from brew.ops.cuda.faults import raise_pending_for
 from brew.ops.provenance import Origins
 from brew.ops.signals import HeldSignals
+from brew.ops.unread import warn_of_lost_settings
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from brew.runtime.aliasing import Stages
 from brew.runtime.blobs import expect_listed_blobs
@@ -38,6 +39,7 @@ class Executor:
         self._aliases = Aliases() if aliases is None else aliases
         self.host = _Host(self.definition.device_option, origins, streams, self._aliases)
         self.program = self.host.build(self.definition, device)
+        warn_of_lost_settings(net)
         known = [*self.program.results, *self.program.inputs]
         expect_listed_blobs("keep", keep or (), f"net {net.name!r}", known)
         promised = None if keep is None else {*keep, *net.external_output}
