@@ -13,7 +13,14 @@ from brew.errors import BlobError, FileFormatError
 from brew.ops.counter import Counter
 from brew.ops.schedule import Mutex
 from brew.ops.spec import Spec
-from brew.proto.caffe2_pb2 import PROTO_CPU, PROTO_CUDA, BlobProto, DBReaderProto, DeviceOption
+from brew.proto.caffe2_pb2 import (
+    PROTO_CPU,
+    PROTO_CUDA,
+    Argument,
+    BlobProto,
+    DBReaderProto,
+    DeviceOption,
+)
 from brew.proto.reader import DBReader
 from brew.proto.stores import Pair, Store, open_store
 from brew.proto.tensors import Array, array_to_tensor_proto, is_shape_of, tensor_elements
@@ -42,7 +49,9 @@ def blob_records(name: str, blob: Any, chunk_size: int = DEFAULT_CHUNK_SIZE) -> 
         kind, content = _MUTEX, b""
     elif isinstance(blob, DBReader):
         described = DBReaderProto(name=name, source=blob.store.name, db_type=blob.store.db_type)
-        kind, content = _READER, described.SerializeToString()
+        # protobuf lets only UTF-8 into `key`. An argument's `s` has the same number, and is bytes.
+        place = Argument(s=blob.next_key())
+        kind, content = _READER, described.SerializeToString() + place.SerializeToString()
     else:
         raise BlobError(f"blob {name!r} is {Spec.of(blob)}, which cannot be saved.")
     yield name.encode(), BlobProto(name=name, type=kind, content=content).SerializeToString()
@@ -142,7 +151,10 @@ def _other_blob(store: Store, name: str, record: BlobProto) -> Any:
     if record.type == _READER:
         try:
             described = DBReaderProto.FromString(record.content)
-            return DBReader(open_store(described.db_type, described.source))
+            reader = DBReader(open_store(described.db_type, described.source))
+            key = described.key
+            reader.seek_key(key.encode() if isinstance(key, str) else key)
+            return reader
         except (DecodeError, TypeError):
             raise FileFormatError(f"{store.name} is damaged: {name!r} is no reader.") from None
     if record.type:

@@ -47,10 +47,11 @@ class OpensDB(ConstantOperator):
         return self.opened
 
     def resume(self, saved: DBReader) -> None:
-        """Go on from where `saved` is, if it reads the same records."""
-        ours = Path(self.db).absolute(), self.num_shards, self.shard_id
-        if ours == (saved.store.path, saved.num_shards, saved.shard_id):
-            self.opened = saved
+        """Go on from where `saved` is, if it reads the same database."""
+        if Path(self.db).absolute() == saved.store.path:
+            same = (self.num_shards, self.shard_id) == (saved.num_shards, saved.shard_id)
+            own = DBReader(saved.store, self.num_shards, self.shard_id)
+            self.opened = saved if same else own.following(saved)
 
 
 @register(" -> reader")
@@ -130,6 +131,7 @@ class BatchInput(ConstantOperator):
             batch = self._ahead.batch_for(reader) if self._ahead else None
             self._ahead = None
             examples, reader.position = batch or self.read_batch(reader, reader.position)
+            reader.taken += len(examples)
             # An operator that has run only once may never run again.
             if self._has_run and not self.no_prefetch:
                 self._ahead = _ReadAhead(self, reader)

@@ -16,7 +16,8 @@ from brew.ops.root_folder import ROOT_FOLDER
 from brew.ops.signature import Signature, Slot, Slots
 from brew.ops.spec import Spec
 from brew.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP
-from brew.proto.reader import DBReader
+from brew.proto.checksums import check_stored
+from brew.proto.reader import DBReader, in_shard_of
 from brew.proto.stores import Pair, Store, open_store
 
 
@@ -44,7 +45,8 @@ class Save(_UsesFiles):
     """Writes its inputs to the minidb or LMDB `db`, whose old contents stay until all is written.
 
     They keep their names, less everything up to and including `strip_prefix`, or take those in
-    `blob_name_overrides`. A tensor is cut into records of `chunk_size` elements.
+    `blob_name_overrides`. A tensor is cut into records of `chunk_size` elements. A reader of an
+    LMDB keeps its place.
     """
 
     db: str
@@ -144,6 +146,9 @@ class Load(WorkspaceOperator, _UsesFiles):
     `source_blob_names` gives each output's name in the file. With `allow_incomplete`, outputs
     that the file lacks are left alone. With `keep_device`, tensors go where they were saved
     from, if this machine has that device. If anything fails, no blob changes.
+
+    An export lists `checksums`, and a weight that does not match its own is refused. A reader
+    that is loaded over one of a shard of the same database keeps to that shard.
     """
 
     db: str = ""
@@ -154,6 +159,7 @@ class Load(WorkspaceOperator, _UsesFiles):
     load_all: bool = False
     allow_incomplete: bool = False
     keep_device: bool = False
+    checksums: tuple[str, ...] = ()
 
     ignored_arguments = ("shape",)
 
@@ -182,7 +188,8 @@ class Load(WorkspaceOperator, _UsesFiles):
                 f"{missing} cannot be found in {files}.{did_you_mean(missing[0], seen)} "
                 f"Its {len(seen)} blobs start with {list(itertools.islice(seen, 5))}."
             )
-        blobs.update({name: self._placed(stored) for name, stored in loaded.items()})
+        placed = {name: self._placed(stored) for name, stored in loaded.items()}
+        blobs.update({name: in_shard_of(blobs.get(name), blob) for name, blob in placed.items()})
 
     def _readers(self, blobs: Blobs) -> list[DBReader]:
         for name in self.definition.input:
@@ -203,7 +210,10 @@ class Load(WorkspaceOperator, _UsesFiles):
             return self.load_all or self._renamed(key) in needed
 
         for reader in readers:
-            for key, stored in read_blobs(reader.store, is_wanted).items():
+            read = read_blobs(reader.store, is_wanted)
+            stored_blobs = {key: each.blob for key, each in read.items()}
+            check_stored(stored_blobs, self.checksums, reader.store.name)
+            for key, stored in read.items():
                 if (name := self._renamed(key)) in found:
                     raise BlobError(
                         f"two stored blobs would become {name!r}. "

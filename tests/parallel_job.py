@@ -19,6 +19,9 @@ from training import INPUTS, classifier, examples, old_style, parameters
 import brew
 from brew import core, distributed, optimizer, workspace
 from brew.initializers import Initializer
+from brew.proto import array_to_tensor_proto
+from brew.proto.caffe2_pb2 import TensorProtos
+from brew.proto.stores import MiniDB
 
 SCENARIOS = []
 BATCHES = [examples(8, seed) for seed in range(4)]
@@ -183,6 +186,37 @@ def resumed(folder):
     with_own_state(steps=4, checkpoint=folder / "resumed.ckpt")
     start(seed=99)
     return with_own_state(steps=8, checkpoint=folder / "resumed.ckpt")
+
+
+@scenario
+def resumed_readers(folder):
+    """One reader is a blob, and the other belongs to an operator in a nested net."""
+    source = {"db": str(folder / "numbers"), "db_type": "minidb"}
+    if distributed.rank() == 0:
+        records = (TensorProtos(protos=[array_to_tensor_proto(np.float32([n]))]) for n in range(7))
+        pairs = [(b"key", record.SerializeToString()) for record in records]
+        MiniDB(source["db"]).write(lambda: pairs, keep_old=False)
+    distributed.barrier()
+    source |= {"num_shards": distributed.world_size(), "shard_id": distributed.rank()}
+    seen = []
+    for steps in (2, 5):
+        start(seed=0)
+        model, branch = brew.ModelHelper("reads"), core.Net("branch")
+        model.net.TensorProtosDBInput(model.CreateDB("reader", **source), "x", batch_size=1)
+        branch.TensorProtosDBInput(branch.CreateDB([], "inner", **source), "z", batch_size=1)
+        model.net.If(model.param_init_net.Const(True, "always"), "z", then_net=branch.Proto())
+        model.AddGradientOperators([model.net.SumElements(brew.fc(model, "x", "y", 1, 1), "loss")])
+        distributed.parallelize(model)
+        optimizer.build_sgd(model, 0.1)
+        brew.fit(
+            model,
+            steps=steps,
+            checkpoint=folder / "readers.ckpt",
+            keep=["x", "z"],
+            progress=False,
+            callback=lambda _: seen.append([workspace.FetchBlob(name).item() for name in "xz"]),
+        )
+    return seen
 
 
 def start(seed):

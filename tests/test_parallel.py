@@ -98,6 +98,11 @@ def test_resuming_restores_each_process(job):
     assert_same_bits(job.second["resumed"], job.first["never_stopped"])
 
 
+def test_each_process_resumes_in_its_own_shard(job):
+    assert job.first["resumed_readers"] == [[number] * 2 for number in (0, 2, 4, 6, 0)]
+    assert job.second["resumed_readers"] == [[number] * 2 for number in (1, 3, 5, 1, 3)]
+
+
 def test_a_killed_worker_ends_the_job_and_leaves_a_checkpoint(job):
     assert job.codes == [1, -signal.SIGKILL]
     assert "Process 0 of 2 cannot reach the others" in job.errors[0]

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, blob_name, blob_names, one_or_more
+from brew.graph.cutting import operators_between
 from brew.graph.ledger import Ledger, definition_of, origins_of
-from brew.graph.rewrite import operators_between, rename_blobs, rename_externals, unread_outputs
+from brew.graph.rewrite import rename_blobs, rename_externals, unread_outputs
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from brew.proto.nets import read_from_outside
 
@@ -21,6 +22,7 @@ class Copying(Ledger):
         """Append copies of another net's operators, on `device_option` if it is given."""
         other = NetDef()
         other.CopyFrom(definition_of(net))
+        self._join(net)
         self.AddExternalInputs(
             *(name for name in other.external_input if name not in self._defined())
         )

@@ -1,28 +1,46 @@
 """The part of `Net` that keeps the books: its `NetDef`, its blobs' names and its origins."""
 
 import itertools
-import threading
 import weakref
 from collections import Counter
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from brew.autodiff.naming import FreshNames
 from brew.errors import BlobError, did_you_mean
 from brew.graph.blob import Blob, BlobReference, ScopedBlobReference, blob_name
+from brew.graph.rewrite import all_operators
 from brew.graph.scope import ScopedName
 from brew.ops.provenance import Origins
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.forking import lock_freed_by_fork
 
 if TYPE_CHECKING:
     from brew.graph.net import Net
 
-_net_names, _net_names_lock = FreshNames(), threading.Lock()
+_net_names, _net_names_lock = FreshNames(), lock_freed_by_fork()
 # Lets a `NetDef` from `Net.Proto()` be traced back to the lines that built it.
 _nets_by_proto: "weakref.WeakValueDictionary[int, Ledger]" = weakref.WeakValueDictionary()
+# Tells whether a net was made before or after a blob got its value.
+clock = itertools.count()
+
+
+class Owner(Protocol):
+    """What a net knows of the model that it belongs to."""
+
+    # Its `get(name)` is a parameter's row, or None.
+    table: Any
+
+    def guard(self, net: NetDef) -> Callable[[], None]:
+        """A function that raises if the net must not run as things stand."""
 
 
 class Ledger:
     def __init__(self, name_or_proto: str | NetDef, inplace: bool = False) -> None:
+        self._made_at = next(clock)
+        self._owner: Owner | None = None
+        # The blobs of operators from other nets: each with its row, or None if it had no model.
+        self._joined: dict[str, Any] = {}
         self._origins = Origins()
         if isinstance(name_or_proto, NetDef):
             self._origins.absorb(origins_of(name_or_proto))
@@ -67,6 +85,14 @@ class Ledger:
             _nets_by_proto.pop(id(self._proto), None)
             _nets_by_proto[id(proto)] = self
         self._proto, self._known_is_current = proto, False
+
+    def _join(self, net: "Ledger | NetDef") -> None:
+        owner, inner = owner_of(net), joined_blobs(net)
+        for op in all_operators(definition_of(net)):
+            for name in (*op.input, *op.output):
+                row = (owner.table.get(name) if owner else None) or inner.get(name)
+                if row or owner is None or name in inner:
+                    self._joined[name] = row or self._joined.get(name)
 
     def _reference(self, blob: Blob) -> BlobReference:
         return BlobReference(blob, cast("Net", self))
@@ -180,10 +206,36 @@ class Ledger:
         return list(map(self._reference, self._proto.external_output))
 
 
+def ledger_of(net: Ledger | NetDef) -> Ledger | None:
+    """The net itself, or the one whose `Proto()` it is."""
+    return net if isinstance(net, Ledger) else _nets_by_proto.get(id(net))
+
+
 def origins_of(net: Ledger | NetDef) -> Origins:
     """The lines that built a net, as far as they are known."""
-    built = net if isinstance(net, Ledger) else _nets_by_proto.get(id(net))
+    built = ledger_of(net)
     return Origins() if built is None else built._origins
+
+
+def owner_of(net: Ledger | NetDef) -> Owner | None:
+    built = ledger_of(net)
+    return None if built is None else built._owner
+
+
+def hand_over(net: Ledger, owner: Owner) -> None:
+    """Make a net a model's. The operators that it has already count as joined."""
+    if net._owner is None or net._owner.table is not owner.table:
+        net._join(net)
+        net._owner = net._owner or owner
+
+
+def joined_blobs(net: Ledger | NetDef) -> dict[str, Any]:
+    built = ledger_of(net)
+    return {} if built is None else built._joined
+
+
+def made_at(net: Ledger) -> int:
+    return net._made_at
 
 
 def definition_of(net: Ledger | NetDef) -> NetDef:

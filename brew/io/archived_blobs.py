@@ -53,7 +53,7 @@ def _write(member: IO[bytes], name: str, blob: Any) -> dict[str, Any]:
         return {"kind": "bytes"}
     if isinstance(blob, DBReader):
         member.write(json.dumps(_describe_reader(blob)).encode())
-        return {"kind": "reader"}
+        return {"kind": "reader", "taken": blob.taken}
     if isinstance(blob, Counter):
         return {"kind": "counter", "count": blob.count}
     if isinstance(blob, BlobsQueue):
@@ -99,7 +99,9 @@ def _read(member: IO[bytes], size: int, entry: Mapping[str, Any]) -> Any:
         case "bytes":
             return member.read()
         case "reader":
-            return _rebuild_reader(**json.loads(member.read()))
+            reader = _rebuild_reader(**json.loads(member.read()))
+            reader.taken = int(entry.get("taken", 0))
+            return reader
         case "counter":
             return Counter(int(entry["count"]))
         case "queue":

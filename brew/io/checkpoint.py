@@ -1,19 +1,24 @@
 """Saving a model in training, and taking it up again exactly where it was."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from brew.errors import BlobError
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names
-from brew.graph.net import GradientMap, Net, definition_of, gradient_map
+from brew.graph.fills import fill_digests
+from brew.graph.net import GradientMap, definition_of, gradient_map
 from brew.helpers.common import expect_model
 from brew.io.archive import Archive, damage_reported, read_archive, write_archive
-from brew.model.helper import ModelHelper, set_gradients, table_of
+from brew.io.finite import refuse_to_spoil
+from brew.io.shards import place_in_job, take_own_shards
+from brew.model.helper import ModelHelper, all_parameters, freezing_of, set_gradients, table_of
 from brew.model.parameters import ParameterInfo
+from brew.ops.cuda.faults import raise_pending_for
 from brew.ops.nesting import net_access
-from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.caffe2_pb2 import Argument, NetDef, OperatorDef
 from brew.proto.files import StrPath
-from brew.proto.reader import DBReader
+from brew.proto.reader import DBReader, in_shard_of
 from brew.runtime.blobs import Unavailable
 from brew.runtime.current import current_workspace
 from brew.runtime.randomness import Stream, process_stream
@@ -27,10 +32,10 @@ def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = (
 
     Whatever else the net reads from the workspace goes in too, such as a recurrent state that
     is carried from step to step, and so do the extra `blobs`. An older file at `path` stays
-    whole until the new one is.
+    whole until the new one is, and is never replaced by state that has ceased to be finite.
     """
     expect_model(model, "save_checkpoint")
-    workspace, table = current_workspace(), table_of(model)
+    workspace, table = current_workspace(), all_parameters(model)
     net, init = definition_of(model.net), definition_of(model.param_init_net)
     required = [
         *(info.name for info in table),
@@ -57,10 +62,16 @@ def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = (
         "gradients": _names(model.grad_map | model.param_to_grad)
         if model.gradient_ops_added
         else None,
+        "withheld": sorted(freezing_of(model).withheld),
+        "batch": [name for name in workspace.sources.batch() if name in saved],
+        "process": place_in_job(),
         "process_stream": [process_stream.seed, process_stream.drawn],
         "seeded_streams": [[stream.seed, stream.drawn] for stream in workspace.streams.values()],
     }
-    write_archive(Archive(details, {"net": net, "param_init_net": init}, saved), path)
+    archive = Archive(details, {"net": net, "param_init_net": init}, saved)
+    raise_pending_for(saved.values())
+    refuse_to_spoil(archive, path)
+    write_archive(archive, path)
 
 
 def _describe(info: ParameterInfo) -> dict[str, Any]:
@@ -87,29 +98,58 @@ def load_checkpoint(path: StrPath) -> ModelHelper:
     """
     archive = read_archive(path)
     with damage_reported(path):
+        take_own_shards(archive)
         model = _rebuild(archive)
+    take_up(archive, path)
+    workspace, net = current_workspace(), definition_of(model.net)
+    fills = fill_digests(definition_of(model.param_init_net), {row.name for row in table_of(model)})
+    state = [name for name in archive.blobs if name not in archive.details.get("batch", ())]
+    workspace.sources.note_owned(model.net, state, fills, likeness(net))
+    for op in definition_of(model.param_init_net).op:
+        workspace.aliases.note(op)
+    workspace.adopt(net)
+    return model
+
+
+def take_up(archive: Archive, path: StrPath) -> None:
+    """Put the archive's blobs, readers and random state into the current workspace."""
+    with damage_reported(path):
         seed, drawn = map(int, archive.details["process_stream"])
         seeded = [Stream(*map(int, each)) for each in archive.details["seeded_streams"]]
+        batch = list(map(str, archive.details.get("batch", ())))
     workspace = current_workspace()
     readers = {
         name.removeprefix(_OWN_READER): archive.blobs.pop(name)
         for name, blob in list(archive.blobs.items())
         if name.startswith(_OWN_READER) and isinstance(blob, DBReader)
     }
+    blobs = {
+        name: in_shard_of(workspace.blobs.get(name), blob) for name, blob in archive.blobs.items()
+    }
     workspace.resume_readers(readers)
-    workspace.blobs.update(archive.blobs)
+    workspace.blobs.update(blobs)
+    for name in batch:
+        workspace.sources.note_fed(name)
+    workspace.sources.note_batch(batch)
     workspace.streams.clear()
     workspace.streams.update({stream.seed: stream for stream in seeded})
     process_stream.seed, process_stream.drawn = seed, drawn
-    workspace.adopt(definition_of(model.net))
-    return model
+
+
+def likeness(net: NetDef) -> bytes:
+    """The same for two nets from one script, whose blobs' names may be numbered differently."""
+    bare = NetDef(op=[OperatorDef(type=op.type, arg=_plain_arguments(op)) for op in net.op])
+    return hashlib.sha256(bare.SerializeToString()).digest()
+
+
+def _plain_arguments(op: OperatorDef) -> list[Argument]:
+    return [each for each in op.arg if not (each.HasField("n") or each.nets or each.strings)]
 
 
 def _rebuild(archive: Archive) -> ModelHelper:
     model = ModelHelper(**archive.details["model"])
-    model.net, model.param_init_net = (
-        _named_net(archive.nets[role]) for role in ("net", "param_init_net")
-    )
+    # The nets keep their saved names, even if this process has used those names before.
+    model.net._net, model.param_init_net._net = archive.nets["net"], archive.nets["param_init_net"]
     for row in archive.details["parameters"]:
         copies = {dtype: BlobReference(name) for dtype, name in row["copies"]}
         blob = BlobReference(row["name"], model.param_init_net)
@@ -119,11 +159,7 @@ def _rebuild(archive: Archive) -> ModelHelper:
     gradients: Mapping[str, str | list[str]] | None = archive.details["gradients"]
     if gradients is not None:
         set_gradients(model, gradient_map(gradients, model.net))
+        for name in archive.details.get("withheld", ()):
+            model.param_to_grad.pop(name, None)
+        freezing_of(model).withheld_at.clear()
     return model
-
-
-def _named_net(definition: NetDef) -> Net:
-    """A net that keeps its saved name, even if this process has used that name before."""
-    name, net = definition.name, Net(definition, inplace=True)
-    definition.name = name
-    return net

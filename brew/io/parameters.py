@@ -6,11 +6,13 @@ from typing import Any
 import torch
 
 from brew.errors import BlobError, did_you_mean
-from brew.graph.blob import blob_names
-from brew.graph.net import writer
+from brew.graph.fills import filled_specs
+from brew.graph.net import definition_of, writer
 from brew.helpers.common import expect_model
 from brew.io.weights import matched, read_weights, unscoped
-from brew.model.helper import ModelHelper
+from brew.model.helper import ModelHelper, all_parameters
+from brew.model.parameters import ParameterInfo
+from brew.ops.cast import torch_dtype
 from brew.ops.spec import Spec
 from brew.proto.files import StrPath
 from brew.proto.safetensors_file import write_safetensors
@@ -20,16 +22,16 @@ from brew.runtime.devices import torch_device
 
 
 def save_weights(model: ModelHelper, path: StrPath) -> None:
-    """Write the model's trained and computed parameters, as they now are, to a safetensors file."""
+    """Write all the model's parameters, frozen or not, as they now are, to a safetensors file."""
     expect_model(model, "save_weights")
-    names = blob_names(model.GetAllParams(""))
+    names = [info.name for info in all_parameters(model)]
     write_safetensors(path, {name: current_workspace().read(name) for name in names})
 
 
 def load_weights(
     model: ModelHelper, source: StrPath | Mapping[str, Any], *, strict: bool = True
 ) -> list[str]:
-    """Feed the model's parameters, and return the names of those that `source` lacks.
+    """Feed the model's parameters, frozen or not, and return the names that `source` lacks.
 
     Nothing is fed unless all is well.
 
@@ -42,7 +44,8 @@ def load_weights(
     expect_model(model, "load_weights")
     stored = dict(source) if isinstance(source, Mapping) else read_weights(source)
     label = "The dictionary" if isinstance(source, Mapping) else str(source)
-    names = blob_names(model.GetAllParams(""))
+    rows = {info.name: info for info in all_parameters(model)}
+    names = list(rows)
     found = matched(stored, names)
     missing = [name for name in names if name not in found]
     if missing and strict:
@@ -53,23 +56,46 @@ def load_weights(
             + f" It has {len(surplus)} others: {surplus[:10]}." * bool(surplus)
             + did_you_mean(missing[0], surplus)
         )
-    blobs = {name: _as_parameter(model, name, value, label) for name, value in found.items()}
-    current_workspace().blobs.update(blobs)
+    specs, blobs = filled_specs(definition_of(model.param_init_net)), {}
+    for name, value in found.items():
+        blobs[name] = _as_parameter(model, rows[name], specs.get(name), value, label)
+        if rows[name].blob_copy:
+            blobs |= copies_of(rows[name], to_blob(name, value, blobs[name].device))
+    workspace = current_workspace()
+    for name, blob in blobs.items():
+        workspace.aliases.store(workspace.blobs, name, blob)
     return missing
 
 
-def _as_parameter(model: ModelHelper, name: str, value: Any, label: str) -> Any:
-    workspace, info = current_workspace(), model.get_param_info(name)
+def copies_of(info: ParameterInfo, value: torch.Tensor) -> dict[str, torch.Tensor]:
+    """The parameter in its other types. An optimizer would put a stale copy in its place."""
+    return {
+        str(name): value.to(torch_dtype("blob_copy", dtype), copy=True)
+        for dtype, name in (info.blob_copy or {}).items()
+    }
+
+
+def declared_shape(info: ParameterInfo, filled: Spec | None) -> tuple[int, ...] | None:
+    if filled is not None:
+        return filled.shape
+    return None if info.shape is None else tuple(map(int, info.shape))
+
+
+def _as_parameter(
+    model: ModelHelper, info: ParameterInfo, filled: Spec | None, value: Any, label: str
+) -> Any:
+    workspace, name = current_workspace(), info.name
     held = workspace.read(name) if workspace.has_value(name) else None
-    shape: tuple[int, ...] | None
+    shape = declared_shape(info, filled)
+    dtype = None if filled is None or filled.opaque else filled.dtype
     if isinstance(held, torch.Tensor):
-        device, dtype, shape = held.device, held.dtype, tuple(held.shape)
+        device, dtype = held.device, dtype or held.dtype
+        shape = tuple(held.shape) if shape is None else shape
     else:
         fill, option = writer(model.param_init_net, name), model.InitProto().device_option
         device = torch_device(
             fill.device_option if fill and fill.HasField("device_option") else option
         )
-        dtype, shape = None, None if info is None or info.shape is None else tuple(info.shape)
     blob = to_blob(name, value, device)
     if shape not in (None, Spec.of(blob).shape):
         raise BlobError(

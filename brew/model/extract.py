@@ -5,8 +5,9 @@ from typing import Any
 
 from brew.errors import BlobError, OperatorError
 from brew.graph.blob import Blob, BlobOrBlobs, blob_names
+from brew.graph.cutting import operators_between
 from brew.graph.net import Net, definition_of, origins_of
-from brew.graph.rewrite import all_operators, operators_between
+from brew.graph.rewrite import all_operators
 from brew.ops.provenance import located
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef
 

@@ -7,10 +7,13 @@ from typing import Any
 import torch
 
 from brew.errors import BlobError, BrewError, Origin, did_you_mean, user_line
-from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, blob_name
+from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, GradientSlice, blob_name
 from brew.graph.net import GradientMap, Net, definition_of, origins_of, writer
 from brew.graph.scope import CurrentNameScope, as_prefix
+from brew.model.attributes import GradientsView, OwnNet, TableView
+from brew.model.freezing import Freezing
 from brew.model.initializers import Initializer
+from brew.model.joined import joined_parameters
 from brew.model.loss_scaling import add_scaled_gradients
 from brew.model.parameters import ParameterInfo, ParameterTable, ParameterTags
 from brew.model.sharing import parameter_name
@@ -23,19 +26,6 @@ from brew.summary.analysis import summarize, unfilled
 from brew.summary.table import Summary
 
 Tags = str | Iterable[str] | None
-
-
-class _TableView:
-    """A list attribute that reads from and writes to the parameter table."""
-
-    def __init__(self, tag: str | None) -> None:
-        self._tag = tag
-
-    def __get__(self, model: "ModelHelper | None", owner: type) -> list[BlobReference]:
-        return self if model is None else model._table.view(self._tag)  # type: ignore[return-value]
-
-    def __set__(self, model: "ModelHelper", blobs: Iterable[Blob]) -> None:
-        model._table.view(self._tag)._assign(blobs)
 
 
 class ModelHelper:
@@ -54,17 +44,20 @@ class ModelHelper:
     Attributes:
         net: The net that computes.
         param_init_net: The net that fills the parameters, to be run once.
-        params: The parameters that are trained.
+        params: The parameters that are trained. Taking one out freezes it.
         weights: The parameters tagged as weights, to which weight decay applies.
         biases: The parameters tagged as biases.
         computed_params: The parameters that are saved but never trained.
-        param_to_grad: Each trained parameter's gradient, after `AddGradientOperators`.
+        param_to_grad: Each trained parameter's gradient, after `AddGradientOperators`. Taking an
+            entry out freezes the parameter.
     """
 
-    params = _TableView(None)
-    weights = _TableView(ParameterTags.WEIGHT)
-    biases = _TableView(ParameterTags.BIAS)
-    computed_params = _computed_params = _TableView(ParameterTags.COMPUTED_PARAM)
+    net, param_init_net = OwnNet(), OwnNet()
+    params = TableView(None)
+    weights = TableView(ParameterTags.WEIGHT)
+    biases = TableView(ParameterTags.BIAS)
+    computed_params = _computed_params = TableView(ParameterTags.COMPUTED_PARAM)
+    param_to_grad = GradientsView()
 
     def __init__(
         self,
@@ -77,14 +70,15 @@ class ModelHelper:
         storage: str | None = None,
     ) -> None:
         self.name = name or "model"
+        self._table: ParameterTable = param_model._table if param_model else ParameterTable()
+        self._freezing = Freezing(self._table)
         self.net = Net(self.name)
         if storage is not None:
             set_storage(self.net.Proto(), storage)
-        self.param_init_net: Net = (
+        self.param_init_net = (
             param_model.param_init_net if param_model else Net(f"{self.name}_init")
         )
-        self._table: ParameterTable = param_model._table if param_model else ParameterTable()
-        self.param_to_grad: GradientMap = param_model.param_to_grad if param_model else {}
+        self._gradients: GradientMap = param_model.param_to_grad if param_model else {}
         self.grad_map: GradientMap = {}
         self.gradient_ops_added = False
         self._differentiated_at: Origin | None = None
@@ -222,7 +216,7 @@ class ModelHelper:
             gradients = self.net.AddGradientOperators(ys, skip)
         else:
             gradients = add_scaled_gradients(
-                self.net, self.param_init_net, ys, skip, self.params, self.computed_params
+                self.net, self.param_init_net, ys, skip, self.params, all_computed(self)
             )
         set_gradients(self, gradients)
         return self.grad_map
@@ -238,13 +232,13 @@ class ModelHelper:
     def GetOptimizationParamInfo(self, params: Iterable[Blob] | None = None) -> list[ParameterInfo]:
         """The rows of the trained parameters that have a gradient: all, or those in `params`."""
         grads = self.get_param_to_grad(self.params) | self.param_to_grad
-        trained, rows = set(self.params), []
+        trained, withheld, rows = set(self.params), self._freezing.withheld, []
         for param in self.params if params is None else params:
             info = self._table.get(param)
             if info is None:
                 hint = did_you_mean(blob_name(param), map(str, trained))
                 raise BlobError(f"The model has no parameter {blob_name(param)!r}.{hint}")
-            if info.blob in trained and info.blob in grads:
+            if info.blob in trained and info.blob in grads and info.name not in withheld:
                 info.grad = grads[info.blob]
                 if isinstance(info.grad, BlobReference) or not self.skip_sparse_optim:
                     rows.append(info)
@@ -255,10 +249,12 @@ class ModelHelper:
 
         With a shape or an example for each input, it has the shapes of the outputs too.
         """
-        groups = {"weight": self.params, "bias": self.biases}
-        tags = {blob_name(blob): tag for tag, blobs in groups.items() for blob in blobs}
-        known = {blob_name(info.blob): info.shape for info in self._table}
-        model = unfilled(self.net, self.param_init_net, known, trained=tags)
+        rows = all_parameters(self)
+        learnt = [info for info in rows if ParameterTags.COMPUTED_PARAM not in info.tags]
+        tags = {info.name: "bias" for info in learnt if ParameterTags.BIAS in info.tags}
+        tags |= {info.name: "weight" for info in learnt if ParameterTags.WEIGHT in info.tags}
+        known = {info.name: info.shape for info in rows}
+        model = unfilled(self.net, self.param_init_net, known, {info.name for info in learnt})
         return summarize(model, {**(shapes or {}), **named}, tags)
 
     def _repr_html_(self) -> str:
@@ -278,10 +274,29 @@ def table_of(model: ModelHelper) -> ParameterTable:
     return model._table
 
 
+def freezing_of(model: ModelHelper) -> Freezing:
+    return model._freezing
+
+
+def all_parameters(model: ModelHelper) -> list[ParameterInfo]:
+    """What is loaded, saved and counted: trained, frozen, computed, or of a joined net."""
+    joined = joined_parameters(model.net, model.param_init_net)
+    return [*model._table, *(info for info in joined if model._table.get(info.blob) is None)]
+
+
+def all_computed(model: ModelHelper) -> list[BlobReference]:
+    rows = all_parameters(model)
+    return [info.blob for info in rows if ParameterTags.COMPUTED_PARAM in info.tags]
+
+
 def set_gradients(model: ModelHelper, gradients: GradientMap) -> None:
     model.grad_map, model.gradient_ops_added = gradients, True
     model._differentiated_at = user_line()
-    model.param_to_grad = model.get_param_to_grad(model.params)
+    model._freezing.gradients = {
+        str(blob): str(grad.values if isinstance(grad, GradientSlice) else grad)
+        for blob, grad in gradients.items()
+    }
+    model._gradients = model.get_param_to_grad(model.params)
     for info in model._table:
         info.grad = model.param_to_grad.get(info.blob)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
-from brew.errors import BlobError
+from brew.errors import BlobError, Origin, user_line
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_name
 from brew.graph.net import Net, definition_of, writer
 
@@ -88,25 +88,29 @@ class ParameterTable:
     def __init__(self) -> None:
         self._rows: dict[str, ParameterInfo] = {}
         self._views: dict[str | None, ParameterList] = {}
+        # The lines at which parameters stopped being trained.
+        self.frozen_at: dict[str, Origin] = {}
 
     def __iter__(self) -> Iterator[ParameterInfo]:
         return iter(self._rows.values())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_rows": self._rows, "_views": {}}
+        return vars(self) | {"_views": {}}
 
     def get(self, blob: Blob) -> ParameterInfo | None:
         return self._rows.get(blob_name(blob))
 
     def insert(self, info: ParameterInfo, tags: Iterable[str]) -> None:
         self._rows[info.name] = info
-        self.retag(info.blob, add=tags)
+        info._tags.update(tags)
+        self.retag(info.blob)
 
     def pop(self, blob: Blob) -> ParameterInfo:
         """Take a parameter out of the table and all its views."""
         name = blob_name(blob)
         self.retag(name, remove=self._rows[name].tags)
         self.retag(name, add=[ParameterTags.FROZEN])
+        self.frozen_at.pop(name, None)
         return self._rows.pop(name)
 
     def retag(self, blob: Blob, add: Iterable[str] = (), remove: Iterable[str] = ()) -> None:
@@ -115,7 +119,12 @@ class ParameterTable:
         if info is None:
             reference = blob if isinstance(blob, BlobReference) else BlobReference(blob)
             info = self._rows[str(reference)] = ParameterInfo(None, reference)
+        was_trained = _UNTRAINED.isdisjoint(info._tags)
         info._tags = info._tags.union(add).difference(remove)
+        if _UNTRAINED.isdisjoint(info._tags):
+            self.frozen_at.pop(info.name, None)
+        elif was_trained:
+            self.frozen_at[info.name] = user_line()
         for view in self._views.values():
             view._follow(info)
 
@@ -158,11 +167,15 @@ class ParameterList(list[BlobReference]):
     def _assign(self, blobs: Iterable[Blob]) -> None:
         wanted = list(blobs)
         rank = {blob_name(blob): at for at, blob in enumerate(wanted)}
+        # One group gives way to another, for an optimizer of its own.
+        in_turn = bool(rank) and self._names.isdisjoint(rank)
         for name in self._names - rank.keys():
             if self._tag:
                 self._table.retag(name, remove=[self._tag])
             else:
                 self._table.retag(name, add=[ParameterTags.FROZEN])
+                if in_turn:
+                    del self._table.frozen_at[name]
         self.extend(wanted)
         super().sort(key=lambda blob: rank[str(blob)])
 

@@ -1,7 +1,8 @@
 """`Workspace`: named blobs, and the nets that have been created over them."""
 
+import weakref
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, cast
 
@@ -10,10 +11,11 @@ import torch
 from brew.autodiff.naming import FreshNames
 from brew.errors import BlobError, BrewError, OperatorError, did_you_mean
 from brew.graph.blob import Blob, blob_names
+from brew.graph.ledger import owner_of
 from brew.graph.net import Net, definition_of, origins_of
 from brew.graph.operators import origin_of_loose
+from brew.ops.alias import Aliases
 from brew.ops.base import Blobs
-from brew.ops.db_input import OpensDB
 from brew.ops.provenance import Origins
 from brew.ops.root_folder import ROOT_FOLDER
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -24,6 +26,8 @@ from brew.proto.reader import DBReader
 from brew.runtime.blobs import Unavailable, from_blob, read_blob, to_blob
 from brew.runtime.executor import Executor
 from brew.runtime.randomness import Stream
+from brew.runtime.readers import hand_over, openers
+from brew.runtime.sources import Sources
 
 AnyNet = Net | NetDef | bytes
 
@@ -47,11 +51,6 @@ def as_net(net: AnyNet) -> Net | NetDef:
     return net
 
 
-def _openers(executor: Executor) -> dict[str, OpensDB]:
-    operators = (node.operator for node in executor.program.nodes)
-    return {each.definition.output[0]: each for each in operators if isinstance(each, OpensDB)}
-
-
 class _Inherited(ChainMap[str, Any]):
     """A child's own blobs, then its parent's, which are updated where they are."""
 
@@ -71,11 +70,17 @@ class Workspace:
         self.streams: dict[int, Stream] = {}
         # From a checkpoint, for operators that open a database themselves, by their first output.
         self._resumed: dict[str, DBReader] = {}
+        self.aliases, self.sources = Aliases(), Sources()
+        # What the models of created nets check before each run.
+        self._guards: weakref.WeakKeyDictionary[Executor, Callable[[], None]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def child(self) -> "Workspace":
         """A workspace that shares this one's blobs, and keeps new ones to itself."""
         child = Workspace(cast(Blobs, _Inherited({}, self.blobs)), self.root_folder)
         child.streams = self.streams
+        child.aliases = Aliases(self.aliases.groups.values())
         return child
 
     def create_blob(self, name: str) -> None:
@@ -87,7 +92,8 @@ class Workspace:
         return False
 
     def feed(self, name: str, value: Any, device: torch.device) -> None:
-        self.blobs[name] = to_blob(name, value, device)
+        self.aliases.store(self.blobs, name, to_blob(name, value, device))
+        self.sources.note_fed(name)
 
     def read(self, name: str) -> Any:
         """The blob itself, uncopied."""
@@ -121,8 +127,17 @@ class Workspace:
                 "To replace it, pass overwrite=True to CreateNet."
             )
         names = None if keep is None else blob_names(keep)
-        executor = Executor(definition, origins_of(net), self.streams, keep=names, planned=planned)
-        self._hand_readers_to(executor)
+        executor = Executor(
+            definition,
+            origins_of(net),
+            self.streams,
+            keep=names,
+            planned=planned,
+            aliases=self.aliases,
+        )
+        hand_over(self._resumed, executor)
+        if owner := owner_of(net):
+            self._guards[executor] = owner.guard(executor.definition)
         self.nets[definition.name] = executor
         self.replaceable.discard(definition.name)
         # As in Caffe2, `HasBlob` and `Blobs` know a net's results before it has run.
@@ -146,20 +161,15 @@ class Workspace:
     def own_readers(self, net: NetDef) -> dict[str, DBReader]:
         """The readers that a created net's operators have opened, by their first outputs."""
         created = self.nets.get(net.name)
-        openers = {} if created is None else _openers(created)
-        opened = {name: each.opened for name, each in openers.items() if each.opened is not None}
+        found = {} if created is None else openers(created)
+        opened = {name: each.opened for name, each in found.items() if each.opened is not None}
         return self._resumed | opened
 
     def resume_readers(self, readers: dict[str, DBReader]) -> None:
         """Make nets go on from what `own_readers` gave, whether they exist yet or not."""
         self._resumed = readers
         for executor in self.nets.values():
-            self._hand_readers_to(executor)
-
-    def _hand_readers_to(self, executor: Executor) -> None:
-        for name, operator in _openers(executor).items():
-            if name in self._resumed:
-                operator.resume(self._resumed[name])
+            hand_over(readers, executor)
 
     def created_net(self, net: Net | NetDef | str) -> Executor:
         name = net if isinstance(net, str) else definition_of(as_net(net)).name
@@ -171,6 +181,9 @@ class Workspace:
         return self.nets[name]
 
     def run_created(self, executor: Executor) -> None:
+        if guard := self._guards.get(executor):
+            guard()
+        self.sources.runs += 1
         outer = ROOT_FOLDER.set(self.root_folder)
         try:
             executor.run(self.blobs)
@@ -185,11 +198,22 @@ class Workspace:
             raise TypeError(f"Expected an operator from core.CreateOperator, not {kind}.")
         origins = Origins()
         origins.record(definition, origin_of_loose(definition))
-        self.run_created(Executor(NetDef(op=[definition]), origins, {}, planned=False))
+        net = NetDef(op=[definition])
+        with self.sources.noting(net, self.blobs):
+            self.run_created(Executor(net, origins, {}, planned=False, aliases=self.aliases))
 
     def run_once(self, net: AnyNet, device: torch.device | None = None) -> None:
         net = shallow_enough(net)
+        if owner := owner_of(net):
+            owner.guard(definition_of(net))()
         # New streams, so that a net with a `random_seed` gives the same values every time.
-        self.run_created(
-            Executor(definition_of(net), origins_of(net), {}, planned=False, device=device)
+        executor = Executor(
+            definition_of(net),
+            origins_of(net),
+            {},
+            planned=False,
+            device=device,
+            aliases=self.aliases,
         )
+        with self.sources.noting(net, self.blobs):
+            self.run_created(executor)

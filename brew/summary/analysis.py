@@ -1,7 +1,6 @@
 """Working a summary out from the shape rules, without running the net."""
 
 from collections.abc import Container, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 
 from brew.errors import BlobError, OperatorError, did_you_mean
 from brew.graph.blob import blob_name
+from brew.graph.fills import filled_specs
 from brew.graph.frozen import Frozen
 from brew.graph.inference import infer_outputs
 from brew.graph.net import Net, definition_of, origins_of
@@ -80,11 +80,7 @@ def unfilled(
     net: Net, init: Net, shapes: Mapping[str, Sequence[int] | None], trained: Container[str]
 ) -> Frozen:
     """The forward part of a model that may not have run yet. `shapes` has its parameters'."""
-    specs: dict[str, Spec] = {}
-    for definition in definition_of(init).op:
-        # What is wrong with it is reported when it runs.
-        with suppress(OperatorError):
-            infer_outputs(instantiate(definition), specs, set())
+    specs = filled_specs(definition_of(init))
     listed = {name: None if shape is None else Spec(tuple(shape)) for name, shape in shapes.items()}
     made = {name: None for op in definition_of(init).op for name in op.output}
     stored = made | listed | specs

@@ -47,6 +47,11 @@ class Cursor:
         except TypeError:  # A DataLoader has the method even when its dataset does not.
             return 0
 
+    @property
+    def has_taken_all(self) -> bool:
+        """Whether the epoch is known to have no batch left."""
+        return not self.is_endless and self._taken == len(self)
+
     def next(self) -> Any:
         if (state := self._sought) is not None:
             self._sought = None

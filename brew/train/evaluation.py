@@ -7,20 +7,25 @@ import numpy as np
 import torch
 
 from brew import workspace
-from brew.errors import BrewError
+from brew.errors import BlobError, BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
-from brew.graph.net import Net, definition_of, origins_of
+from brew.graph.cutting import in_test_mode, pruned
+from brew.graph.net import Net, definition_of, origins_of, writer
+from brew.graph.rewrite import all_operators
 from brew.helpers.common import expect_model
-from brew.io.prune import in_test_mode, pruned
-from brew.model.helper import ModelHelper
+from brew.model.helper import ModelHelper, all_parameters
+from brew.ops.base import operator_class
 from brew.ops.collective import is_collective
+from brew.ops.db_input import BatchInput
+from brew.ops.nesting import net_access
 from brew.ops.storage import set_storage
 from brew.ops.world import ALONE, World, job
-from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import read_from_outside
 from brew.runtime.current import current_workspace
 from brew.runtime.executor import Executor
 from brew.train.feeding import Inputs, Means
+from brew.train.leftovers import refuse_leftovers
 
 _SCOPE = "validation/"
 
@@ -47,19 +52,29 @@ def world_of(model: ModelHelper) -> World:
 
 
 class Evaluator:
-    def __init__(self, model: ModelHelper, inputs: BlobOrBlobs | None, metrics: list[str]) -> None:
+    def __init__(
+        self,
+        model: ModelHelper,
+        inputs: BlobOrBlobs | None,
+        metrics: list[str],
+        *,
+        in_training: bool = False,
+    ) -> None:
+        self._in_training = in_training
         self._model, self._inputs, self._metrics = model, Inputs(model, inputs), metrics
         self._nets: dict[frozenset[str], _TestNet] = {}
 
     def __call__(self, batches: Iterable[Any]) -> dict[str, float]:
-        means = None
+        means, checked = None, set()
         for parts in map(self._inputs.of, batches):
             if (fed := frozenset(parts)) not in self._nets:
                 self._nets[fed] = _TestNet(self._model, list(parts), self._metrics)
             net = self._nets[fed]
-            if means is None:
-                means = Means(net.metrics)
-                net.copy_state()
+            if fed not in checked:
+                net.refuse_training_data(self._in_training)
+                net.copy_state(again=not checked)
+                checked.add(fed)
+            means = means or Means(net.metrics)
             net.run(parts)
             shape = np.shape(next(iter(parts.values()), 0))
             means.add((_SCOPE + name for name in net.metrics), shape[0] if shape else 1)
@@ -79,7 +94,14 @@ class _TestNet:
         self.metrics = [name for name in metrics if _measures(pruned(whole, fed, [name]), fed)]
         if not self.metrics:
             raise BrewError(f"None of the metrics {metrics} is computed from the blobs {fed}.")
-        part = pruned(whole, fed, self.metrics)
+        self._model, self._fed = model, fed
+        self._carried = _carried_states(model, pruned(whole, fed, self.metrics), fed)
+        part = pruned(whole, fed, [*self.metrics, *self._carried])
+        self._sources = [op for op in all_operators(part) if _takes_data(op)]
+        parameters = {info.name for info in all_parameters(model)}
+        self._reads = [
+            name for name in net_access(part).reads if name not in {*parameters, *self._carried}
+        ]
         part.MergeFrom(NetDef(arg=whole.arg, device_option=whole.device_option))
         set_storage(part, model.storage)
         written = {name for op in part.op for name in op.output}
@@ -90,16 +112,64 @@ class _TestNet:
         keep = [_SCOPE + name for name in self.metrics]
         self._executor = Executor(definition_of(net), origins_of(net), {}, keep=keep)
 
-    def copy_state(self) -> None:
+    def refuse_training_data(self, in_training: bool) -> None:
+        refuse_leftovers("validation", self._reads, self._fed)
+        # With empty batches, `evaluate` measures a model on the data that it reads itself.
+        if self._sources and (self._fed or in_training):
+            source, defined = self._sources[0], self._model.net.BlobIsDefined
+            lacking = [name for name in source.output if defined(name) and name not in self._fed]
+            raise BlobError(
+                f"A validation batch has only {list(self._fed)}, so {source.type} would "
+                f"take {lacking} from the training data. Add what the metrics need to the batch."
+            )
+
+    def copy_state(self, again: bool) -> None:
+        """`again` is False where another set of parts has begun the pass."""
         blobs = current_workspace().blobs
         for name in self._state:
-            blob = current_workspace().read(name)
-            blobs[_SCOPE + name] = blob.clone() if isinstance(blob, torch.Tensor) else blob
+            if again or _SCOPE + name not in blobs:
+                blob = current_workspace().read(name)
+                if name in self._carried:
+                    blob = torch.full_like(blob, _first_value(self._model, name))
+                blobs[_SCOPE + name] = blob.clone() if isinstance(blob, torch.Tensor) else blob
 
     def run(self, parts: dict[str, Any]) -> None:
         for name, value in parts.items():
             workspace.FeedBlob(_SCOPE + name, value)
         current_workspace().run_created(self._executor)
+
+
+def _carried_states(model: ModelHelper, part: NetDef, fed: Collection[str]) -> list[str]:
+    """The recurrent states that one batch hands on to the next."""
+    initial = {
+        op.input[at]
+        for op in part.op
+        if op.type == "RecurrentNetwork"
+        for argument in op.arg
+        if argument.name == "initial_recurrent_state_ids"
+        for at in argument.ints
+    }
+    parameters = {info.name for info in all_parameters(model)}
+
+    def is_carried(name: str) -> bool:
+        if (last := writer(model.net, name)) is None or name in parameters or name in fed:
+            return False
+        # Unrolled by hand, it is overwritten with an activation. A statistic adds to itself.
+        activations = (each for each in last.input if each not in parameters)
+        is_replaced = name not in last.input and any(each in model.grad_map for each in activations)
+        return name in initial or is_replaced
+
+    return list(filter(is_carried, read_from_outside(part)))
+
+
+def _first_value(model: ModelHelper, name: str) -> float:
+    fill = writer(model.param_init_net, name)
+    arguments = fill.arg if fill is not None and fill.type == "ConstantFill" else ()
+    return next((each.f or each.i for each in arguments if each.name == "value"), 0.0)
+
+
+def _takes_data(op: OperatorDef) -> bool:
+    return issubclass(operator_class(op.type), BatchInput) or op.type.endswith("DequeueBlobs")
 
 
 def _measures(part: NetDef, fed: Collection[str]) -> bool:

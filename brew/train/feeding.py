@@ -8,7 +8,7 @@ import torch
 from brew.errors import BlobError, did_you_mean
 from brew.graph.blob import BlobOrBlobs, blob_name, blob_names
 from brew.graph.net import definition_of
-from brew.model.helper import ModelHelper, table_of
+from brew.model.helper import ModelHelper, all_parameters
 from brew.ops.cuda.faults import raise_pending
 from brew.ops.nesting import operator_access
 from brew.ops.world import World
@@ -24,7 +24,7 @@ class Inputs:
         self._net_name = net.name
         self._read = {name for op in net.op for name in operator_access(op)[0]}
         made = {name for op in definition_of(model.param_init_net).op for name in op.output}
-        made.update(info.name for info in table_of(model))
+        made.update(info.name for info in all_parameters(model))
         self._unfilled = [name for name in read_from_outside(net) if name not in made]
         self._names = None if names is None else self._checked(blob_names(names))
 

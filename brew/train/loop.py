@@ -1,5 +1,6 @@
 """`fit`: the training loop."""
 
+import signal
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,18 +14,19 @@ from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
 from brew.helpers.common import expect_model
 from brew.model.helper import ModelHelper
-from brew.ops.collective import is_collective
-from brew.ops.nesting import net_access
+from brew.ops.signals import HeldSignals
 from brew.ops.world import World
 from brew.proto.files import StrPath
 from brew.runtime.blobs import expect_listed_blobs
 from brew.runtime.current import current_workspace
+from brew.runtime.readers import hand_over
 from brew.train.batches import END, Batches, Cursor
 from brew.train.evaluation import Evaluator, world_of
 from brew.train.feeding import Inputs, Means
+from brew.train.leftovers import holds_examples, refuse_leftovers
 from brew.train.reporting import History, Reporter
 from brew.train.saving import RunFile
-from brew.train.signals import held_signals
+from brew.train.starting import State
 
 Measure = Callable[[], Mapping[str, float]]
 
@@ -50,8 +52,8 @@ def fit(
 ) -> History:
     """Train a model that has its gradient and optimizer operators, in the current workspace.
 
-    Parameters that the workspace lacks are filled first. With a `checkpoint`, Ctrl-C and SIGTERM
-    take effect once the step is finished and saved.
+    Parameters that the workspace lacks are filled first, and a new model's optimizer starts afresh.
+    With a `checkpoint`, Ctrl-C and SIGTERM take effect once the step is finished and saved.
 
     Args:
         model: The model to train.
@@ -70,7 +72,8 @@ def fit(
         log_dir: A folder for TensorBoard's scalars.
         log_every: Steps over which each reported value of a metric is averaged.
         progress: Show a progress bar.
-        callback: Called with the history after each step. Returning True ends the run.
+        callback: Called with the history after each step and its validation. Returning True
+            ends the run.
     """
     expect_model(model, "fit")
     counts = {"steps": steps, "epochs": epochs, "validate_every": validate_every}
@@ -78,7 +81,8 @@ def fit(
     for name, count in counts.items():
         if count is not None and not count >= 1:
             raise ValueError(f"{name} is {count}, but expected a positive number.")
-    access = net_access(definition_of(model.net))
+    state = State(model)
+    access = state.access
     if set(access.writes).isdisjoint(model.params or access.reads):
         raise BrewError(
             f"Model {model.name!r} updates none of its parameters: call "
@@ -92,9 +96,9 @@ def fit(
         epochs = 1
     first = world.rank == 0
     reporter = Reporter(progress and first, log_dir if first else None)
-    file = RunFile(checkpoint, model, blob_names(keep), world) if checkpoint else None
+    file = RunFile(checkpoint, state, blob_names(keep), world) if checkpoint else None
     run = _Run(
-        model,
+        state,
         Inputs(model, inputs),
         cursor,
         world,
@@ -102,17 +106,22 @@ def fit(
         names,
         _measure(model, inputs, names, validation),
         file,
+        callback,
     )
-    _fill_missing(model)
+    if file and resume and file.exists():
+        run.resume(file)
+    else:
+        state.set_up()
+    state.claim()
     # A blob that is only to be saved, such as the run's settings, is none of the net's business.
     kept = [
         name for name in blob_names(keep) if name in access.writes or not workspace.HasBlob(name)
     ]
-    workspace.CreateNet(model.net, overwrite=True, keep=[*names, *kept])
-    if file and resume and file.exists():
-        run.resume(file)
+    _create_again(model, [*names, *kept])
     with ExitStack() as stack:
-        signals = stack.enter_context(held_signals()) if file else []
+        # What a callback feeds is this model's too.
+        stack.callback(state.claim)
+        signals = file and stack.enter_context(HeldSignals([signal.SIGINT, signal.SIGTERM]))
         limits = [steps, epochs and epochs * len(cursor)]
         reporter.open(min(filter(None, limits), default=None), stack)
         history, stop = reporter.history, False
@@ -121,20 +130,22 @@ def fit(
             if stop:
                 break
             if batch is END:
-                run.end_epoch(validate=validate_every is None)
+                run.end_epoch()
+                # Only if the end came unforeseen is there a validation left to do.
+                stop = validate_every is None and run.validate() and run.call_back()
                 continue
             run.step(batch)
             if history.step % log_every == 0:
                 run.log()
-            if validate_every and history.step % validate_every == 0:
+            if history.step == steps or run.is_due(validate_every):
                 run.validate()
-            stop = bool(callback and callback(history))
+            stop = run.call_back()
             if history.step % checkpoint_every == 0:
                 run.save()
         run.log()
+        if not run.any_process(bool(signals)) and run.validate():
+            run.call_back()
         run.save()
-        if not run.any_process(bool(signals)):
-            run.validate()
     return history
 
 
@@ -142,7 +153,7 @@ def fit(
 class _Run:
     """What `fit` does at each point. In a parallel job all processes make the same calls."""
 
-    model: ModelHelper
+    state: State
     inputs: Inputs
     cursor: Cursor
     world: World
@@ -150,14 +161,19 @@ class _Run:
     metrics: list[str]
     measure: Measure | None
     file: RunFile | None
+    callback: Callable[[History], bool | None] | None
 
     def __post_init__(self) -> None:
-        self._means, self._fed = Means(self.metrics), set[str]()
+        self._means, self._fed = Means(self.metrics), frozenset[str]()
+        self._only_read = set(self.state.access.reads).difference(self.state.access.writes)
         self._validated_at: int | None = None
+        # The step whose validation the callback has seen, perhaps before the run was resumed.
+        self._seen_at: int | None = None
         self._unsaved = False
 
     def resume(self, file: RunFile) -> None:
         record = file.load()
+        self._seen_at = record.get("seen_at")
         if "batches" in record:
             self.cursor.seek(record["batches"])
         else:
@@ -179,38 +195,70 @@ class _Run:
 
     def step(self, batch: Any) -> None:
         parts = self.inputs.of(batch)
+        if parts.keys() != self._fed:
+            self._fed = frozenset(parts)
+            batch = current_workspace().sources.batch()
+            earlier = filter(holds_examples, self._only_read.intersection(batch))
+            refuse_leftovers("training", sorted(earlier), list(parts))
         for name, value in parts.items():
             workspace.FeedBlob(name, value)
-        workspace.RunNet(self.model.net)
+        current_workspace().sources.note_batch(parts)
+        workspace.RunNet(self.state.model.net)
         self._means.add(self.metrics)
-        self._fed.update(parts)
         self._unsaved = True
         self.reporter.advance()
 
-    def end_epoch(self, validate: bool) -> None:
+    def end_epoch(self) -> None:
         self.cursor.end_epoch()
         self.reporter.history.epoch, self._unsaved = self.cursor.epoch, True
-        if validate:
-            self.validate()
 
     def log(self) -> None:
         if self._means.weight:
             self.reporter.record("train", self._means.over(self.world))
             self._means = Means(self.metrics)
 
-    def validate(self) -> None:
-        if self.measure and self._validated_at != self.reporter.history.step:
+    def is_due(self, every: int | None) -> bool:
+        if every:
+            return self.reporter.history.step % every == 0
+        return self.measure is not None and self.any_process(self.cursor.has_taken_all)
+
+    def validate(self) -> bool:
+        """Whether there is now a result that the callback has not seen."""
+        step = self.reporter.history.step
+        if self.measure is None or self._validated_at == step:
+            return False
+        try:
             # So that training takes the same course however often it is validated.
             with self.cursor.generators.undisturbed():
                 self.reporter.record("validation", self.measure())
-            self._validated_at = self.reporter.history.step
+        except Exception:
+            # The steps so far are good. Several processes could save only all together.
+            if self.world.size == 1:
+                self.save()
+            raise
+        self._validated_at = step
+        return self._seen_at != step
+
+    def call_back(self) -> bool:
+        if self._validated_at == self.reporter.history.step:
+            self._seen_at = self._validated_at
+        if self.callback is None:
+            return False
+        self._unsaved = True
+        return bool(self.callback(self.reporter.history))
 
     def save(self) -> None:
         if self.file and self._unsaved:
             self.reporter.flush()
             record = {"step": self.reporter.history.step, "batches": self.cursor.state()}
-            self.file.save(record, self._fed)
+            self.file.save(record | {"seen_at": self._seen_at})
             self._unsaved = False
+
+
+def _create_again(model: ModelHelper, keep: list[str]) -> None:
+    """Operators that open a database themselves go on from where they were."""
+    readers = current_workspace().own_readers(definition_of(model.net))
+    hand_over(readers, current_workspace().create_net(model.net, overwrite=True, keep=keep))
 
 
 def _measure(
@@ -218,16 +266,5 @@ def _measure(
 ) -> Measure | None:
     if validation is None or callable(validation):
         return validation
-    evaluator = Evaluator(model, inputs, metrics)
+    evaluator = Evaluator(model, inputs, metrics, in_training=True)
     return lambda: evaluator(validation)
-
-
-def _fill_missing(model: ModelHelper) -> None:
-    """Run `param_init_net`, but leave alone what has been loaded or trained already."""
-    init, has_value = model.param_init_net, current_workspace().has_value
-    positions = [
-        position
-        for position, op in enumerate(definition_of(init).op)
-        if is_collective(op) or not (op.output and all(map(has_value, op.output)))
-    ]
-    workspace.RunNetOnce(init.Clone(init.Name(), op_id_mask=positions))

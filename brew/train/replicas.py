@@ -11,7 +11,7 @@ from brew.graph.blob import Blob, BlobReference, GradientSlice
 from brew.graph.net import Net, definition_of, origins_of
 from brew.graph.rewrite import rename_blobs
 from brew.graph.scope import DeviceOption, DeviceScope, NameScope
-from brew.model.helper import ModelHelper, table_of
+from brew.model.helper import ModelHelper, all_parameters, table_of
 from brew.proto.caffe2_pb2 import OperatorDef
 from brew.train.batch_norm import normalises_batch
 from brew.train.buckets import Peers, allreduce_gradients, values_of
@@ -151,7 +151,8 @@ class Replicas:
             for name in op.output
             if self.unscoped(name) is not None
         )
-        return self.groups(itertools.chain((info.name for info in table_of(self.model)), made))
+        parameters = (info.name for info in all_parameters(self.model))
+        return self.groups(itertools.chain(parameters, made))
 
 
 def _stretches(ops: Iterable[OperatorDef]) -> list[list[OperatorDef]]:

@@ -1,0 +1,57 @@
+"""The attributes of a `ModelHelper` whose assignment the model has to know of."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from brew.graph.blob import Blob, BlobReference
+from brew.graph.ledger import hand_over
+from brew.graph.net import GradientMap, Net
+from brew.model.freezing import Gradients
+
+if TYPE_CHECKING:
+    from brew.model.helper import ModelHelper
+
+
+class TableView:
+    """A list attribute that reads from and writes to the parameter table."""
+
+    def __init__(self, tag: str | None) -> None:
+        self._tag = tag
+
+    def __get__(self, model: "ModelHelper | None", owner: type) -> list[BlobReference]:
+        return self if model is None else model._table.view(self._tag)  # type: ignore[return-value]
+
+    def __set__(self, model: "ModelHelper", blobs: Iterable[Blob]) -> None:
+        model._table.view(self._tag)._assign(blobs)
+
+
+class OwnNet:
+    """A net that knows its model, even if a script has put another in its place."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: "ModelHelper | None", owner: type) -> Net:
+        return self if model is None else vars(model)[self._name]  # type: ignore[return-value]
+
+    def __set__(self, model: "ModelHelper", net: Net) -> None:
+        if isinstance(net, Net):
+            hand_over(net, model._freezing)
+        vars(model)[self._name] = net
+
+
+class GradientsView:
+    """A dictionary attribute whose lost entries are frozen parameters."""
+
+    def __get__(self, model: "ModelHelper | None", owner: type) -> GradientMap:
+        return self if model is None else self._tied(model)  # type: ignore[return-value]
+
+    def __set__(self, model: "ModelHelper", entries: Mapping[Any, Any]) -> None:
+        model._gradients = self._tied(model).replaced_by(entries)
+
+    @staticmethod
+    def _tied(model: "ModelHelper") -> Gradients:
+        held = model._gradients
+        if not isinstance(held, Gradients) or held.freezing is not model._freezing:
+            held = model._gradients = Gradients(model._freezing, held)
+        return held

@@ -1,0 +1,130 @@
+"""Which parameters a model has frozen, and the refusal to train them all the same."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from brew.errors import BrewError, Origin, user_line
+from brew.graph.blob import BlobReference, GradientSlice, blob_name
+from brew.model.parameters import ParameterTable, ParameterTags
+from brew.ops.nesting import Access, operator_access
+from brew.proto.caffe2_pb2 import NetDef
+
+Gradient = BlobReference | GradientSlice
+
+
+class Freezing:
+    """A model as its nets know it. Several models may share a table, but each has one of these."""
+
+    def __init__(self, table: ParameterTable) -> None:
+        self.table = table
+        # Taken out of `param_to_grad`. As in Caffe2 they stay in `params`, which scripts export.
+        self.withheld: set[str] = set()
+        self.withheld_at: dict[str, Origin] = {}
+        # The blob that holds the values of each blob's gradient.
+        self.gradients: dict[str, str] = {}
+
+    def is_frozen(self, name: str) -> bool:
+        info = self.table.get(name)
+        return name in self.withheld or (info is not None and ParameterTags.FROZEN in info.tags)
+
+    def guard(self, net: NetDef) -> Callable[[], None]:
+        """What to call before each run of `net`.
+
+        Scripts also edit the lists once they have trained, so the edit itself cannot be refused.
+        """
+        accesses = functools.cache(lambda: list(map(operator_access, net.op)))
+        written = functools.cache(lambda: {name for each in accesses() for name in each.writes})
+        untouched: set[str] = set()
+
+        def refuse_frozen() -> None:
+            for lines in (self.table.frozen_at, self.withheld_at):
+                for name in sorted(lines.keys() - untouched) if lines else ():
+                    gradient = self.gradients.get(name, f"{name}_grad")
+                    if name in written() and _leads_to(accesses(), gradient, name):
+                        raise BrewError(
+                            f"Parameter {name!r} is frozen, but net {net.name!r} has operators "
+                            "that train it. Freeze it before adding the optimizer, in a new model "
+                            "if this one has trained already; or put it back to go on training it."
+                            f"\n  frozen at {lines[name]}"
+                        )
+                    untouched.add(name)
+
+        return refuse_frozen
+
+
+def _leads_to(accesses: Sequence[Access], gradient: str, parameter: str) -> bool:
+    """A frozen parameter may be written in other ways, as is a running average of another."""
+    reached = {gradient}
+    for access in accesses:
+        if not reached.isdisjoint(access.reads):
+            reached.update(access.writes)
+    return parameter in reached
+
+
+class Gradients(dict[BlobReference, Gradient]):
+    """`param_to_grad`: a real dictionary, in which removing an entry freezes the parameter."""
+
+    def __init__(self, freezing: Freezing, entries: Mapping[BlobReference, Gradient]) -> None:
+        super().__init__(entries)
+        self.freezing = freezing
+
+    def __setitem__(self, param: BlobReference, gradient: Gradient | None) -> None:
+        if gradient is None:
+            self.pop(param, None)
+            return
+        super().__setitem__(param, gradient)
+        self.freezing.withheld.discard(blob_name(param))
+        self.freezing.withheld_at.pop(blob_name(param), None)
+
+    def __delitem__(self, param: BlobReference) -> None:
+        super().__delitem__(param)
+        self.freezing.withheld.add(blob_name(param))
+        self.freezing.withheld_at[blob_name(param)] = user_line()
+
+    # A dictionary's own methods would pass the two above by.
+    def pop(self, param: BlobReference, *default: Any) -> Any:  # type: ignore[override]
+        if param not in self:
+            return super().pop(param, *default)
+        gradient = self[param]
+        del self[param]
+        return gradient
+
+    def clear(self) -> None:
+        for param in list(self):
+            del self[param]
+
+    def update(self, *entries: Any, **named: Any) -> None:
+        for param, gradient in dict(*entries, **named).items():
+            self[param] = gradient
+
+    def setdefault(self, param: BlobReference, gradient: Any = None) -> Any:
+        self[param] = self.get(param, gradient)
+        return self.get(param)
+
+    def popitem(self) -> tuple[BlobReference, Gradient]:
+        if not self:
+            raise KeyError("param_to_grad is empty")
+        last = next(reversed(self))
+        return last, self.pop(last)
+
+    def __ior__(self, entries: Iterable[Any]) -> Self:  # type: ignore[override,misc]
+        self.update(entries)
+        return self
+
+    def replaced_by(self, entries: Mapping[BlobReference, Gradient]) -> "Gradients":
+        """A new dictionary. This one keeps its entries, so that a script can put it back."""
+        new = Gradients(self.freezing, self)
+        new.clear()
+        new.update(entries)
+        if new and new.keys().isdisjoint(self):
+            # One group gives way to another, for an optimizer of its own.
+            for param in self:
+                del self.freezing.withheld_at[blob_name(param)]
+        if entries is not self:
+            self.freezing = Freezing(self.freezing.table)
+        return new
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain dictionary, with no tie to the model."""
+        return dict, (dict(self),)
