@@ -83,7 +83,7 @@ class Gradients(dict[BlobReference, Gradient]):
         self.freezing.withheld_at[blob_name(param)] = user_line()
 
     # A dictionary's own methods would pass the two above by.
-    def pop(self, param: BlobReference, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, param: BlobReference, *default: Any) -> Any:
         if param not in self:
             return super().pop(param, *default)
         gradient = self[param]

@@ -136,8 +136,7 @@ class Workspace:
             aliases=self.aliases,
         )
         hand_over(self._resumed, executor)
-        if owner := owner_of(net):
-            self._guards[executor] = owner.guard(executor.definition)
+        self.guard(executor, net)
         self.nets[definition.name] = executor
         self.replaceable.discard(definition.name)
         # As in Caffe2, `HasBlob` and `Blobs` know a net's results before it has run.
@@ -146,6 +145,11 @@ class Workspace:
             if name not in executor.program.inputs:
                 self.blobs.setdefault(name, pending)
         return executor
+
+    def guard(self, executor: Executor, net: Net | NetDef) -> None:
+        """Let the model of `net`, if it has one, refuse each run of the executor made from it."""
+        if owner := owner_of(net):
+            self._guards[executor] = owner.guard(executor.definition)
 
     def adopt(self, net: NetDef) -> None:
         """Make way for a net that was loaded, when one of its name has been created here.
@@ -204,8 +208,6 @@ class Workspace:
 
     def run_once(self, net: AnyNet, device: torch.device | None = None) -> None:
         net = shallow_enough(net)
-        if owner := owner_of(net):
-            owner.guard(definition_of(net))()
         # New streams, so that a net with a `random_seed` gives the same values every time.
         executor = Executor(
             definition_of(net),
@@ -215,5 +217,6 @@ class Workspace:
             device=device,
             aliases=self.aliases,
         )
+        self.guard(executor, net)
         with self.sources.noting(net, self.blobs):
             self.run_created(executor)

@@ -65,7 +65,7 @@ class Evaluator:
         self._nets: dict[frozenset[str], _TestNet] = {}
 
     def __call__(self, batches: Iterable[Any]) -> dict[str, float]:
-        means, checked = None, set()
+        means, checked = None, set[frozenset[str]]()
         for parts in map(self._inputs.of, batches):
             if (fed := frozenset(parts)) not in self._nets:
                 self._nets[fed] = _TestNet(self._model, list(parts), self._metrics)
