@@ -5,7 +5,6 @@ applied or refused. A net that arrives whole was trained without them, so it sta
 """
 
 import difflib
-import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -74,11 +73,6 @@ def is_an_argument(name: str) -> bool:
     return name in IGNORED or any(name in each.arguments for each in classes)
 
 
-@functools.lru_cache(1024)
-def _meant_by(cls: type[Operator], name: str) -> str | None:
-    return likely_meant(name, cls.arguments)
-
-
 def _strangers(definition: OperatorDef) -> Iterator[tuple[str, bool]]:
     """A sentence about each argument that the operator lacks, and whether a setting is lost."""
     if not is_registered(definition.type):
@@ -92,7 +86,7 @@ def _strangers(definition: OperatorDef) -> Iterator[tuple[str, bool]]:
         if accepted and not (name == "values" and argument_value(argument)):
             continue
         lost, sentence = False, f"{definition.type} has no argument {name!r}."
-        if meant := _meant_by(cls, name):
+        if meant := likely_meant(name, cls.arguments):
             lost = meant not in given or argument_value(argument) != argument_value(given[meant])
             sentence += f" Did you mean {meant!r}?"
         if lost or not accepted:
