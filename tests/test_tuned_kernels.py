@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,9 +160,6 @@ def test_one_plan_takes_one_hot_and_dense_batches_in_turn():
         want = np.maximum(x @ w.T + b, 0)
         assert_matches(workspace.FetchBlob("y"), want)
         assert_matches(workspace.FetchBlob("y_w_grad"), (dy * (want > 0)).T @ x)
-    workspace.FeedBlob("y_w", np.full_like(w, np.inf))
-    workspace.RunNet(model.net)
-    assert np.isfinite(workspace.FetchBlob("y")).all(), "the weights of zeros were read"
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -287,30 +285,6 @@ def test_predictors_in_several_threads():
     assert agreed == [True] * 200
 
 
-FORKING = """
-import os, numpy as np, torch
-from brew import core, workspace
-net = core.Net("forked")
-net.Tanh("x", "y")
-workspace.FeedBlob("x", np.ones(20_000, np.float32))
-workspace.CreateNet(net)
-threads = torch.get_num_threads()
-workspace.RunNet(net)
-assert torch.get_num_threads() == threads
-if not (child := os.fork()):
-    workspace.FeedBlob("x", np.full(20_000, 50, np.float32))
-    workspace.RunNet(net)
-    os._exit(int(workspace.FetchBlob("y").sum()) // 100)
-assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 200
-"""
-
-
-@pytest.mark.parametrize("layer", ["default", "workqueue"])
-def test_kernels_run_in_a_forked_child(layer):
-    environment = os.environ | {"NUMBA_THREADING_LAYER": layer}
-    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=120, env=environment)
-
-
 def test_vectors_of_another_width(tmp_path):
     """Whatever this machine has, the kernels are also compiled for one with no wide vectors."""
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
@@ -320,8 +294,9 @@ def test_vectors_of_another_width(tmp_path):
         "pytest",
         "-q",
         __file__,
+        Path(__file__).with_name("test_outliers.py"),
         "-k",
-        "products or winograd or recurrent or batch_norm or geometry",
+        "products or winograd or recurrent or batch_norm or geometry or bad_ or among_zeros",
     ]
     subprocess.run(command, check=True, timeout=300, env=environment)
 

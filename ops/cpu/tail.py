@@ -161,7 +161,7 @@ def _activation_gradient(job: _Gradient, first: int, last: int, thread: int) -> 
         if kind == RELU:
             dy = if_at_most(y, 0, 0, dy)
         elif kind == CLIP:
-            dy = if_less(alpha, y, if_less(y, beta, dy, 0), 0)
+            dy *= if_less(alpha, y, if_less(y, beta, 1, 0), 0)
         elif kind == LEAKY_RELU:
             dy = if_at_most(0, y, dy, dy * alpha)
         else:

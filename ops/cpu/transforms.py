@@ -18,6 +18,8 @@ from brew.proto.tensors import Array
 VARIANTS = ((4, 3), (2, 3), (2, 5))
 # Pairs of opposite points share their arithmetic. These round far less than 1 and 2 would.
 _POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+# Squares are added to this, since some processors are very slow on subnormal numbers.
+LEAST_SQUARE = 1e-30
 
 
 def _matrices(outputs: int, kernel: int) -> tuple[Array, Array, Array]:
@@ -72,8 +74,20 @@ def _apply(builder: Any, matrix: Array, values: Sequence[Any]) -> list[Any]:
     return results
 
 
-def _sandwich(choose: Callable[[Array, Array, Array], Array]) -> Callable[..., Any]:
-    """`target = M source Mᵀ` on a square of vectors, with a case for each variant."""
+def _sum_of_squares(emit: Emitter, values: Sequence[Any]) -> Any:
+    total = FLOATS([float(np.float32(LEAST_SQUARE))] * LANES)
+    for value in values:
+        total = emit.call(f"llvm.fmuladd.v{LANES}f32", FLOATS, value, value, total)
+    return total
+
+
+def _sandwich(
+    choose: Callable[[Array, Array, Array], Array], measures: bool = False
+) -> Callable[..., Any]:
+    """`target = M source Mᵀ` on a square of vectors, with a case for each variant.
+
+    If it `measures`, one more cell of the target gets the sum of the squares of the source's.
+    """
 
     def emit_all(
         emit: Emitter, variant: Any, source: Any, row: Any, column: Any, target: Any, step: Any
@@ -86,17 +100,16 @@ def _sandwich(choose: Callable[[Array, Array, Array], Array]) -> Callable[..., A
             switch.add_case(index, block)
             matrix = choose(*_matrices(*sizes))
             new, old = matrix.shape
-            halfway = [
-                _apply(
-                    builder,
-                    matrix,
-                    [
-                        emit.load(emit.at(emit.pointer(source), (i, row), (j, column)))
-                        for i in range(old)
-                    ],
-                )
-                for j in range(old)
-            ]
+            halfway, squares = [], []
+            for j in range(old):
+                cells = [emit.at(emit.pointer(source), (i, row), (j, column)) for i in range(old)]
+                values = list(map(emit.load, cells))
+                halfway.append(_apply(builder, matrix, values))
+                if measures:
+                    squares.append((1.0, _sum_of_squares(emit, values)))
+            if measures:
+                after = emit.at(emit.pointer(target), (new * new, step))
+                emit.store(_combination(builder, squares), after)
             for i in range(new):
                 for j, value in enumerate(_apply(builder, matrix, [each[i] for each in halfway])):
                     emit.store(value, emit.at(emit.pointer(target), (i * new + j, step)))
@@ -108,9 +121,9 @@ def _sandwich(choose: Callable[[Array, Array, Array], Array]) -> Callable[..., A
 
 _image = _sandwich(lambda b, g, a: b)
 _filter = _sandwich(lambda b, g, a: g)
-_output = _sandwich(lambda b, g, a: a.T)
+_output = _sandwich(lambda b, g, a: a.T, measures=True)
 _output_gradient = _sandwich(lambda b, g, a: a)
-_filter_gradient = _sandwich(lambda b, g, a: g.T)
+_filter_gradient = _sandwich(lambda b, g, a: g.T, measures=True)
 
 # Each of these transforms `count` channels, in whole vectors. The source's cells are `row` and
 # `column` floats apart, and the target's, row after row, `step`.

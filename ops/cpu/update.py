@@ -82,10 +82,12 @@ def take_step(step: Step, grads: int, start: int, count: int) -> None:
                 change = (1 + keep_first) * change - old
             p -= change
         else:
-            squares = (
-                keep_second * load(seconds + at, n)
-                + (g if kind == ADAGRAD else (1 - keep_second) * g) * g
-            )
+            squares = load(seconds + at, n)
+            if kind == RMS_PROP:
+                squares += (1 - keep_second) * (g * g - squares)
+            else:
+                kept = keep_second * squares
+                squares = kept + (g if kind == ADAGRAD else (1 - keep_second) * g) * g
             store(seconds + at, n, squares)
             if kind == RMS_PROP:
                 change = keep_first * load(firsts + at, n) + lr * g / square_root(epsilon + squares)

@@ -216,6 +216,14 @@ square_root, power, multiply_add = (
     _intrinsic("pow", 2),
     _intrinsic("fmuladd", 3),
 )
+magnitude = _intrinsic("fabs", 1)
+
+
+@instruction(types.boolean, VECTOR, VECTOR)
+def any_above(emit: Emitter, x: Any, limit: Any) -> Any:
+    """Whether `x > limit` in some lane."""
+    lanes = emit.builder.bitcast(emit.builder.fcmp_ordered(">", x, limit), ir.IntType(LANES))
+    return emit.builder.icmp_unsigned("!=", lanes, lanes.type(0))
 
 
 @instruction(VECTOR, VECTOR, types.int64, VECTOR)

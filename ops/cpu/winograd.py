@@ -5,10 +5,13 @@ In the transformed domain each cell of a tile is a matrix product of its own, ov
 
 from typing import NamedTuple
 
+from brew.ops.cpu import drowning
 from brew.ops.cpu.conv import Geometry
+from brew.ops.cpu.drowning import drowned_cells, water_line
 from brew.ops.cpu.gemm import even
 from brew.ops.cpu.launch import WORD, routine, task
 from brew.ops.cpu.panels import Matrix, packed, panel_table
+from brew.ops.cpu.redoing import Windows, redo_outputs
 from brew.ops.cpu.tail import Tail, finish
 from brew.ops.cpu.tile import COLUMNS, ITSELF, ROWS, panel_product
 from brew.ops.cpu.tiling import (
@@ -96,8 +99,7 @@ def _transform_pieces(job: _Filters, first: int, last: int, thread: int) -> None
 
 
 class _Convolution(NamedTuple):
-    tiles: Tiles
-    x: Images
+    windows: Windows
     y: Images
     tail: Tail
     filters: _Filters
@@ -110,6 +112,7 @@ class _Convolution(NamedTuple):
     scratch: int
     scratch_size: int
     product_cell: int
+    drowning_ratio: float
 
 
 @routine
@@ -117,7 +120,7 @@ def _convolve_panel(
     job: _Convolution, panel: int, first: int, count: int, spectra: int, stage: int
 ) -> None:
     """One panel of the outputs of `count` tiles, from their transforms."""
-    filters, tiles, y = job.filters, job.tiles, job.y
+    filters, tiles, y = job.filters, job.windows.tiles, job.y
     products, columns = stage + TILE_FLOATS * F, min(COLUMNS, y.channels - panel * COLUMNS)
     chunks, cell_bytes = -(-filters.depth // filters.chunk), filters.cell * F
     for chunk in range(chunks):
@@ -148,6 +151,7 @@ def _convolve_panel(
                 ITSELF if chunk else 0,
                 ahead + cell * lead,
             )
+    usual, side = 0.0, tiles.outputs
     for tile in range(count):
         transform_output(
             tiles.variant,
@@ -159,30 +163,28 @@ def _convolve_panel(
             COLUMNS,
         )
         n, top, left = corner_of(tiles, first + tile)
-        for i in range(min(tiles.outputs, y.height - top)):
+        rows, width = min(side, y.height - top), min(side, y.width - left)
+        line = water_line(stage, side * side, columns, job.drowning_ratio)
+        drowned, usual = drowned_cells(stage, rows, width, side, columns, line, usual)
+        if drowned:
+            taps = filters.taps + panel * filters.depth * filters.kernel**2 * COLUMNS * F
+            redo_outputs(job.windows, first + tile, drowned, line, taps, columns, stage)
+        for i in range(rows):
             at = (((n * y.height + top + i) * y.width + left) * y.pixel + panel * COLUMNS) * F
-            row = stage + i * tiles.outputs * COLUMNS * F
-            finish(
-                job.tail,
-                min(tiles.outputs, y.width - left),
-                columns,
-                row,
-                COLUMNS,
-                at,
-                y.pixel,
-                panel * COLUMNS,
-            )
+            row = stage + i * side * COLUMNS * F
+            finish(job.tail, width, columns, row, COLUMNS, at, y.pixel, panel * COLUMNS)
 
 
 @task
 def _convolve_blocks(job: _Convolution, first: int, last: int, thread: int) -> None:
     spectra, stage = job.spectra, job.scratch + thread * job.scratch_size * F
-    own, panels = own_spectra(spectra, job.tiles, thread), -(-job.y.channels // COLUMNS)
+    tiles, x = job.windows.tiles, job.windows.x
+    own, panels = own_spectra(spectra, tiles, thread), -(-job.y.channels // COLUMNS)
     across = -(-panels // job.span)
     for item in range(first, last):
         start, left = item // across * spectra.capacity, item % across * job.span
-        stop = min(start + spectra.capacity, job.tiles.total)
-        transform_tiles(job.tiles, job.x, 0, job.x.channels, 0, start, stop, spectra, own, stage)
+        stop = min(start + spectra.capacity, tiles.total)
+        transform_tiles(tiles, x, 0, x.channels, 0, start, stop, spectra, own, stage)
         for panel in range(left, min(left + job.span, panels)):
             _convolve_panel(job, panel, start, stop - start, own, stage)
 
@@ -194,10 +196,9 @@ def _block(tiles: int, weights: int, threads: int) -> int:
     return -(-block // ROWS) * ROWS if tiles > 4 * most * threads else block
 
 
-def _convolve(
-    site: Site, tiles: Tiles, x: Images, y: Images, tail: Tail, w: Matrix, tap: int
-) -> None:
+def _convolve(site: Site, windows: Windows, y: Images, tail: Tail, w: Matrix, tap: int) -> None:
     """`w` is the first tap's `[input, output]` matrix, and the next is `tap` floats on."""
+    tiles, x = windows.tiles, windows.x
     kernel, cells, panels = tiles.side - tiles.outputs + 1, tiles.side**2, panel_table(y.channels)
     few = tiles.total <= _FEW_TILES and len(panels) >= site.threads
     chunk = even(x.channels, _CHUNK if few else 256)
@@ -224,8 +225,7 @@ def _convolve(
     product_cell = spaced(block * COLUMNS)
     size = TILE_FLOATS + cells * (product_cell + few * filters.cell)
     job = _Convolution(
-        tiles,
-        x,
+        windows,
         y,
         tail,
         filters,
@@ -235,6 +235,7 @@ def _convolve(
         site.scratch(site.threads * size),
         size,
         product_cell,
+        drowning.RATIO,
     )
     items = -(-tiles.total // block) * -(-len(panels) // span)
     site.run(_convolve_blocks, job, items, cycles=cells * block * x.channels * span)
@@ -261,8 +262,7 @@ def forward(site: Site, geometry: Geometry, variant: int, x: int, w: int, tail: 
         tiles, first = Tiles.over(variant, geometry.batch, y.height, y.width), group * y.channels
         _convolve(
             site,
-            tiles,
-            source,
+            Windows.over(site, tiles, source, is_padded=True),
             y,
             tail.moved(first),
             Matrix(w + first * F, y.pixel),
@@ -278,4 +278,5 @@ def input_gradient(site: Site, geometry: Geometry, variant: int, dy: int, w: int
         source = source._replace(top=reach - target.top, left=reach - target.left)
         last = Matrix(w + (group * source.channels + (geometry.taps - 1) * tap) * F, source.pixel)
         tiles = Tiles.over(variant, geometry.batch, target.height, target.width)
-        _convolve(site, tiles, source, target, Tail(target.address), last.T, -tap)
+        windows = Windows.over(site, tiles, source, is_padded=False)
+        _convolve(site, windows, target, Tail(target.address), last.T, -tap)

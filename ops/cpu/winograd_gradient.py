@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from brew.ops.cpu import drowning
 from brew.ops.cpu.conv import Geometry
+from brew.ops.cpu.drowning import drowned_cells, many_channels_drowned, water_line
 from brew.ops.cpu.gemm import even
 from brew.ops.cpu.launch import WORD, routine, task
+from brew.ops.cpu.redoing import redo_taps
 from brew.ops.cpu.sums import sum_rows
 from brew.ops.cpu.tile import COLUMNS, ROWS, panel_product
 from brew.ops.cpu.tiling import (
@@ -44,14 +47,25 @@ class _Job(NamedTuple):
     product_cell: int
     scratch: int
     scratch_size: int
+    drowning_ratio: float
 
 
 @routine
 def _sum_panel(
-    job: _Job, count: int, columns: int, x: int, dy: int, dw: int, adding: int, stage: int
+    job: _Job,
+    first: int,
+    last: int,
+    left: int,
+    columns: int,
+    x: int,
+    dy: int,
+    dw: int,
+    adding: int,
+    stage: int,
 ) -> None:
-    """One panel of the gradient, from the transforms of `count` tiles."""
+    """The gradient's panel from output `left` on, from the transforms of a range of tiles."""
     tiles, inputs, products = job.tiles, job.x.channels, stage + TILE_FLOATS * F
+    usual, kernel = 0.0, tiles.side - tiles.outputs + 1
     for top in range(0, inputs, job.height):
         rows = min(job.height, inputs - top)
         for cell in range(tiles.side**2):
@@ -59,7 +73,7 @@ def _sum_panel(
             panel_product(
                 rows,
                 -(-columns // LANES) * LANES,
-                count,
+                last - first,
                 x + cell * job.x_spectra.cell * F,
                 job.channel_offsets + top * WORD,
                 job.tile_offsets,
@@ -80,8 +94,16 @@ def _sum_panel(
                 stage,
                 COLUMNS,
             )
-            for tap in range((tiles.side - tiles.outputs + 1) ** 2):
-                out = dw + (tap * inputs + top + i) * job.dy.pixel * F
+            line = water_line(stage, kernel * kernel, columns, job.drowning_ratio)
+            drowned, usual = drowned_cells(stage, kernel, kernel, kernel, columns, line, usual)
+            if many_channels_drowned(stage, kernel * kernel, columns, line, job.drowning_ratio):
+                drowned = -1
+            if drowned:
+                redo_taps(
+                    tiles, job.x, job.dy, first, last, top + i, left, columns, drowned, line, stage
+                )
+            for tap in range(kernel * kernel):
+                out = dw + ((tap * inputs + top + i) * job.dy.pixel + left) * F
                 for j in range(0, columns, LANES):
                     total = load(stage + (tap * COLUMNS + j) * F, LANES)
                     if adding:
@@ -104,11 +126,11 @@ def _sum_over_tiles(job: _Job, first: int, last: int, thread: int) -> None:
                 tiles, job.x, 0, job.x.channels, 0, start, stop, job.x_spectra, x, stage
             )
             for j in range(0, width, COLUMNS):
-                columns, out = min(COLUMNS, width - j), dw + (left + j) * F
+                columns = min(COLUMNS, width - j)
                 transform_tiles(
                     tiles, job.dy, left + j, columns, 1, start, stop, job.dy_spectra, dy, stage
                 )
-                _sum_panel(job, stop - start, columns, x, dy, out, start - near, stage)
+                _sum_panel(job, start, stop, left + j, columns, x, dy, dw, start - near, stage)
 
 
 def _shares(tiles: int, inputs: int, outputs: int, threads: int) -> tuple[int, int]:
@@ -161,6 +183,7 @@ def filter_gradient(site: Site, geometry: Geometry, variant: int, x: int, dy: in
             product_cell,
             scratch,
             size,
+            drowning.RATIO,
         )
         cycles = cells * reach * inputs * width / LANES
         site.run(_sum_over_tiles, job, splits * -(-outputs // width), cycles=cycles)
