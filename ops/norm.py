@@ -102,6 +102,18 @@ class _BatchNorm(ImageOperator):
         """Whether the statistics are those of several batches, such as one per device."""
         return self.num_batches > 1 and not self.is_test
 
+    def for_torch(self, x: Tensor) -> Tensor:
+        """Channels first, and in a shape whose layout torch's batch norm cannot mistake.
+
+        With an axis of size 1, its gradient can take channels-last memory for channels-first. With
+        three axes it knows only the one layout.
+        """
+        x = self.channels_first(x)
+        return x.flatten(2) if x.ndim > 3 and 1 in x.shape else x
+
+    def from_torch(self, y: Tensor, like: Tensor) -> Tensor:
+        return self.in_order(y.reshape(self.channels_first(like).shape))
+
     def trains_natively(self, x: Spec) -> bool:
         return not (self.is_test or self.pools_batches) and x.size > self.expect_channels(x)
 
@@ -155,7 +167,7 @@ class SpatialBN(_BatchNorm):
             (mean.clone(), var.clone()) if training else (mean.detach(), var.detach())
         )
         y, saved_mean, saved_inv_std = torch.native_batch_norm(
-            self.channels_first(x),
+            self.for_torch(x),
             scale,
             bias,
             new_mean,
@@ -166,7 +178,7 @@ class SpatialBN(_BatchNorm):
         )
         if x.numel() == scale.numel():
             new_var = var  # One value has no unbiased variance: keep the running one, not NaN.
-        return [self.in_order(y), new_mean, new_var, saved_mean, saved_inv_std]
+        return [self.from_torch(y, x), new_mean, new_var, saved_mean, saved_inv_std]
 
     def run_pooled(
         self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor, *sums: Tensor
@@ -243,8 +255,8 @@ class SpatialBNGradient(_BatchNorm, GradientOperator):
             ((mean, inv_std), (None, None)) if self.is_test else ((None, None), (mean, inv_std))
         )
         dx, dscale, dbias = torch.ops.aten.native_batch_norm_backward(
-            self.channels_first(dy),
-            self.channels_first(x),
+            self.for_torch(dy),
+            self.for_torch(x),
             scale,
             *running,
             *saved,
@@ -252,7 +264,7 @@ class SpatialBNGradient(_BatchNorm, GradientOperator):
             self.epsilon,
             [True] * 3,
         )
-        return [self.in_order(dx), dscale, dbias]
+        return [self.from_torch(dx, x), dscale, dbias]
 
     def tune_cpu(self, site: Site) -> None:
         if self.trains_natively(site.inputs[0]):

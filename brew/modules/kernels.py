@@ -28,13 +28,9 @@ def _batch_norm(
     if training and not op.is_test:
         return op.run(x, scale, bias, mean, var, *sums)
     # In test form it has no outputs for new statistics, so training updates them where they are.
-    images = op.channels_first(x)
-    y = F.batch_norm(images, mean, var, scale, bias, training, 1 - op.momentum, op.epsilon)
-    return (
-        op.in_order(y)
-        if op.is_test
-        else (op.in_order(y), mean, var, mean, (var + op.epsilon).rsqrt())
-    )
+    y = F.batch_norm(op.for_torch(x), mean, var, scale, bias, training, 1 - op.momentum, op.epsilon)
+    y = op.from_torch(y, x)
+    return y if op.is_test else (y, mean, var, mean, (var + op.epsilon).rsqrt())
 
 
 def _max_pool(op: Any, training: bool, x: Tensor) -> Tensor:
