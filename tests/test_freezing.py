@@ -81,11 +81,21 @@ def test_freezing_after_the_optimizer_is_refused_when_the_net_runs(way):
     feed(PRETRAINED | BATCH)
     workspace.CreateNet(model.net)
     WAYS[way](model)
-    runs = workspace.RunNet, workspace.RunNetOnce, lambda net: train(model)
+    runs = workspace.RunNet, workspace.RunNetOnce, workspace.RunPlan, lambda net: train(model)
     for run in runs:
         with pytest.raises(brew.BrewError, match=r"'body_w' is frozen(.|\n)*test_freezing.py"):
             run(model.net)
     assert moved() == set()
+
+
+def test_thawing_a_parameter_that_has_no_update_is_refused():
+    model = differentiated()
+    model.params.remove("body_w")
+    optimizer.build_sgd(model, 0.1)
+    train(model)
+    model.params.append("body_w")
+    with pytest.raises(brew.BrewError, match="'body_w' is no longer frozen"):
+        train(model)
 
 
 def test_a_parameter_that_is_put_back_trains_on():

@@ -23,6 +23,8 @@ class Freezing:
         self.withheld_at: dict[str, Origin] = {}
         # The blob that holds the values of each blob's gradient.
         self.gradients: dict[str, str] = {}
+        # Those that a training net has run without. Thawing one does not add its update.
+        self._passed_over: set[str] = set()
 
     def is_frozen(self, name: str) -> bool:
         info = self.table.get(name)
@@ -35,13 +37,13 @@ class Freezing:
         """
         accesses = functools.cache(lambda: list(map(operator_access, net.op)))
         written = functools.cache(lambda: {name for each in accesses() for name in each.writes})
+        trains = functools.cache(lambda: any(self._updates(accesses(), x.name) for x in self.table))
         untouched: set[str] = set()
 
         def refuse_frozen() -> None:
             for lines in (self.table.frozen_at, self.withheld_at):
                 for name in sorted(lines.keys() - untouched) if lines else ():
-                    gradient = self.gradients.get(name, f"{name}_grad")
-                    if name in written() and _leads_to(accesses(), gradient, name):
+                    if name in written() and self._updates(accesses(), name):
                         raise BrewError(
                             f"Parameter {name!r} is frozen, but net {net.name!r} has operators "
                             "that train it. Freeze it before adding the optimizer, in a new model "
@@ -49,17 +51,28 @@ class Freezing:
                             f"\n  frozen at {lines[name]}"
                         )
                     untouched.add(name)
+                    self._passed_over |= {name} if self._gradient(name) in written() else set()
+            for name in sorted(self._passed_over - self.table.frozen_at.keys() - self.withheld):
+                waits = self._gradient(name) in written() and name not in written()
+                if waits and not self.is_frozen(name) and trains():
+                    raise BrewError(
+                        f"Parameter {name!r} is no longer frozen, but net {net.name!r} has no "
+                        "operators that train it. Build the model and its optimizer again: the "
+                        "new one goes on from the weights in the workspace."
+                    )
 
         return refuse_frozen
 
+    def _gradient(self, name: str) -> str:
+        return self.gradients.get(name, f"{name}_grad")
 
-def _leads_to(accesses: Sequence[Access], gradient: str, parameter: str) -> bool:
-    """A frozen parameter may be written in other ways, as is a running average of another."""
-    reached = {gradient}
-    for access in accesses:
-        if not reached.isdisjoint(access.reads):
-            reached.update(access.writes)
-    return parameter in reached
+    def _updates(self, accesses: Sequence[Access], parameter: str) -> bool:
+        """A parameter may be written in other ways, as is a running average of another."""
+        reached = {self._gradient(parameter)}
+        for access in accesses:
+            if not reached.isdisjoint(access.reads):
+                reached.update(access.writes)
+        return parameter in reached
 
 
 class Gradients(dict[BlobReference, Gradient]):

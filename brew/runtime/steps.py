@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from brew.errors import BlobError, BrewError, did_you_mean
 from brew.graph.net import Net, origins_of
 from brew.graph.steps import Plan, Runnable, to_execution_step
-from brew.ops.provenance import Origins
 from brew.proto.caffe2_pb2 import ExecutionStep, NetDef, PlanDef
 from brew.runtime.executor import Executor
 from brew.runtime.store import Workspace
@@ -34,7 +33,7 @@ def _prepared(workspace: Workspace, plan: AnyPlan) -> list[Action]:
     built: Sequence[Net] = plan.Nets() if isinstance(plan, Plan) else ()
     definition = plan.Proto() if isinstance(plan, Plan) else plan
     nets = {net.name: net for net in definition.network}
-    context = _Context(workspace, nets, {net.Name(): origins_of(net) for net in built})
+    context = _Context(workspace, nets, {net.Name(): net for net in built})
     # Every net is checked before any runs.
     steps = [_Step(step, context).run for step in definition.execution_step]
     workspace.nets.update(context.executors)
@@ -88,7 +87,8 @@ class _Periodic:
 class _Context:
     workspace: Workspace
     nets: Mapping[str, NetDef]
-    origins: Mapping[str, Origins]
+    # Those of them that came as a `Net`, which knows its lines and its model.
+    built: Mapping[str, Net]
     # An executor owns its buffers, so no two threads share one.
     executors: dict[str, Executor] = field(default_factory=dict)
     periodic: tuple[_Periodic, ...] = ()
@@ -102,10 +102,11 @@ class _Context:
             hint = did_you_mean(name, self.nets)
             raise BrewError(f"A step runs the net {name!r}, which the plan does not hold.{hint}")
         if name not in self.executors:
-            origins = self.origins.get(name) or Origins()
+            workspace, net = self.workspace, self.built.get(name, self.nets[name])
             self.executors[name] = Executor(
-                self.nets[name], origins, self.workspace.streams, aliases=self.workspace.aliases
+                self.nets[name], origins_of(net), workspace.streams, aliases=workspace.aliases
             )
+            workspace.guard(self.executors[name], net)
         return functools.partial(self.workspace.run_created, self.executors[name])
 
 
