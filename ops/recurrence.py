@@ -8,7 +8,8 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.base import Operator
 from brew.ops.nesting import check_depth
-from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.nets import decode_step_nets
 
 
 class Link(NamedTuple):
@@ -65,8 +66,12 @@ class Recurrence(Operator):
 
     ignored_arguments = ("enable_rnn_executor", "recompute_blobs_on_backward", "rnn_executor_debug")
 
+    def __init__(self, definition: OperatorDef) -> None:
+        check_depth(definition)
+        decode_step_nets(definition)
+        super().__init__(definition)
+
     def setup(self) -> None:
-        check_depth(self.definition)
         self.check_argument("link_window", set(self.link_window) <= {1}, "windows of one step")
         try:
             self.links = _links(self.link_internal, self.link_external, self.link_offset)

@@ -17,15 +17,14 @@ from brew.proto.atomic import replacing as replacing
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.limits import USUAL_NESTING, limits, too_deep
 from brew.proto.mistaken import ZIP, kind_of_file, kind_of_zip, real_kind
-from brew.proto.nets import all_nets, nested_too_deep
+from brew.proto.nets import all_nets, decode_step_nets, nested_too_deep
+from brew.proto.text import net_from_text
 from brew.proto.wire import LARGEST_MESSAGE, nested_deeper, serialized
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txtpb", ".txt")
 
-# Strings and comments are matched first, so that the old field name is left alone inside them.
-_OLD_FIELD = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|\b(cuda_gpu_id)\b""")
 _CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x19\x1b-\x1f]")
 
 
@@ -44,7 +43,7 @@ def parse_net(data: bytes, source: str = "The data") -> NetDef:
         reason = "it is cut short or damaged" if starts_as_net else "it is another kind of file"
     else:
         try:
-            return checked(text_format.Parse(_with_current_field_names(text), NetDef()), source)
+            return checked(net_from_text(text), source)
         except (text_format.ParseError, ValueError) as error:
             cut = "it looks cut short: " * (text.count("{") > text.count("}"))
             reason = f"{cut}read as text, it fails at {error!s:.200}"
@@ -69,12 +68,16 @@ def parse_binary(kind: type[AnyMessage], data: bytes, source: str) -> AnyMessage
 
 
 def checked(net: NetDef, source: str) -> NetDef:
-    """Refuse what protobuf lets through: too much depth, and names that are not text."""
+    """Refuse what protobuf lets through: too much depth, and names that are not text.
+
+    Step nets that are stored as text become nets like any other.
+    """
     if nested_too_deep(net.op):
         raise _too_deep(source)
     for each in all_nets(net):
         names = [each.name, *each.external_input, *each.external_output]
         for op in each.op:
+            decode_step_nets(op)
             names += [op.type, op.name, *op.input, *op.output, *(arg.name for arg in op.arg)]
         check_names(names, source)
     return net
@@ -100,13 +103,6 @@ def _as_text(data: bytes) -> str | None:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
-
-
-def _with_current_field_names(text: str) -> str:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "cuda_gpu_id" not in text:
-        return text
-    return _OLD_FIELD.sub(lambda match: "device_id" if match[1] else match[0], text)
 
 
 def _all_fields_known(net: NetDef) -> bool:

@@ -3,8 +3,12 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from brew.proto.caffe2_pb2 import NetDef, OperatorDef
-from brew.proto.limits import limits
+from google.protobuf.text_format import ParseError
+
+from brew.errors import FileFormatError
+from brew.proto.caffe2_pb2 import Argument, NetDef, OperatorDef
+from brew.proto.limits import limits, too_deep
+from brew.proto.text import net_from_text
 
 
 def read_from_outside(net: NetDef) -> list[str]:
@@ -18,11 +22,43 @@ def read_from_outside(net: NetDef) -> list[str]:
 
 
 def nested_nets(definition: OperatorDef) -> Iterator[NetDef]:
-    """The nets in an operator's arguments."""
+    """The nets in an operator's arguments. To edit them, call `decode_step_nets` first."""
     for argument in definition.arg:
         if argument.HasField("n"):
             yield argument.n
+        elif _is_text_net(definition, argument):
+            yield _decoded(argument)
         yield from argument.nets
+
+
+def _is_text_net(definition: OperatorDef, argument: Argument) -> bool:
+    """Until late 2017, Caffe2 stored step nets as text."""
+    return (
+        argument.HasField("s")
+        and argument.name in ("step_net", "backward_step_net")
+        and definition.type in ("RecurrentNetwork", "RecurrentNetworkGradient")
+    )
+
+
+def _decoded(argument: Argument) -> NetDef:
+    try:
+        return net_from_text(argument.s.decode())
+    except (ParseError, ValueError) as error:
+        reason = f"is no net: read as text, it fails at {error!s:.200}"
+    except RecursionError:
+        reason = f"is refused: {too_deep()}"
+    raise FileFormatError(f"The argument {argument.name} of a recurrent network {reason}.")
+
+
+def decode_step_nets(definition: OperatorDef) -> None:
+    """Edit an operator so that it holds nets where it held their text."""
+    for argument in [each for each in definition.arg if _is_text_net(definition, each)]:
+        if argument.s and not argument.HasField("n"):
+            argument.n.CopyFrom(_decoded(argument))
+        argument.ClearField("s")
+        # Empty text stood for no backward net.
+        if not argument.HasField("n"):
+            definition.arg.remove(argument)
 
 
 def all_nets(net: NetDef) -> Iterator[NetDef]:
@@ -42,8 +78,12 @@ def nested_too_deep(definitions: Iterable[OperatorDef]) -> bool:
 
 
 def copy_of_net(net: NetDef) -> NetDef:
+    """A copy that can be edited at any depth."""
     copy = NetDef()
     copy.CopyFrom(net)
+    for each in all_nets(copy):
+        for definition in each.op:
+            decode_step_nets(definition)
     return copy
 
 
