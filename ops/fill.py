@@ -13,6 +13,7 @@ from brew.ops.base import ConstantOperator, register
 from brew.ops.cast import names_strings, strings_spec, torch_dtype
 from brew.ops.spec import Shape, ShapeUnknown, Spec, optional_spec
 from brew.proto.caffe2_pb2 import TensorProto
+from brew.proto.checksums import changed, checksum_of
 from brew.proto.tensors import string_array, tensor_proto_to_array
 
 
@@ -168,10 +169,12 @@ class GivenTensorFill(_GivenFill):
     """The tensor whose elements are `values`.
 
     Arguments hold no more than float32. Doubles that need more come in `exact`, a `TensorProto`.
+    An exported weight has a `checksum`, and is refused if it no longer matches.
     """
 
     dtype: Any = None
     exact: TensorProto | None = None
+    checksum: int | None = None
 
     def setup(self) -> None:
         super().setup()
@@ -183,9 +186,17 @@ class GivenTensorFill(_GivenFill):
             raise OperatorError(f"its values must be {'numbers' if self._dtype else 'strings'}.")
 
     def fill(self, shape: Shape) -> Any:
+        values = string_array(list(self.values)) if self._dtype is None else np.array(self.values)
+        exact = [] if self.exact is None else [tensor_proto_to_array(self.exact)]
+        if self.checksum is not None and self.checksum != checksum_of(values, *exact):
+            raise changed(repr(self.definition.output[0]), "checksum")
         if self._dtype is None:
-            return string_array(list(self.values)).reshape(shape)
-        values = np.array(self.values) if self.exact is None else tensor_proto_to_array(self.exact)
+            return values.reshape(shape)
+        if exact and exact[0].size == values.size:
+            # Where `values` was edited and `exact` was not, the edit counts, as in Caffe2.
+            doubles = exact[0].ravel()
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = np.where(doubles.astype(np.float32) == values, doubles, values)
         return torch.from_numpy(values).to(self.device, self._dtype).reshape(shape)
 
 

@@ -9,14 +9,15 @@ from brew.errors import BlobError
 from brew.ops.fill import GIVEN_FILLS
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.checksums import checksum_of
 from brew.proto.tensors import array_to_tensor_proto, data_type_of
 from brew.runtime.blobs import from_blob
 
 _FILL_TYPES = {dtype: op_type for op_type, dtype in GIVEN_FILLS.items()}
 
 
-def add_fill(net: NetDef, name: str, blob: Any) -> None:
-    """Append the operators that give `name` this value and element type."""
+def add_fill(net: NetDef, name: str, blob: Any, *, is_weight: bool = True) -> None:
+    """Append the operators that give `name` this value and type. A weight gets a checksum."""
     if not isinstance(blob, torch.Tensor | np.ndarray):
         raise BlobError(f"Blob {name!r} is no tensor, so an init net cannot hold it.")
     array = from_blob(name, blob)
@@ -26,11 +27,16 @@ def add_fill(net: NetDef, name: str, blob: Any) -> None:
         wider = "GivenTensorFill" if blob.is_floating_point() else "GivenTensorIntFill"
         op_type = _FILL_TYPES.get(blob.dtype, wider)
     # Caffe2 reads `values`, which hold float32, and passes over `exact`.
-    exact = array_to_tensor_proto(array) if array.dtype == np.float64 else None
+    exact = [array] if array.dtype == np.float64 else []
     with np.errstate(over="ignore"):
-        set_arguments(
-            net.op.add(type=op_type, output=[name]), shape=array.shape, values=array, exact=exact
-        )
+        values = array.astype(np.float32) if exact else array
+    set_arguments(
+        net.op.add(type=op_type, output=[name]),
+        shape=array.shape,
+        values=values,
+        exact=array_to_tensor_proto(array) if exact else None,
+        checksum=checksum_of(values, *exact) if is_weight else None,
+    )
     # No fill makes the narrow types.
     if array.dtype == np.float16:
         net.op.add(type="FloatToHalf", input=[name], output=[name])
