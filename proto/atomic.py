@@ -1,5 +1,6 @@
 """Writing files so that a kill, a power cut or a full disk leaves the old ones or the new ones."""
 
+import filecmp
 import glob
 import os
 import secrets
@@ -69,7 +70,12 @@ def replace_together(writers: Mapping[Path, Callable[[BinaryIO], object] | None]
 
 def _settle(paths: Sequence[Path]) -> None:
     """Move pending files to their places, or remove them if the last never became pending."""
-    decided = _pending(paths[-1]).exists()
+    last = paths[-1]
+    decided = _pending(last).exists()
+    # A reader that knows nothing of pending files must miss one, rather than mix old and new.
+    if decided and last.is_file() and not filecmp.cmp(last, _pending(last), shallow=False):
+        last.unlink()
+        _sync(last.parent)
     for path in paths:
         if _pending(path).exists():
             if decided:

@@ -128,6 +128,10 @@ def test_export_that_is_killed_at_each_rename(large, tmp_path, monkeypatch):
             ((name, got),) = brew.load(*paths)(x=X).items()
             assert_matches(got, workspace.FetchBlob(name))
             found.append(name)
+        # What Caffe2 finds is a pair that belongs together, or none.
+        if (folder / "predict_net.pb").exists():
+            made = {name for op in proto.read_net(folder / "init_net.pb").op for name in op.output}
+            assert made == set(proto.read_net(folder / "predict_net.pb").external_input[1:])
         export("later", False, folder)
         assert sorted(os.listdir(folder)) == ["init_net.pb", "predict_net.pb"]
         assert brew.load(folder).outputs == ["later"]

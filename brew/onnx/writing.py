@@ -1,8 +1,9 @@
 """From a finished `Graph` to ONNX's messages and files."""
 
+import glob
 import itertools
+import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +14,7 @@ from brew.errors import BrewError
 from brew.onnx.graph import OPSETS, Body, Node, element_type
 from brew.onnx.value import Value, Wire
 from brew.proto.files import replacing
+from brew.proto.tensors import Array
 
 Dims = Sequence[int | str | None]
 
@@ -87,23 +89,35 @@ def finish(body: Body, name: str, dims: Mapping[Wire, Dims], path: Path | None) 
     too_large = sum(array.nbytes for array in arrays.values()) > MOST_INLINE_BYTES
     if too_large and path is None:
         raise BrewError("The weights are past the 2 GiB that one ONNX message holds: give a path.")
-    with ExitStack() as stack:
-        file = stack.enter_context(replacing(path)) if path else None
-        location = f"{path.name}.data" if path else ""
-        data = (
-            stack.enter_context(replacing(path.with_name(location))) if path and too_large else None
-        )
-        for name, array in arrays.items():
-            if data is None or array.nbytes < _SMALL_BYTES:
-                model.graph.initializer.append(numpy_helper.from_array(array, name))
-            else:
+    if not too_large:
+        model.graph.initializer.extend(numpy_helper.from_array(a, n) for n, a in arrays.items())
+    if path is not None and too_large:
+        _write_with_data(model, arrays, path)
+    elif path is not None:
+        with replacing(path) as file:
+            file.write(model.SerializeToString())
+    return model
+
+
+def _write_with_data(model: onnx.ModelProto, arrays: Mapping[str, Array], path: Path) -> None:
+    """Whenever the process is killed, the file at `path` names the weights that belong to it."""
+    data = path.with_name(f"{path.name}.data")
+    # Two files cannot be replaced at once, so the model first moves to weights of another name.
+    interim = [data.with_name(f"{data.name}.{secrets.token_hex(4)}.interim")] * data.exists()
+    for target in (*interim, data):
+        del model.graph.initializer[:]
+        with replacing(path) as file, replacing(target) as weights:
+            for name, array in arrays.items():
+                if array.nbytes < _SMALL_BYTES:
+                    model.graph.initializer.append(numpy_helper.from_array(array, name))
+                    continue
                 kind = helper.np_dtype_to_tensor_dtype(array.dtype)
                 tensor = model.graph.initializer.add(name=name, dims=array.shape, data_type=kind)
-                _store_outside(tensor, array.data, data, location)
-        if file:
+                _store_outside(tensor, array.data, weights, target.name)
             file.write(model.SerializeToString())
             file.flush()
-    return model
+    for stale in path.parent.glob(f"{glob.escape(data.name)}.????????.interim"):
+        stale.unlink()
 
 
 def _store_outside(tensor: onnx.TensorProto, data: memoryview, file: BinaryIO, name: str) -> None:
