@@ -312,3 +312,19 @@ def test_as_a_program_it_imports_no_extra():
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert "453 in 8 blobs" in done.stdout
+
+
+def test_array_that_numpy_named(brewnet):
+    case = recorded(MOBILE)
+    np.savez("x.npz", case.group("in")["data"])
+    brewnet("run", MOBILE, "--input", "x.npz", "--output", "out.npz")
+    for name, got in np.load("out.npz").items():
+        case.check(got, case.group("out")[name], name)
+
+
+def test_run_from_an_inner_blob(brewnet):
+    case, inner = recorded(MOBILE), brew.proto.read_net(MOBILE / "predict_net.pb").op[-1].input[0]
+    brewnet("run", MOBILE, "--input", "x.npy", "--fetch", inner, "--output", "inner.npz")
+    brewnet("run", MOBILE, "--input", "inner.npz", "--output", "out.npz")
+    for name, got in np.load("out.npz").items():
+        case.check(got, case.group("out")[name], name)

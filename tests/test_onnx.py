@@ -195,6 +195,17 @@ def test_export_leaves_the_predictor_as_it_was():
     assert predictor(x=np.float32([2]))["y"] == 3
 
 
+def test_state_goes_in_and_comes_out():
+    net = core.Net("count")
+    net.Add(["total", "x"], "total").Sqr([], "y")
+    total, x = np.ones(2, np.float32), randn(2)
+    predictor = of_net(net, total=total)
+    session = session_of(predictor.to_onnx(None, {"x": x}))
+    for _ in range(3):
+        y, total = session.run(["y", "total_next"], {"x": x, "total": total})
+        assert np.allclose(y, predictor(x=x)["y"])
+
+
 def test_half_storage_is_widened():
     net = core.Net("half")
     net.FC(["x", "w", "b"], "y")
@@ -265,6 +276,27 @@ def test_large_weights_go_into_a_second_file(tmp_path, monkeypatch):
     assert_agree(session_of(tmp_path / "m.onnx"), predictor, x=randn(3, 8))
     with pytest.raises(brew.BrewError, match="give a path"):
         predictor.to_onnx(None, {"x": randn(2, 8)})
+
+
+def test_model_and_its_weights_belong_together_after_each_rename(tmp_path, monkeypatch):
+    def save(rows):
+        predictor = of_net(net, w=randn(rows, 8), b=randn(rows))
+        wanted[rows] = predictor(x=x)["y"]
+        predictor.to_onnx(tmp_path / "m.onnx", {"x": x})
+
+    def rename_and_run(path, target, rename=Path.replace):
+        rename(path, target)
+        results.append(session_of(tmp_path / "m.onnx").run(None, {"x": x})[0])
+
+    monkeypatch.setattr(writing, "MOST_INLINE_BYTES", 4000)
+    net, x, wanted, results = core.Net("wide"), randn(2, 8), {}, []
+    net.FC(["x", "w", "b"], "y")
+    save(300)
+    monkeypatch.setattr(Path, "replace", rename_and_run)
+    save(400)
+    assert [got.shape[1] for got in results] == [300, 400, 400, 400]
+    assert all(np.allclose(got, wanted[got.shape[1]], atol=1e-5) for got in results)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
 
 
 def test_caffe2s_frontend(tmp_path):

@@ -271,5 +271,7 @@ def test_nets_that_end_between_two_operators():
         loaded(NetDef(op=init.op[:2]), predict)
     with pytest.raises(brew.FileFormatError, match="no operators"):
         loaded(init, NetDef(name=predict.name))
-    with pytest.warns(brew.BrewWarning, match="may be cut short"):
-        loaded(init, NetDef(op=predict.op[:2]))
+    start = NetDef(op=predict.op[:2])
+    with pytest.raises(brew.FileFormatError, match=r"may be cut short.*pred_w.*outputs="):
+        loaded(init, start)
+    assert loaded(init, start, outputs=start.op[1].output[0]).inputs == ["data"]

@@ -22,7 +22,12 @@ MODEL is one of:
 """
 
 # The library's advice, as it is spelt on a command line.
-_SPELLINGS = {"trusted=True": "--trusted", "in inputs=": "with --input", "outputs=": "--fetch "}
+_SPELLINGS = {
+    "trusted=True": "--trusted",
+    "in inputs=": "with --input",
+    "in outputs=": "with --fetch",
+    "outputs=": "--fetch ",
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -85,6 +85,8 @@ def execute(options: argparse.Namespace) -> None:
 
 
 def _complete(outline: Outline) -> Frozen:
+    if outline.files.doubt:
+        raise BrewError(f"{outline.files.doubt} If it is whole, add its external_output.")
     if missing := [name for name, blob in outline.model.weights.items() if blob is None]:
         cause = (
             f"Its init net has operators that do not exist: {outline.unsupported}."

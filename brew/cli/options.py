@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from brew.errors import BlobError, BrewError, FileFormatError, did_you_mean
+from brew.errors import BlobError, BrewError, FileFormatError, did_you_mean, warn
 from brew.graph.frozen import Frozen
-from brew.io.loading import load
+from brew.graph.slots import parameter_blobs
+from brew.io.loading import predictor_of, read_model
 from brew.io.outline import Outline, read_outline
 from brew.ops.spec import Spec, type_name
 from brew.proto.limits import limits, past_limit
 from brew.proto.mistaken import kind_of_file
+from brew.proto.nets import read_from_outside
 from brew.proto.tensors import NUMPY_DTYPES
 from brew.runtime.predictor import Predictor, frozen
 from brew.summary.analysis import summarize, summarize_as_fed
@@ -106,7 +108,8 @@ def _read(name: str, value: str) -> dict[str, Any]:
     if not isinstance(arrays, dict):
         return {name: arrays}
     if name == _UNNAMED:
-        return arrays
+        # `np.savez(file, x)` makes that name up.
+        return {_UNNAMED: arrays["arr_0"]} if list(arrays) == ["arr_0"] else arrays
     if name not in arrays and len(arrays) != 1:
         raise BrewError(f"{value} has no array {name!r}, but {list(arrays)}.")
     return {name: arrays.get(name, next(iter(arrays.values())))}
@@ -145,6 +148,9 @@ def _for_model(given: Mapping[str, Any], model: Frozen) -> dict[str, Any]:
 def outlined(options: argparse.Namespace) -> tuple[Outline, Summary]:
     given = given_inputs(options)
     outline = read_outline(options.model, [name for name in given if name], options.trusted)
+    if outline.files.doubt:
+        # To look at such a net, or to copy it as it is, does no harm.
+        warn(outline.files.doubt)
     if not given:
         return outline, summarize_as_fed(outline.model, outline.placeholders)
     return outline, summarize(outline.model, _for_model(given, outline.model))
@@ -155,12 +161,18 @@ def predictor_and_inputs(
 ) -> tuple[Predictor, dict[str, Any]]:
     """An input that is given as a shape is made up. So is one with a placeholder, if asked."""
     given = given_inputs(options)
-    predictor = load(
-        *options.model,
+    files = read_model(options.model, options.trusted)
+    # An inner blob cuts the net, and a weight is then no longer missing.
+    inner = {name for op in files.predict.op for name in op.output}
+    inner.difference_update(read_from_outside(files.predict))
+    lacking = parameter_blobs(files.predict).difference(files.stored or given)
+    predictor = predictor_of(
+        files,
+        [name for name in given if name] if given.keys() & (inner | lacking) else None,
+        options.fetch,
         device=options.device,
         storage=options.storage,
         trusted=options.trusted,
-        outputs=options.fetch,
     )
     model = frozen(predictor)
     if placeholders and not given:

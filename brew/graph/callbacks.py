@@ -47,8 +47,12 @@ def _function(callback: Callback) -> Function:
     return callback
 
 
+def is_known(token: str) -> bool:
+    return token in _by_token
+
+
 def callbacks_of(token: str) -> Callbacks:
-    if token not in _by_token:
+    if not is_known(token):
         raise OperatorError(
             f"its function {token!r} is not known to this process. Functions are not saved with "
             "a net: add the operator again with net.Python(f)."

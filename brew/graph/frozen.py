@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from brew.ops.alias import spell_out_aliases
+from brew.autodiff.naming import FreshNames
+from brew.graph.cutting import Cut, flow_of
 from brew.ops.automatic import remove_tapes
 from brew.ops.base import Blobs
-from brew.ops.nesting import operator_access
+from brew.ops.nesting import net_access
 from brew.ops.provenance import Origins
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import all_nets, copy_of_net
@@ -46,16 +47,29 @@ class Frozen:
     defaults: Blobs = field(default_factory=dict)
     origins: Origins = field(default_factory=Origins)
 
+    def handing_over(self, state: list[str]) -> "Frozen":
+        """With these blobs as inputs, and with their next values as outputs."""
+        net = copy_of_net(self.net)
+        fresh = FreshNames(name for op in net.op for name in (*op.input, *op.output))
+        outputs = [fresh.claim(f"{name}_next") for name in state]
+        for name, output in zip(state, outputs, strict=True):
+            net.op.add(type="Copy", input=[name], output=[output])
+        return replace(
+            self,
+            net=net,
+            inputs=list(dict.fromkeys([*self.inputs, *state])),
+            outputs=[*self.outputs, *outputs],
+            weights={name: blob for name, blob in self.weights.items() if name not in state},
+        )
+
     def pruned(self, *, keep_state: bool = False) -> "Frozen":
         """With only the operators that lead to the outputs, or also to the weights' next values."""
-        needed, kept = {*self.outputs, *(self.weights if keep_state else ())}, []
-        net = copy_of_net(self.net)
+        forward = flow_of(self.net)
+        wanted = {*self.outputs, *(self.weights if keep_state else ())}
+        cut = Cut(forward)
+        cut.need(value for name, value in forward.latest.items() if name in wanted)
+        net = NetDef(name=self.net.name, op=cut.operators())
         remove_tapes(net)
-        spell_out_aliases(net)
-        for definition in reversed(net.op):
-            access = operator_access(definition)
-            if not needed.isdisjoint(access.writes):
-                needed = (needed - access.certain).union(access.reads)
-                kept.append(definition)
+        needed = wanted.union(net_access(net).reads)
         weights = {name: blob for name, blob in self.weights.items() if name in needed}
-        return replace(self, net=NetDef(name=self.net.name, op=kept[::-1]), weights=weights)
+        return replace(self, net=net, weights=weights)

@@ -4,20 +4,21 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from brew.errors import BlobError, FileFormatError, did_you_mean, warn
+from brew.errors import BlobError, FileFormatError, did_you_mean
 from brew.graph.blob import BlobOrBlobs, blob_names
+from brew.graph.slots import parameter_blobs
 from brew.io.pair import INIT_FILE, PREDICT_FILE, fed_parameters, present, with_own_weights
 from brew.io.predictor_file import READER_BLOB, read_parts
-from brew.io.trust import admit
 from brew.io.weights import holds_weights, matched, store_at, stored_weights
 from brew.ops.storage import set_storage
-from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import TEXT_SUFFIXES, StrPath, read_net
 from brew.proto.nets import all_nets, read_from_outside
 from brew.proto.reader import DBReader
 from brew.proto.stores import Store
-from brew.runtime.interface import parameter_blobs
-from brew.runtime.predictor import Device, Predictor, check_order
+from brew.runtime.predictor import Device, Predictor, check_order, standing_alone
+from brew.runtime.served import served
+from brew.runtime.trust import admit
 
 
 class ModelFiles(NamedTuple):
@@ -26,6 +27,11 @@ class ModelFiles(NamedTuple):
     blobs: dict[str, Any]
     inputs: list[str] | None = None
     outputs: list[str] | None = None
+    # For a pair: the file of the weights, and the blobs that it makes, if that can be told.
+    source: Path | None = None
+    stored: Collection[str] | None = None
+    # Why the predict net seems to have lost its end.
+    doubt: str | None = None
 
 
 def load(
@@ -48,35 +54,58 @@ def load(
         storage: `"float16"` or `"bfloat16"` stores activations in that type. The weights stay
             float32, and so may the inputs.
         trusted: Allow operators that run Python or open files.
-        inputs: The blobs to pass in. By default they are worked out from the files.
-        outputs: The blobs to give back, if not the net's own results.
+        inputs: The blobs to pass in. At an inner blob, the net is cut. By default they are worked
+            out from the files.
+        outputs: The blobs to give back, if not the net's own results. Nothing beyond them is
+            needed, checked or run.
     """
-    given = blob_names(() if inputs is None else inputs)
-    model = read_model([path] if predict_net is None else [path, predict_net], given, trusted)
-    if storage is not None:
-        set_storage(model.predict, storage)
-    return Predictor(
-        model.init,
-        model.predict,
-        device,
-        inputs=model.inputs if inputs is None else given,
-        outputs=model.outputs if outputs is None else outputs,
-        blobs=model.blobs,
+    return predictor_of(
+        read_model([path] if predict_net is None else [path, predict_net], trusted),
+        None if inputs is None else blob_names(inputs),
+        None if outputs is None else blob_names(outputs),
+        device=device,
+        storage=storage,
+        trusted=trusted,
     )
 
 
-def read_model(paths: Sequence[StrPath], inputs: list[str], trusted: bool) -> ModelFiles:
-    """What one or two paths hold, once it has been admitted. None of it has run yet."""
+def predictor_of(
+    files: ModelFiles,
+    inputs: list[str] | None,
+    outputs: list[str] | None,
+    *,
+    device: Device,
+    storage: str | None,
+    trusted: bool,
+) -> Predictor:
+    if files.doubt and not outputs:
+        raise FileFormatError(f"{files.doubt} If it is whole, name what it computes in outputs=.")
+    if files.outputs:
+        files.predict.external_output[:] = files.outputs
+    if storage is not None:
+        set_storage(files.predict, storage)
+    model = served(
+        files.init, files.predict, inputs, outputs, listed=files.inputs or (), provided=files.blobs
+    )
+    check_model(files._replace(init=model.init, predict=model.net), inputs or (), trusted)
+    return standing_alone(model, device, files.blobs)
+
+
+def read_model(paths: Sequence[StrPath], trusted: bool) -> ModelFiles:
+    """What one or two paths hold. None of it may run before `check_model` has seen it."""
     path = Path(paths[0])
     if len(paths) > 1:
-        model = _from_pair(path, Path(paths[1]), inputs)
-    elif store := store_at(path):
-        model = _from_predictor_file(store, trusted)
-    else:
-        model = _from_folder(path, inputs, trusted)
-    readers = [name for name, blob in model.blobs.items() if isinstance(blob, DBReader)]
-    admit(model.init, {"the predict net": model.predict}, trusted=trusted, own_readers=readers)
-    return model
+        return _from_pair(path, Path(paths[1]))
+    store = store_at(path)
+    return _from_predictor_file(store, trusted) if store else _from_folder(path, trusted)
+
+
+def check_model(files: ModelFiles, inputs: Collection[str], trusted: bool) -> None:
+    """Refuse a model that lacks weights, is past the limits, or needs a trust that it lacks."""
+    if files.stored is not None:
+        _require_parameters(files, files.stored, [*inputs, *fed_parameters(files.init)])
+    readers = [name for name, blob in files.blobs.items() if isinstance(blob, DBReader)]
+    admit(files.init, {"the predict net": files.predict}, trusted=trusted, own_readers=readers)
 
 
 def _from_predictor_file(store: Store, trusted: bool) -> ModelFiles:
@@ -85,17 +114,29 @@ def _from_predictor_file(store: Store, trusted: bool) -> ModelFiles:
     return ModelFiles(parts.init, parts.predict, blobs, parts.inputs or None, parts.outputs or None)
 
 
-def _from_pair(first: Path, second: Path, inputs: list[str]) -> ModelFiles:
+def _from_pair(first: Path, second: Path) -> ModelFiles:
     predict = _read_predict_net(present(second))
     if (weights := stored_weights(present(first))) is not None:
         read = dict.fromkeys(name for net in all_nets(predict) for name in read_from_outside(net))
         found = matched(weights, read)
-        _require_parameters(predict, [*found, *inputs], first, weights)
-        return ModelFiles(NetDef(), predict, found)
+        return ModelFiles(NetDef(), predict, found, source=first, stored=[*found, *weights])
     init = read_net(present(first))
     check_order(init, predict, str(first))
-    _check_pair(init, predict, first, second, inputs)
-    return ModelFiles(init, predict, with_own_weights(init, first))
+    if init == predict:
+        raise FileFormatError(
+            f"{first} and {second} are the same net: pass the init net and the predict net."
+        )
+    made = [name for net in all_nets(init) for op in net.op for name in op.output]
+    # What Load or Python makes shows only once it has run. With no operators, all is to be fed.
+    is_known = init.op and not any(op.type in ("Load", "Python") for op in init.op)
+    return ModelFiles(
+        init,
+        predict,
+        with_own_weights(init, first),
+        source=first,
+        stored=made if is_known else None,
+        doubt=_doubt(init, predict, second),
+    )
 
 
 def _read_predict_net(path: Path) -> NetDef:
@@ -109,29 +150,31 @@ def _read_predict_net(path: Path) -> NetDef:
     return net
 
 
-def _check_pair(
-    init: NetDef, predict: NetDef, first: Path, second: Path, inputs: list[str]
-) -> None:
-    if init == predict:
-        raise FileFormatError(
-            f"{first} and {second} are the same net: pass the init net and the predict net."
-        )
-    made = [name for net in all_nets(init) for op in net.op for name in op.output]
-    # What Load or Python makes shows only once it has run. With no operators, all is to be fed.
-    if init.op and not any(op.type in ("Load", "Python") for op in init.op):
-        _require_parameters(predict, [*made, *inputs, *fed_parameters(init)], first, made)
-    # A net's lists come last in its file, and a file that ends between operators still parses.
-    if not predict.external_input and not predict.external_output:
-        used = {name for net in all_nets(predict) for op in net.op for name in op.input}
-        used.update(name for op in init.op for name in op.input if name not in op.output)
-        if unused := [name for name in dict.fromkeys(made) if name not in used]:
-            warn(f"{second} may be cut short: it lists no inputs, and never reads {unused[:5]}.")
+def _doubt(init: NetDef, predict: NetDef, source: Path) -> str | None:
+    """A net's lists come last in its file, and a file that ends between operators still parses."""
+    if predict.external_input or predict.external_output:
+        return None
+    used = {name for net in all_nets(predict) for op in net.op for name in op.input}
+    used.update(name for op in init.op for name in op.input if name not in op.output)
+    weights = [name for op in init.op if _holds_trained_values(op) for name in op.output]
+    if unused := [name for name in weights if name not in used]:
+        sign = f"never reads the weights {unused[:5]}"
+    elif weights and init.name == f"{predict.name}_init":
+        sign = "was exported with them"
+    else:
+        return None
+    return f"{source} may be cut short: it lists no inputs or outputs, and {sign}."
 
 
-def _require_parameters(
-    predict: NetDef, provided: Collection[str], source: Path, stored: Collection[str]
-) -> None:
-    absent = parameter_blobs(predict).difference(provided)
+def _holds_trained_values(op: OperatorDef) -> bool:
+    """A single value may be a placeholder for an input."""
+    several = any(len(each.floats) > 1 for each in op.arg if each.name == "values")
+    return op.type == "Load" or (several and op.type.startswith("GivenTensor"))
+
+
+def _require_parameters(files: ModelFiles, stored: Collection[str], fed: Collection[str]) -> None:
+    predict, source = files.predict, files.source
+    absent = parameter_blobs(predict).difference(stored, fed)
     if missing := [name for name in read_from_outside(predict) if name in absent]:
         unused = set(stored).difference(read_from_outside(predict))
         raise BlobError(
@@ -141,7 +184,7 @@ def _require_parameters(
         )
 
 
-def _from_folder(folder: Path, inputs: list[str], trusted: bool) -> ModelFiles:
+def _from_folder(folder: Path, trusted: bool) -> ModelFiles:
     if folder.is_file():
         if stored_weights(folder) is None:
             read_net(folder)  # says what the file is, if it is no net
@@ -152,12 +195,12 @@ def _from_folder(folder: Path, inputs: list[str], trusted: bool) -> ModelFiles:
     if not folder.exists():
         raise FileNotFoundError(f"There is no file or folder {folder}.")
     if all(present(folder / name).is_file() for name in (INIT_FILE, PREDICT_FILE)):
-        return _from_pair(folder / INIT_FILE, folder / PREDICT_FILE, inputs)
+        return _from_pair(folder / INIT_FILE, folder / PREDICT_FILE)
     entries = sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__")))
     init = _find(entries, "init_net", ("*init*", "*.pkl", "*.pickle", "*.safetensors"))
     predict = _find(entries, "predict_net", ("*predict*", "*deploy*"))
     if init and predict and init != predict:
-        return _from_pair(init, predict, inputs)
+        return _from_pair(init, predict)
     stores = [store for each in entries if (store := store_at(each))]
     if len(stores) == 1 and not init:
         return _from_predictor_file(stores[0], trusted)

@@ -5,16 +5,18 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 
 from brew.errors import BlobError
 from brew.graph.blob import Blob, BlobReference, blob_name, blob_names
 from brew.graph.net import Net, definition_of, writer
+from brew.graph.slots import parameter_blobs
 from brew.io.fills import add_fill
 from brew.ops.base import CPU
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import copy_of_net, read_from_outside
 from brew.runtime.blobs import to_blob
-from brew.runtime.interface import parameter_blobs, unread_outputs
+from brew.runtime.interface import unread_outputs
 from brew.runtime.store import AnyNet, as_net
 
 
@@ -49,11 +51,11 @@ def Export(workspace: BlobSource, net: AnyNet, params: Iterable[Blob]) -> tuple[
     stored = blob_names([*params, *(n for n in rest if present_shape(workspace, n) is not None)])
     external = list(dict.fromkeys([*predict.external_input, *read]))
     inputs = [name for name in external if name not in stored]
-    init = NetDef()
+    init = NetDef(name=f"{predict.name}_init")
     for name in stored:
         add_tensor(init, name, workspace.FetchBlob(name))
     for name in inputs:
-        add_tensor(init, name, np.zeros((1, 1), np.float32))
+        add_fill(init, name, torch.zeros(1, 1, dtype=torch.float32), is_weight=False)
     predict.external_input[:] = [*inputs, *(name for name in external if name in stored)]
     predict.external_output[:] = _outputs(predict)
     return init, predict

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from brew.errors import BlobError, BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
+from brew.graph.cutting import in_test_mode, pruned
 from brew.graph.net import definition_of, writer
 from brew.helpers.common import expect_model
 from brew.io.loading import load
 from brew.io.pair import write_pair
-from brew.io.prune import in_test_mode, make_portable, pruned
-from brew.model.helper import ModelHelper
+from brew.model.helper import ModelHelper, all_computed, all_parameters
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import StrPath
+from brew.proto.nets import all_nets
 from brew.runtime.current import current_workspace
 
 __all__ = ["export", "load"]
@@ -28,22 +29,35 @@ def export(model: ModelHelper, path: StrPath, inputs: BlobOrBlobs, outputs: Blob
     input_names = blob_names(inputs)
     predict = predict_net_of(definition_of(model.net), input_names, blob_names(outputs))
     stored = predict.external_input[len(input_names) :]
-    if missing := [name for name in stored if not _is_part_of(model, name)]:
+    parameters = {info.name for info in all_parameters(model)}
+    others = [name for name in stored if name not in parameters]
+    if missing := [name for name in others if writer(model.param_init_net, name) is None]:
         raise BlobError(
             f"The outputs also depend on {missing}. List each in inputs, or store it with the "
             "model by making it a parameter: model.computed_params.append(name)."
         )
     weights = {name: current_workspace().read(name) for name in stored}
-    write_pair(path, predict, weights, set(stored).difference(blob_names(model.params)))
+    write_pair(path, predict, weights, {*others, *blob_names(all_computed(model))})
 
 
 def predict_net_of(net: NetDef, inputs: Sequence[str], outputs: Sequence[str]) -> NetDef:
     if not outputs:
         raise BrewError("An exported net needs at least one output.")
     predict = pruned(in_test_mode(net), inputs, outputs)
-    make_portable(predict)
+    _make_portable(predict)
     return predict
 
 
-def _is_part_of(model: ModelHelper, name: str) -> bool:
-    return model.get_param_info(name) is not None or writer(model.param_init_net, name) is not None
+def _make_portable(net: NetDef) -> None:
+    """Edit a pruned net so that it needs no particular device."""
+    used = set(net.external_output)
+    for each in all_nets(net):
+        each.ClearField("device_option")
+        used.update(each.external_output, *(op.input for op in each.op))
+    for each in all_nets(net):
+        for op in each.op:
+            op.ClearField("device_option")
+            # Caffe2 has this operator only for CUDA.
+            if op.type == "MaxPoolWithIndex" and each is net and used.isdisjoint(op.output[1:]):
+                op.type = "MaxPool"
+                del op.output[1:]

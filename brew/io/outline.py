@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from brew.graph.frozen import Frozen, computed_blobs
-from brew.io.loading import ModelFiles, read_model
+from brew.io.loading import ModelFiles, check_model, read_model
 from brew.io.predictor_file import META_BLOB
-from brew.io.trust import admit
 from brew.io.weights import holds_weights, store_at
-from brew.ops.base import CPU, is_registered, operator_class
+from brew.ops.base import CPU, is_registered
 from brew.ops.blob_records import read_blobs
 from brew.ops.nesting import net_access
 from brew.ops.spec import Spec
@@ -18,8 +17,9 @@ from brew.proto.files import read_net
 from brew.proto.nets import all_nets, read_from_outside
 from brew.proto.reader import DBReader
 from brew.runtime.blobs import to_blob
-from brew.runtime.interface import inputs_of, unread_outputs
+from brew.runtime.interface import inputs_of, label_blobs, unread_outputs
 from brew.runtime.store import Workspace
+from brew.runtime.trust import admit
 
 
 class Outline(NamedTuple):
@@ -52,7 +52,8 @@ def read_outline(paths: Sequence[Path], inputs: Sequence[str], trusted: bool) ->
     if is_lone_net(paths):
         files = ModelFiles(NetDef(), read_lone_net(paths[0], trusted), {})
     else:
-        files = read_model(paths, list(inputs), trusted)
+        files = read_model(paths, trusted)
+        check_model(files, inputs, trusted)
     net, workspace = files.predict, Workspace()
     for name, value in files.blobs.items():
         workspace.blobs[name] = value if isinstance(value, DBReader) else to_blob(name, value, CPU)
@@ -61,7 +62,7 @@ def read_outline(paths: Sequence[Path], inputs: Sequence[str], trusted: bool) ->
 
     read = _blobs_read(net)
     if is_lone_net(paths):
-        data = {op.input[0] for op in net.op if op.input} | _labels(net)
+        data = {op.input[0] for op in net.op if op.input} | label_blobs(net)
         guessed = [name for name in read if name in data]
     else:
         made = [name for name in read if name not in unmade]
@@ -98,16 +99,3 @@ def _blobs_read(net: NetDef) -> list[str]:
     supported = all(is_registered(op.type) for each in all_nets(net) for op in each.op)
     read = net_access(net).reads if supported else read_from_outside(net)
     return [name for name in dict.fromkeys([*net.external_input, *read]) if name in read]
-
-
-def _labels(net: NetDef) -> set[str]:
-    """The blobs that are read as labels, indices or lengths."""
-    return {
-        name
-        for op in net.op
-        if is_registered(op.type)
-        for slot, name in zip(
-            operator_class(op.type).signature.inputs.slots, op.input, strict=False
-        )
-        if slot.kind == "int" or slot.name in ("label", "target")
-    }

@@ -1,6 +1,6 @@
 """The files of an exported folder: two nets, and a database if the weights outgrow protobuf."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +9,20 @@ import torch
 
 from brew.errors import FileFormatError
 from brew.graph.blob import Blob
+from brew.graph.slots import parameter_blobs
 from brew.io.fills import add_fill
 from brew.io.predictor_file import READER_BLOB
 from brew.ops.base import Blobs
 from brew.ops.blob_records import blob_records
-from brew.proto.arguments import set_arguments
+from brew.ops.cuda.faults import raise_pending_for
+from brew.proto.arguments import argument_value, set_arguments
 from brew.proto.atomic import current, replace_together
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.checksums import listed_checksums
 from brew.proto.files import StrPath, net_bytes
 from brew.proto.reader import DBReader
 from brew.proto.stores import MiniDB, write_pairs
 from brew.proto.wire import LARGEST_MESSAGE
-from brew.runtime.interface import parameter_blobs
 
 INIT_FILE, PREDICT_FILE, WEIGHTS_FILE = "init_net.pb", "predict_net.pb", "init_net.weights.minidb"
 
@@ -33,12 +35,13 @@ def fits_in_a_net(weights: Blobs) -> bool:
 
 
 def init_net_for(predict: NetDef, weights: Blobs, computed: Container[Blob]) -> NetDef:
+    raise_pending_for(weights.values())
     init = NetDef(name=f"{predict.name}_init")
     if fits_in_a_net(weights):
         for name, blob in weights.items():
             add_fill(init, name, blob)
     else:
-        init.op.append(_loading(list(weights)))
+        init.op.append(_loading(weights))
     fed = parameter_blobs(predict).intersection(predict.external_input).difference(weights)
     set_arguments(
         init,
@@ -70,10 +73,17 @@ def _size_as_fill(name: str, blob: Any) -> int:
     return values + 4 * len(name.encode()) + _FILL_OVERHEAD
 
 
-def _loading(names: Sequence[str]) -> OperatorDef:
-    load = OperatorDef(type="Load", output=names)
-    set_arguments(load, db=WEIGHTS_FILE, db_type=MiniDB.db_type)
+def _loading(weights: Blobs) -> OperatorDef:
+    load = OperatorDef(type="Load", output=weights)
+    checksums = listed_checksums(weights) or None
+    set_arguments(load, db=WEIGHTS_FILE, db_type=MiniDB.db_type, checksums=checksums)
     return load
+
+
+def _loads_own_weights(op: OperatorDef) -> bool:
+    places = [argument_value(each) for each in op.arg if each.name in ("db", "dbs", "db_type")]
+    own = [WEIGHTS_FILE.encode(), MiniDB.db_type.encode()]
+    return op.type == "Load" and not op.input and places == own
 
 
 def present(path: Path) -> Path:
@@ -87,12 +97,13 @@ def with_own_weights(init: NetDef, source: Path) -> Blobs:
 
     That file's name is fixed, so an init net cannot choose what is opened.
     """
-    if len(init.op) != 1 or init.op[0] != _loading(init.op[0].output):
+    if not (loads := list(filter(_loads_own_weights, init.op))):
         return {}
     store = MiniDB(present(source.with_name(WEIGHTS_FILE)))
     if not store.exists():
         raise FileFormatError(f"{source} keeps its weights in {store.name}, which is missing.")
-    init.op[0].input.append(READER_BLOB)
+    for load in loads:
+        load.input.append(READER_BLOB)
     return {READER_BLOB: DBReader(store, trusted=False)}
 
 

@@ -7,7 +7,10 @@ from google.protobuf.message import DecodeError
 
 from brew.errors import FileFormatError
 from brew.ops.blob_records import blob_records, read_blobs
-from brew.proto.caffe2_pb2 import NetDef
+from brew.ops.cuda.faults import raise_pending_for
+from brew.proto.arguments import set_arguments
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.checksums import check_stored, listed_checksums
 from brew.proto.files import check_names, checked, parse_binary
 from brew.proto.metanet_pb2 import MetaNetDef
 from brew.proto.stores import Pair, Store
@@ -33,12 +36,31 @@ class Parts(NamedTuple):
 
 
 def write_predictor_file(store: Store, meta: MetaNetDef, parameters: Mapping[str, Any]) -> None:
+    """The `Load` of the parameters in `meta` is given their checksums."""
+    raise_pending_for(parameters.values())
+    for load in _own_loads(meta):
+        stored = {name: parameters[name] for name in load.output if name in parameters}
+        set_arguments(load, checksums=listed_checksums(stored) or None)
+
     def pairs() -> Iterator[Pair]:
         yield from blob_records(META_BLOB, meta.SerializeToString())
         for name, blob in parameters.items():
             yield from blob_records(name, blob)
 
     store.write(pairs, keep_old=False)
+
+
+def _own_loads(meta: MetaNetDef) -> list[OperatorDef]:
+    operators = (op for entry in meta.nets for op in entry.value.op)
+    return [op for op in operators if op.type == "Load" and op.input == [READER_BLOB]]
+
+
+def check_parameters(store: Store, blobs: Mapping[str, Any]) -> None:
+    """Compare what was read from `store` with its checksums, if it is a predictor file."""
+    if isinstance(data := blobs.get(META_BLOB), bytes):
+        arguments = (each for load in _own_loads(_parsed(data, store)) for each in load.arg)
+        listed = (text for each in arguments if each.name == "checksums" for text in each.strings)
+        check_stored(blobs, (text.decode(errors="replace") for text in listed), store.name)
 
 
 def read_meta(store: Store) -> MetaNetDef:
@@ -48,8 +70,12 @@ def read_meta(store: Store) -> MetaNetDef:
             f"{store.name} is a database, but no predictor file: it holds no net. If it is a "
             "checkpoint, pass the net too: brew.load(checkpoint, predict_net)."
         )
+    return _parsed(found.blob, store)
+
+
+def _parsed(data: bytes, store: Store) -> MetaNetDef:
     try:
-        meta = parse_binary(MetaNetDef, found.blob, store.name)
+        meta = parse_binary(MetaNetDef, data, store.name)
     except DecodeError:
         raise FileFormatError(f"{store.name} is damaged: its nets cannot be read.") from None
     names = [name for entry in meta.blobs for name in (entry.key, *entry.value)]

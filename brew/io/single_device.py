@@ -1,17 +1,22 @@
 """From what multi-device training leaves to a pair of nets for one device."""
 
+from collections.abc import Collection
+from pathlib import Path
+
 from brew.errors import BlobError, BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import Net, definition_of
+from brew.graph.slots import parameter_blobs
 from brew.io.nets import predict_net_of
 from brew.io.pair import write_pair
-from brew.io.weights import DEVICE_SCOPE, matched, read_weights, unscoped
+from brew.io.predictor_file import read_parts
+from brew.io.weights import DEVICE_SCOPE, matched, read_weights, store_at, unscoped
 from brew.ops.base import CPU
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import StrPath, read_net
-from brew.proto.nets import all_nets, forward_part, read_from_outside
+from brew.proto.nets import all_nets, copy_of_net, forward_part, read_from_outside
 from brew.runtime.blobs import to_blob
-from brew.runtime.interface import parameter_blobs, unread_outputs
+from brew.runtime.interface import label_blobs, table_blobs, unread_outputs
 
 
 def export_single_device(
@@ -30,14 +35,15 @@ def export_single_device(
 
     Args:
         weights: Any file that `brew.read_weights` reads.
-        net: The net that trained or tested, or its file.
+        net: The net that trained or tested, or its file, which may be a predictor file.
         path: The folder to write to.
-        inputs: By default, the blobs that the net reads and `weights` lacks.
+        inputs: By default those that a predictor file lists, or else the data and labels that
+            the net reads.
         outputs: By default the net's external outputs, or else what it computes and does not
             use. In a net that trains that is the loss, so name the scores here.
         trusted: Let `weights`, if it is an init net, run Python and open files.
     """
-    whole = definition_of(net) if isinstance(net, Net | NetDef) else read_net(net)
+    whole, listed = _read(net)
     single = _first_device(forward_part(whole))
     found = matched(read_weights(weights, trusted=trusted), read_from_outside(single))
     computed = {name for op in single.op for name in op.output}
@@ -45,9 +51,16 @@ def export_single_device(
         declared = [unscoped(name) for name in whole.external_output]
         outputs = [name for name in declared if name in computed] or unread_outputs(single)
     results = blob_names(map(unscoped, blob_names(outputs)))
-    given = [] if inputs is None else blob_names(map(unscoped, blob_names(inputs)))
+    given = blob_names(map(unscoped, listed if inputs is None else blob_names(inputs)))
+    if inputs is None:
+        known = {*computed, *read_from_outside(single)}
+        given = [name for name in given if name in known]
     predict = predict_net_of(single, given, results)
     stored = predict.external_input[len(given) :]
+    if inputs is None:
+        given = [name for name in given if name in read_from_outside(predict)]
+    for name in _batch_among(found, predict, has_data=bool(given)):
+        del found[name]
     lacking = [name for name in stored if name not in found]
     parameters = parameter_blobs(predict)
     if missing := [name for name in lacking if inputs is not None or name in parameters]:
@@ -56,6 +69,27 @@ def export_single_device(
     predict.external_input[:] = [*given, *lacking, *blobs]
     statistics = {name for op in predict.op if op.type == "SpatialBN" for name in op.input[3:]}
     write_pair(path, predict, blobs, statistics)
+
+
+def _read(net: StrPath | Net | NetDef) -> tuple[NetDef, list[str]]:
+    """A copy of the net, and the inputs that a predictor file lists."""
+    if isinstance(net, Net | NetDef):
+        return copy_of_net(definition_of(net)), []
+    if (store := store_at(Path(net))) is None:
+        return read_net(net), []
+    parts = read_parts(store)
+    parts.predict.external_output[:] = parts.outputs or list(parts.predict.external_output)
+    return parts.predict, parts.inputs
+
+
+def _batch_among(found: Collection[str], predict: NetDef, *, has_data: bool) -> set[str]:
+    """A file that was saved during training may hold the last batch, which is no weight."""
+    batch = label_blobs(predict, indices=False)
+    read = [name for name in read_from_outside(predict) if name not in batch]
+    if not has_data and all(name in found for name in read):
+        weights = parameter_blobs(predict) | table_blobs(predict)
+        batch.update([name for name in read if name not in weights][:1])
+    return batch.intersection(found)
 
 
 def _devices(op: OperatorDef) -> set[int]:

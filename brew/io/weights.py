@@ -11,7 +11,7 @@ import torch
 from brew.errors import FileFormatError
 from brew.io.archive import is_archive, read_archive
 from brew.io.pair import present, with_own_weights
-from brew.io.trust import admit
+from brew.io.predictor_file import check_parameters
 from brew.ops.base import CPU
 from brew.ops.blob_records import read_blobs
 from brew.proto.files import StrPath, read_net
@@ -21,6 +21,7 @@ from brew.proto.safetensors_file import read_safetensors
 from brew.proto.stores import LMDB, MiniDB, Store
 from brew.proto.tensors import Array
 from brew.runtime.store import Workspace
+from brew.runtime.trust import admit
 
 # The name scope of one device's copy of a model. Helpers' side outputs put a `_` before it.
 DEVICE_SCOPE = re.compile(r"(?<![A-Za-z0-9])(?:gpu|cpu)_(\d+)/")
@@ -60,7 +61,9 @@ def read_weights(path: StrPath, *, trusted: bool = False) -> dict[str, Array]:
 def stored_weights(path: Path) -> dict[str, Array] | None:
     """None if the file is of no kind that holds arrays by name, and so should be a net."""
     if store := store_at(path):
-        return _arrays({name: stored.blob for name, stored in read_blobs(store).items()})
+        blobs = {name: stored.blob for name, stored in read_blobs(store).items()}
+        check_parameters(store, blobs)
+        return _arrays(blobs)
     if path.is_dir():
         raise FileFormatError(f"{path} is a folder, but expected a file of weights or an LMDB.")
     if (kind := kind_of_file(path)) == PICKLE:

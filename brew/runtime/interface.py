@@ -1,22 +1,18 @@
 """Working out what a predict net takes and gives, when its own lists cannot be relied on."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
-from brew.errors import OperatorError
-from brew.ops.base import Blobs, operator_class
-from brew.ops.signature import Slot
+from brew.graph.slots import parameter_blobs
+from brew.ops.base import Blobs, is_registered, operator_class
+from brew.ops.nesting import net_access, operator_access
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
-# Beyond an operator's first input, the slots that hold what a layer has learnt.
-_PARAMETER_SLOTS = frozenset({"W", "b", "scale", "bias", "mean", "var", "slope", "gamma", "beta"})
-# These have a slot of such a name, for data.
-_NO_LAYERS = frozenset({"SquareRootDivide", "ChannelBackpropStats"})
 # Most operators' later outputs are bookkeeping, such as a mask. Not so these.
 _SEVERAL_RESULTS = frozenset({"Split", "SplitByLengths", "SoftmaxWithLoss", "TopK", "Moments"})
+_IDEMPOTENT = frozenset({"Cast", "Clip", "Copy", "StopGradient"})
 
 
 class Inputs(NamedTuple):
@@ -25,18 +21,36 @@ class Inputs(NamedTuple):
     required: list[str]
 
 
-def _slots(op: OperatorDef) -> Iterator[tuple[Slot, str]]:
-    # What is wrong with an operator is reported when its net is created.
-    with suppress(OperatorError):
-        slots = operator_class(op.type).signature.inputs.of_each(len(op.input))
-        yield from list(zip(slots, op.input, strict=True))[1:]
+def label_blobs(net: NetDef, *, indices: bool = True) -> set[str]:
+    """The blobs that are read as labels, and perhaps those that are read as indices or lengths."""
+    return {
+        name
+        for op in net.op
+        if is_registered(op.type)
+        for slot, name in zip(
+            operator_class(op.type).signature.inputs.slots, op.input, strict=False
+        )
+        if slot.name in ("label", "target") or (indices and slot.kind == "int")
+    }
 
 
-def parameter_blobs(net: NetDef) -> set[str]:
-    """The blobs that are read only where a layer takes its weights or its statistics."""
-    layers = (op for op in net.op if op.type not in _NO_LAYERS)
-    found = {name for op in layers for slot, name in _slots(op) if slot.name in _PARAMETER_SLOTS}
-    return found.difference(op.input[0] for op in net.op if op.input)
+def table_blobs(net: NetDef) -> set[str]:
+    """The blobs in which rows are looked up."""
+    lookups = (op for op in net.op if op.type == "Gather" or op.type.startswith("SparseLengths"))
+    return {name for op in lookups for name in op.input[:1]}
+
+
+def carried_state(net: NetDef) -> list[str]:
+    """The blobs that one run leaves changed for the next, other than a layer's statistics."""
+
+    def settles(op: OperatorDef) -> bool:
+        """Whether it changes nothing from its second run on."""
+        in_place = op.input[:1] == op.output[:1]
+        return in_place and (op.type in _IDEMPOTENT or operator_class(op.type).returns_view)
+
+    changed = {name for op in net.op if not settles(op) for name in operator_access(op).writes}
+    changed -= parameter_blobs(net)
+    return [name for name in net_access(net).reads if name in changed]
 
 
 def inputs_of(net: NetDef, init: NetDef, read: Sequence[str], blobs: Blobs) -> Inputs:
@@ -44,7 +58,7 @@ def inputs_of(net: NetDef, init: NetDef, read: Sequence[str], blobs: Blobs) -> I
     missing = {name for name in read if name not in blobs}
     parameters = parameter_blobs(net)
     filled = [name for name in read if name in blobs and name not in parameters]
-    blank = [name for name in filled if _is_blank(blobs[name])]
+    blank = [name for name in filled if is_blank(blobs[name])]
     # A blank blob in an operator's first slot, where all else is stored, leaves it nothing to do.
     stored = set(read) - missing
     leading = {op.input[0] for op in net.op if op.input and stored.issuperset(op.input)}
@@ -63,7 +77,7 @@ def inputs_of(net: NetDef, init: NetDef, read: Sequence[str], blobs: Blobs) -> I
     )
 
 
-def _is_blank(blob: object) -> bool:
+def is_blank(blob: object) -> bool:
     return isinstance(blob, torch.Tensor) and not blob.is_meta and not (blob != 0).any()
 
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from brew.errors import BlobError, optional_module
 from brew.graph.blob import blob_name
-from brew.graph.net import definition_of
+from brew.graph.net import definition_of, origins_of
+from brew.graph.slots import parameter_blobs
 from brew.ops.nesting import net_access
 from brew.proto.caffe2_pb2 import NetDef
-from brew.runtime.interface import parameter_blobs
-from brew.runtime.predictor import Predictor
-from brew.runtime.store import AnyNet, Workspace, as_net
+from brew.runtime.predictor import standing_alone
+from brew.runtime.served import served
+from brew.runtime.store import AnyNet, Workspace, shallow_enough
+from brew.runtime.trust import refuse_writing
 
 __all__ = [
     "Caffe2Frontend",
@@ -27,13 +29,17 @@ ValueInfo = Mapping[Any, tuple[int, Sequence[int]]]
 
 
 def caffe2_net_to_onnx_model(
-    predict_net: AnyNet, init_net: AnyNet | None = None, value_info: ValueInfo | None = None
+    predict_net: AnyNet,
+    init_net: AnyNet | None = None,
+    value_info: ValueInfo | None = None,
+    *,
+    trusted: bool = False,
 ) -> Any:
     """An `onnx.ModelProto`. `value_info` has `(onnx.TensorProto.FLOAT, shape)` for each input."""
-    init = NetDef() if init_net is None else init_net
-    net = definition_of(as_net(predict_net))
+    init = definition_of(shallow_enough(init_net or NetDef()))
+    net = definition_of(predict := shallow_enough(predict_net))
     given = {blob_name(name): info for name, info in (value_info or {}).items()}
-    filled = {name for op in definition_of(as_net(init)).op for name in op.output}
+    filled = {name for op in init.op for name in op.output}
     # It may also describe outputs, and weights that the init net makes.
     read = set(net_access(net).reads) - (filled & parameter_blobs(net))
     example = {
@@ -41,20 +47,29 @@ def caffe2_net_to_onnx_model(
         for name, (element_type, shape) in given.items()
         if name in read
     }
-    if missing := sorted(read - filled - example.keys()):
+    model = served(init, net, list(example), None)
+    if missing := sorted(set(net_access(model.net).reads) - filled - example.keys()):
         raise BlobError(f"value_info needs (element type, shape) for the inputs {missing}.")
-    return Predictor(init, predict_net, "cpu", inputs=list(example)).to_onnx(None, example)
+    if not trusted:
+        refuse_writing({"the init net": model.init, "the predict net": model.net})
+    return standing_alone(model, "cpu", {}, origins_of(predict)).to_onnx(None, example)
 
 
 def caffe2_net_to_onnx_graph(
-    predict_net: AnyNet, init_net: AnyNet | None = None, value_info: ValueInfo | None = None
+    predict_net: AnyNet,
+    init_net: AnyNet | None = None,
+    value_info: ValueInfo | None = None,
+    *,
+    trusted: bool = False,
 ) -> Any:
     """The graph of `caffe2_net_to_onnx_model`."""
-    return caffe2_net_to_onnx_model(predict_net, init_net, value_info).graph
+    return caffe2_net_to_onnx_model(predict_net, init_net, value_info, trusted=trusted).graph
 
 
-def caffe2_init_net_to_initializer(init_net: AnyNet) -> list[Any]:
+def caffe2_init_net_to_initializer(init_net: AnyNet, *, trusted: bool = False) -> list[Any]:
     """An `onnx.TensorProto` for each blob that the net makes."""
+    if not trusted:
+        refuse_writing({"the init net": definition_of(shallow_enough(init_net))})
     workspace = Workspace()
     workspace.run_once(init_net)
     return [_onnx.numpy_helper.from_array(workspace.fetch(name), name) for name in workspace.blobs]

@@ -1,5 +1,6 @@
 """A model as one database of nets and parameters."""
 
+import copy
 from typing import Any
 
 from brew import workspace
@@ -9,11 +10,13 @@ from brew.io import predictor_file
 from brew.io.meta_nets import PredictorExportMeta, meta_net_def, stored_blobs
 from brew.io.mobile import BlobSource
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef
+from brew.proto.checksums import remove_checksums
 from brew.proto.files import StrPath
 from brew.proto.metanet_pb2 import MetaNetDef, ModelInfo
 from brew.proto.reader import DBReader
 from brew.proto.stores import open_store
 from brew.runtime.current import current_workspace
+from brew.runtime.trust import refuse_writing
 from caffe2.python.predictor_constants import predictor_constants
 
 __all__ = [
@@ -72,17 +75,29 @@ def load_from_db(
     db_type: str,
     device_option: DeviceOption | None = None,
     *args: Any,
+    trusted: bool = False,
     **kwargs: Any,
 ) -> MetaNetDef:
     """The file's nets, with every operator on `device_option` or else on the device scope.
 
-    It also leaves the reader in the workspace that the global init net loads from.
+    It also leaves the reader in the workspace that the global init net loads from. Unless the
+    file is `trusted`, its nets may not write files, or run Python that is not this program's.
     """
     store = open_store(db_type, filename)
     meta = predictor_file.read_meta(store)
+    if not trusted:
+        nets = [each.value for each in meta.nets]
+        nets += [net for each in meta.plans for net in each.value.network]
+        refuse_writing(
+            {f"net {at} of {filename}, {net.name!r}": net for at, net in enumerate(nets)}
+        )
     blobs = current_workspace().blobs
     blobs[predictor_file.READER_BLOB] = DBReader(store)
-    blobs[predictor_file.META_BLOB] = meta.SerializeToString()
+    # A script may save this blob again, beside parameters that it has trained further.
+    unchecked = copy.deepcopy(meta)
+    for entry in unchecked.nets:
+        remove_checksums(entry.value)
+    blobs[predictor_file.META_BLOB] = unchecked.SerializeToString()
     option = CurrentDeviceScope() if device_option is None else device_option
     if option is not None:
         for entry in meta.nets:
@@ -92,10 +107,15 @@ def load_from_db(
 
 
 def prepare_prediction_net(
-    filename: StrPath, db_type: str, device_option: DeviceOption | None = None
+    filename: StrPath,
+    db_type: str,
+    device_option: DeviceOption | None = None,
+    *,
+    trusted: bool = False,
 ) -> Net:
     """Load the parameters into the workspace, and create and return the predict net."""
-    parts = predictor_file.parts_of(load_from_db(filename, db_type, device_option), str(filename))
+    meta = load_from_db(filename, db_type, device_option, trusted=trusted)
+    parts = predictor_file.parts_of(meta, str(filename))
     workspace.RunNetOnce(parts.init)
     net = Net(parts.predict)
     workspace.CreateNet(net, overwrite=True)

@@ -1,8 +1,9 @@
 """What a model from a file is checked for before any of it runs."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from brew.errors import BrewError, FileFormatError, OperatorError
+from brew.graph.callbacks import is_known
 from brew.ops.base import WorkspaceOperator, instantiate, is_registered, operator_class
 from brew.ops.spec import Spec, TooLarge
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -13,7 +14,11 @@ from brew.proto.nets import all_nets, nested_nets
 _MAY_NOT_END = frozenset(
     {"While", "DequeueBlobs", "SafeDequeueBlobs", "EnqueueBlobs", "SafeEnqueueBlobs"}
 )
+# Scripts for Caffe2 hand it nets that load their weights and read their data.
+_ONLY_READ = frozenset({"Load", "CreateDB", "DBExists", "ImageInput"})
 _MOST_LISTED = 20
+
+_Test = Callable[[OperatorDef], bool]
 
 
 def admit(
@@ -26,7 +31,7 @@ def admit(
     """
     nets = {"the init net": init, **others}
     if not trusted:
-        refuse_untrusted(nets, own_readers)
+        _refuse(nets, lambda op: _loads_from(op, own_readers), "open")
         if endless := {op.type for net in all_nets(init) for op in net.op} & _MAY_NOT_END:
             raise BrewError(
                 f"The model's init net has operators that may never end: {sorted(endless)}. "
@@ -37,17 +42,39 @@ def admit(
         raise FileFormatError(f"The model's fills would make {past_limit('model_bytes', made)}.")
 
 
-def refuse_untrusted(nets: Mapping[str, NetDef], own_readers: Collection[str] = ()) -> None:
-    """List the operators that need trust, at any depth. `nets` are keyed by their source."""
+def refuse_writing(nets: Mapping[str, NetDef]) -> None:
+    """The check of Caffe2's own ways to open a model. `nets` are keyed by their source.
+
+    They may read files, and call the functions that this process has given to `net.Python`.
+    """
+    _refuse(nets, lambda op: op.type in _ONLY_READ or _calls_own_function(op), "write")
+
+
+def is_risky(op: OperatorDef) -> bool:
+    """Whether it may keep an init net from being admitted."""
+    return op.type in _MAY_NOT_END or any(_needing_trust([op], _calls_own_function))
+
+
+def _loads_from(op: OperatorDef, readers: Collection[str]) -> bool:
+    return op.type == "Load" and bool(op.input) and all(name in readers for name in op.input)
+
+
+def _calls_own_function(op: OperatorDef) -> bool:
+    tokens = [each.s.decode(errors="replace") for each in op.arg if each.name == "token"]
+    return op.type in ("Python", "PythonGradient") and bool(tokens) and all(map(is_known, tokens))
+
+
+def _refuse(nets: Mapping[str, NetDef], is_allowed: _Test, verb: str) -> None:
+    """List the operators that need trust, at any depth."""
     found = [
         f"\n  {_described(op)} in {source}"
         for source, net in nets.items()
-        for op in _needing_trust(net, own_readers)
+        for op in _needing_trust(net.op, is_allowed)
     ]
     if found:
         more = f"\n  and {len(found) - _MOST_LISTED} more" * (len(found) > _MOST_LISTED)
         raise BrewError(
-            f"The model has operators that run Python or open files:"
+            f"The model has operators that run Python or {verb} files:"
             f"{''.join(found[:_MOST_LISTED])}{more}\n"
             "If you trust whoever made it, pass trusted=True."
         )
@@ -59,13 +86,12 @@ def _described(op: OperatorDef) -> str:
     return call if call.isprintable() else ascii(call)
 
 
-def _needing_trust(net: NetDef, own_readers: Collection[str]) -> Iterator[OperatorDef]:
-    for op in net.op:
-        inner = [found for each in nested_nets(op) for found in _needing_trust(each, own_readers)]
-        is_own = op.type == "Load" and op.input and all(name in own_readers for name in op.input)
+def _needing_trust(operators: Iterable[OperatorDef], is_allowed: _Test) -> Iterator[OperatorDef]:
+    for op in operators:
+        inner = [found for net in nested_nets(op) for found in _needing_trust(net.op, is_allowed)]
         if inner:
             yield from inner
-        elif not is_own and is_registered(op.type) and _needs_trust(op):
+        elif not is_allowed(op) and is_registered(op.type) and _needs_trust(op):
             yield op
 
 
