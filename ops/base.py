@@ -123,6 +123,10 @@ class Operator:
         """The plain kernel: torch code for any device, which leaves its inputs unchanged."""
         raise NotImplementedError
 
+    def updates_in_place(self, inputs: Sequence[Any]) -> bool:
+        """An `atomic` operator may do its work on the workspace's own blobs, and then says so."""
+        return False
+
     def tune_cpu(self, site: Site) -> Kernel | None:
         """A faster way for non-empty tensors on the CPU, whose floats are float32.
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError, did_you_mean
-from brew.ops.base import Blobs, ConstantOperator, WorkspaceOperator, register
-from brew.ops.cpu import update
+from brew.ops.base import CPU, Blobs, ConstantOperator, WorkspaceOperator, register
+from brew.ops.cpu import counting
 from brew.ops.signature import Signature
 from brew.ops.site import Site
 from brew.ops.spec import Spec
@@ -34,8 +35,17 @@ class CreateMutex(ConstantOperator):
         return Mutex()
 
 
+def _counted_in_place(counter: Tensor) -> bool:
+    """A plan on another thread counts where the counter lies, and would miss a new one."""
+    shared = threading.active_count() > 1 and counter.device == CPU
+    if shared:
+        counting.count_now(counter)
+    return shared
+
+
 class _IterWithoutInput(WorkspaceOperator, ConstantOperator):
     signature = Signature.parse(" -> next")
+    atomic = True
 
     def run_in(self, blobs: Blobs) -> None:
         (name,) = self.definition.output
@@ -43,7 +53,7 @@ class _IterWithoutInput(WorkspaceOperator, ConstantOperator):
         spec = Spec.of(count, f"the counter {name!r}")
         Iter.signature.inputs.slots[-1].check(spec)
         spec.expect_size(1)
-        blobs[name] = count + 1
+        blobs[name] = count if _counted_in_place(count) else count + 1
 
     def reads(self) -> Sequence[str]:
         return self.definition.output
@@ -69,8 +79,11 @@ class Iter(ConstantOperator):
         return iteration + 1
 
     def tune_cpu(self, site: Site) -> None:
-        if site.inputs[1].dtype == torch.int64:
-            update.count(site, site.update(1, 0))
+        counting.count(site, 1)
+
+    def updates_in_place(self, inputs: Sequence[Any]) -> bool:
+        overwrites = self.definition.output[0] == self.input_names[-1] and self.device == CPU
+        return overwrites and _counted_in_place(inputs[-1])
 
 
 Policy = Literal[

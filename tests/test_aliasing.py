@@ -1,5 +1,7 @@
 """Blobs that share memory within a plan, pass between Python and native code, or between nets."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support import assert_matches, assert_plan_matches_interpreter, feed, randn, run
@@ -44,6 +46,22 @@ def test_threads_lose_no_count_of_a_shared_iteration():
     plan.AddStep(core.execution_step("both", steps, concurrent_substeps=True))
     workspace.RunPlan(plan)
     assert workspace.FetchBlob("iteration") == 2 * 5000 * 1000
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("other", ["plan", "interpreter", "no input"])
+def test_no_way_of_counting_loses_the_counts_of_another(other, dtype):
+    workspace.RunOperatorOnce(core.CreateOperator("CreateMutex", [], "mutex"))
+    workspace.FeedBlob("count", np.zeros(1, dtype))
+    fast, slow = core.Net("fast"), core.Net("slow")
+    for _ in range(200):
+        fast.AtomicIter(["mutex", "count"], "count")
+    slow.AtomicIter([] if other == "no input" else ["mutex", "count"], "count")
+    workspace.CreateNet(fast)
+    workspace.CreateNet(slow, interpret=other == "interpreter")
+    with ThreadPoolExecutor() as pool:
+        assert all(pool.map(workspace.RunNet, [fast, slow, slow], [3000, 1000, 1000]))
+    assert workspace.FetchBlob("count") == 200 * 3000 + 2000
 
 
 def test_threads_lose_no_fetch_and_add():

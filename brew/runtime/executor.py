@@ -43,11 +43,11 @@ class Executor:
         known = [*self.program.results, *self.program.inputs]
         expect_listed_blobs("keep", keep or (), f"net {net.name!r}", known)
         promised = None if keep is None else {*keep, *net.external_output}
-        cut = functools.partial(stages_of, keep=promised) if planned else _interpreted
-        self._stages = Stages(self.program, self._aliases, cut)
         # Only a GPU's plan can hold back its updates while a bad index waits to be reported.
         operators = (node.operator for node in self.program.nodes)
         self._reports = not planned or all(x.device == CPU or x.stands_alone for x in operators)
+        cut = functools.partial(stages_of, keep=promised) if planned else _interpreted
+        self._stages = Stages(self.program, self._aliases, cut)
         self._has_state = not self.program.inputs.keys().isdisjoint(self.program.results)
 
     def is_of(self, net: NetDef) -> bool:

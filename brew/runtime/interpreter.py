@@ -28,7 +28,8 @@ def interpret(program: Program, blobs: Blobs) -> None:
                 continue
             inputs = [read_blob(blobs, value.name) for value in node.inputs]
             outputs = check_and_run(node.operator, inputs)
-            blobs.update(zip((value.name for value in node.outputs), outputs, strict=True))
+            if not (node.operator.atomic and node.operator.updates_in_place(inputs)):
+                blobs.update(zip((value.name for value in node.outputs), outputs, strict=True))
 
 
 def check_and_run(operator: Operator, inputs: Sequence[Any]) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brew.ops.base import Blobs, Operator, WorkspaceOperator
+from brew.ops.base import CPU, Blobs, Operator, WorkspaceOperator
 from brew.ops.loss_scale import SkipUpdatesIf
 from brew.ops.nesting import unique
 from brew.ops.signature import Signature
@@ -34,6 +34,9 @@ class Guarded(Operator):
         super().__init__(OperatorDef(type=own.type, input=inputs, output=own.output))
         self.update, self.guarded, self.own_inputs = update, guarded, len(inputs) - len(olds) - 1
         self.host, self.device = update.host, update.device
+        self.pure, self.atomic = update.pure, update.atomic  # type: ignore[misc]
+        # Only the interpreter can make a plain kernel atomic.
+        self.stands_alone = update.atomic and update.device == CPU  # type: ignore[misc]
 
     @property
     def draws_random(self) -> bool:
