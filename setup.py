@@ -4,18 +4,19 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+# Each bound works beside numpy 2, or says itself that it does not.
 IMAGES = ["pillow>=10"]
-DRAWING = ["pydot>=2", "matplotlib>=3.7"]
+DRAWING = ["pydot>=2", "matplotlib>=3.8.4"]
 TRAINING = ["tqdm>=4.60", "tensorboard>=2.14"]
-ONNX = ["onnx>=1.16", "onnxruntime>=1.18"]
-SAFETENSORS = ["safetensors>=0.4"]
+ONNX = ["onnx>=1.20", "onnxruntime>=1.19"]
+SAFETENSORS = ["safetensors>=0.4.2"]
 EXAMPLES = [
     *TRAINING,
     *IMAGES,
     *SAFETENSORS,
-    "matplotlib>=3.7",
+    "matplotlib>=3.8.4",
     "mlxtend>=0.22",
-    "scikit-learn>=1.2",
+    "scikit-learn>=1.4.2",
     "huggingface_hub",
 ]
 ALL = DRAWING + ONNX + EXAMPLES
@@ -29,7 +30,8 @@ DEVELOPMENT = [
     "types-tqdm",
 ]
 # torch brings Triton with CUDA. The tests need it without, to interpret and compile the kernels.
-TRITON = ["triton>=3.6; sys_platform == 'linux'"]
+# Before 3.7, its interpreter fails beside numpy 2.4.
+TRITON = ["triton>=3.7; sys_platform == 'linux'"]
 
 setup(
     name="brewnet",
@@ -53,9 +55,9 @@ setup(
         "torch>=2.11",
         "numpy>=1.26",
         "numba>=0.60",
-        "llvmlite",
-        "protobuf>=4.21",
-        "lmdb>=1.4",
+        "llvmlite>=0.43",
+        "protobuf>=4.21.1",
+        "lmdb>=1.4.1",
     ],
     extras_require={
         "images": IMAGES,
