@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from brew.errors import OperatorError
-from brew.ops.base import Operator, is_registered, operator_class, register
+from brew.ops.base import CPU, Operator, is_registered, operator_class, register
+from brew.ops.cuda import faults
 from brew.ops.cuda.replay import needs_host
 from brew.ops.spec import ShapeUnknown, Spec
 from brew.ops.world import WORLD_SPEC, World, job
@@ -66,9 +67,14 @@ class Transfer:
     world: World
     work: Any
     parts: list[Tensor]
+    # On a GPU: how many of the processes have found a bad index. All then skip the update.
+    faulty: Tensor | None = None
 
 
 _TRANSFER_SPEC = Spec.of(Transfer(World(), None, []))
+_BAD_INDEX_ELSEWHERE = (
+    f"Another process had a label or an index out of range: see its output. {faults.OUTCOME}"
+)
 
 
 @register("X:any* -> Y:any*", "Allreduce", "NCCLAllreduce")
@@ -109,12 +115,14 @@ class Allreduce(Collective):
             return [total / (len(tensors) * world.size) if self.average else total] * len(tensors)
         needs_host(f"{self.definition.type} talks to other processes")
         sizes = [tensor.numel() for tensor in tensors]
-        flat = tensors[0].new_empty(sum(sizes))
+        flat = tensors[0].new_empty(sum(sizes) + (self.device != CPU))
+        data, last = flat[: sum(sizes)], flat[sum(sizes) :]
+        faulty = last.copy_(faults.is_pending(flat.device)) if len(last) else None
         parts = [
             torch.mul(tensor, 1 / world.size if self.average else 1, out=part.view(tensor.shape))
-            for tensor, part in zip(tensors, flat.split(sizes), strict=True)
+            for tensor, part in zip(tensors, data.split(sizes), strict=True)
         ]
-        return Transfer(world, world.start_sum(flat), parts)
+        return Transfer(world, world.start_sum(flat), parts, faulty)
 
 
 @register("transfer:any X:shape* -> Y*")
@@ -131,8 +139,11 @@ class WaitAllreduce(Operator):
     def run(self, transfer: Transfer, *tensors: Tensor) -> list[Tensor]:
         needs_host("WaitAllreduce waits for other processes")
         transfer.world.finish(transfer.work)
-        # The parts of a bucket do not overlap, so each can be a blob without being copied.
-        return [from_dlpack(part) for part in transfer.parts]
+        if transfer.faulty is not None:
+            faults.raise_later_if(transfer.faulty != 0, _BAD_INDEX_ELSEWHERE)
+        # The parts of a bucket do not overlap, so each can be a blob without being copied. Given
+        # a tensor and not a capsule, `from_dlpack` refuses any GPU but the current one.
+        return [from_dlpack(to_dlpack(part)) for part in transfer.parts]
 
 
 @register("X:any* -> Y:tensor*", "Broadcast", "NCCLBroadcast")

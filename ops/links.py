@@ -1,13 +1,14 @@
 """The neighbour list that sparse convolution and pooling read, and its checks."""
 
 import functools
-import importlib.util
+import importlib
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from brew.ops.base import CPU
+from brew.ops.cuda.toolchain import triton_obstacle
 from brew.ops.sites import LARGEST, SiteOperator, first_row
 from brew.ops.spec import Spec, widened
 
@@ -65,7 +66,7 @@ def grouped(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 @functools.cache
 def _has_triton() -> bool:
-    return importlib.util.find_spec("triton") is not None
+    return triton_obstacle() is None
 
 
 class ListOperator(SiteOperator):

@@ -43,7 +43,7 @@ class _Format(NamedTuple):
         top = 2**self.bits - 1
         bias = x.amin(-1, keepdim=True).to(self.dtype).float()
         spread = x.amax(-1, keepdim=True) - bias
-        scale = (spread / top).to(self.dtype).float()
+        scale = _divided(spread, top).to(self.dtype).float()
         if self.dtype == torch.float32:
             inverse = torch.full_like(spread, top) / (spread + 1e-8)
         else:
@@ -70,6 +70,11 @@ class _Format(NamedTuple):
         if fused.dtype != torch.uint8 or fused.shape[fused.axis(-1)] < self.tail:
             fused.fail(f"uint8 rows that end in {self.tail} bytes of scale and bias")
         return (*fused.shape[:-1], (fused.shape[-1] - self.tail) * self.per_byte)
+
+
+def _divided(x: Tensor, number: int) -> Tensor:
+    """By a tensor, since CUDA divides by a number through its reciprocal, which rounds twice."""
+    return x / x.new_full((), number)
 
 
 def _values(codes: Tensor, scale_bias: Tensor) -> Tensor:
@@ -233,7 +238,7 @@ class FloatToRowwiseQuantized8Bits(ConstantOperator):
 
     def run(self, x: Tensor) -> tuple[Tensor, Tensor]:
         bias, largest = x.aminmax(dim=1, keepdim=True)
-        scale = torch.where(largest - bias < 1e-10, 1, (largest - bias) / 255)
+        scale = torch.where(largest - bias < 1e-10, 1, _divided(largest - bias, 255))
         # Halves round up here, where the fused formats round them to even.
         codes = (((x - bias) * scale.reciprocal()).double() + 0.5).floor()
         return codes, torch.cat([scale, bias], 1)

@@ -69,6 +69,8 @@ class TapedOperator(NestingOperator):
 
     # Whether a net may run after itself or after another.
     repeats: ClassVar[bool] = False
+    # Its nets see the blobs that it sees, under the same names.
+    runs_in_workspace: ClassVar[bool] = True
 
     def nets(self) -> list[NetDef]:
         raise NotImplementedError
@@ -115,7 +117,10 @@ class TapedOperator(NestingOperator):
         return blobs[name]
 
     def run_in(self, blobs: Blobs) -> None:
-        runners = [self.host.runner(net, self.device) for net in self.nets()]
+        runners = [
+            self.host.runner(net, self.device, in_workspace=self.runs_in_workspace)
+            for net in self.nets()
+        ]
         if not self.has_tape:
             self.control(blobs, lambda index, own: runners[index](own))
             return
@@ -271,7 +276,9 @@ class ControlGradient(GradientOperator):
                 blobs[seed] = grads.pop(name) if name in grads else zeros.get(name, _nothing)()
             self.host.runner(self.backward_nets[index], self.device)(blobs)
             for name, result in results.items():
-                grads[name] = grads[name] + blobs[result] if name in grads else blobs[result]
+                # A gradient that passes through a net untouched may still be on the host.
+                grad = blobs[result].to(self.device)
+                grads[name] = grads[name].to(self.device) + grad if name in grads else grad
         return [
             grads[name] if name in grads else tape.zeros.get(name, _nothing)()
             for name in self.sources

@@ -28,6 +28,8 @@ class World:
     """Processes that make the same calls in the same order. With no group, this one alone."""
 
     group: Any = None
+    # For a group of NCCL alone, which takes no tensors from the host: the GPU that they go by.
+    carrier: torch.device | None = None
 
     @property
     def rank(self) -> int:
@@ -46,28 +48,32 @@ class World:
             if work is not None:
                 work.wait()
 
+    def _sendable(self, tensor: Tensor) -> Tensor:
+        device = self.carrier if self.carrier and tensor.is_cpu else tensor.device
+        return tensor.to(device, copy=True, memory_format=torch.contiguous_format)
+
     def sum(self, tensor: Tensor) -> Tensor:
-        total = tensor.clone(memory_format=torch.contiguous_format)
+        total = self._sendable(tensor)
         self.finish(self.start_sum(total))
-        return total
+        return total.to(tensor.device)
 
     def broadcast(self, tensor: Tensor, root: int = 0) -> Tensor:
-        copy = tensor.clone(memory_format=torch.contiguous_format)
+        copy = self._sendable(tensor)
         if self.size > 1:
             options = dist.BroadcastOptions()
             options.rootRank = root
             # As bytes, because the backends each lack some element types.
             self.finish(self.group.broadcast([copy.view(-1).view(torch.uint8)], options))
-        return copy
+        return copy.to(tensor.device)
 
     def gather(self, tensor: Tensor) -> list[Tensor]:
         """Each process's tensor, all of one shape."""
-        own = tensor.clone(memory_format=torch.contiguous_format)
+        own = self._sendable(tensor)
         if self.size == 1:
-            return [own]
+            return [own.to(tensor.device)]
         parts = [torch.empty_like(own) for _ in range(self.size)]
         self.finish(self.group.allgather([parts], [own]))
-        return parts
+        return [part.to(tensor.device) for part in parts]
 
     def gather_rows(self, tensor: Tensor) -> list[Tensor]:
         """Each process's tensor, which may have any number of rows."""
@@ -104,11 +110,17 @@ def job(timeout: float = TIMEOUT) -> World:
     """torch's default group, which is started here if `torchrun` has started this process."""
     if not dist.is_initialized() and (size := int(os.environ.get("WORLD_SIZE", 1))) > 1:
         _join_job(int(os.environ.get("RANK", 0)), size, timedelta(seconds=timeout))
-    return World(dist.group.WORLD) if dist.is_initialized() else ALONE
+    if not dist.is_initialized():
+        return ALONE
+    if dist.get_backend() in ("nccl", "cuda:nccl"):
+        return World(dist.group.WORLD, torch.device("cuda", torch.cuda.current_device()))
+    return World(dist.group.WORLD)
 
 
 def _join_job(rank: int, size: int, timeout: timedelta) -> None:
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    # gloo takes a GPU's tensors too, by way of the host.
+    has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
     with contact(rank, size):
         store, *_ = next(rendezvous("env://", timeout=timeout))
         # torchrun keeps its store when it restarts a job, with the dead workers' addresses in it.

@@ -19,7 +19,7 @@ from brew.runtime.current import current_workspace
 
 ARCHITECTURES = (80, 90)
 # The constants that choose between branches of a kernel.
-BRANCHES = ("RULE", "ACTIVATION", "FIRST_ONLY", "SUM", "LINKS", "ROOTS", "WIDE")
+BRANCHES = ("RULE", "ACTIVATION", "FIRST_ONLY", "SUM", "LINKS", "ROOTS", "ONCE", "DECAY", "WIDE")
 
 
 class Driver:

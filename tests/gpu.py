@@ -21,6 +21,7 @@ from brew.ops.cuda import faults
 from brew.proto import caffe2_pb2
 from brew.runtime import devices, stages
 from brew.runtime.current import current_workspace
+from brew.runtime.gpu import capture
 from brew.runtime.gpu.watch import tensors_in, waits_for_device
 
 CUDA = core.DeviceOption(caffe2_pb2.CUDA)
@@ -96,6 +97,8 @@ def _standing_in(device, start, log, graph_type):
         }.items():
             stack.enter_context(mock.patch(target, replacement))
         stack.enter_context(mock.patch.dict(faults._words, clear=True))
+        stack.enter_context(mock.patch.object(faults, "_owed", type(faults._owed)()))
+        capture._capture_stream.cache_clear()
         yield
 
 

@@ -4,6 +4,7 @@ The checks run side by side, each in a process of its own. The benchmark then ha
 """
 
 import argparse
+import gc
 import re
 import subprocess
 import sys
@@ -14,37 +15,90 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gpu_models as models
+import numpy as np
 import torch
-from gpu import on_gpu, plans_of
-from support import assert_matches, cases, check_gradients, check_outputs, inputs_and_seeds, run
+from differential.compare import compare
+from gpu import CUDA, on_gpu, plans_of
+from sparse_support import all_list_operators, check_recorded_case, stored
+from support import (
+    assert_matches,
+    cases,
+    check_gradients,
+    check_outputs,
+    feed,
+    inputs_and_seeds,
+    randn,
+    run,
+)
 
 from brew import core, workspace
-from brew.errors import BrewWarning
+from brew.errors import BrewWarning, OperatorError
+from brew.runtime.current import current_workspace
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SECONDS, CHECK_SECONDS, SHARES = 570, 240, 4
+SPARSE_TOLERANCE = {torch.float64: 1e-13, torch.float16: 2**-9, torch.bfloat16: 2**-6}
 
 
-def reference_cases(share=0, shares=1, runs=4):
-    """The fourth run of a case is the second replay of its graph."""
-    chosen, failures = cases("ops/*", "graphs/*")[share::shares], []
+def check_each(chosen, check):
+    failures = []
     for case in chosen:
         workspace.ResetWorkspace()
-        net = core.Net(case.net())
-        seeds = {name: f"{name}_grad" for name in case.group("gout")}
-        grads = net.AddGradientOperators(seeds) if seeds else {}
         try:
-            run(net := on_gpu(net), inputs_and_seeds(case))
-            for _ in range(runs - 1):
-                for name, value in inputs_and_seeds(case).items():
-                    workspace.FeedBlob(name, value)
-                workspace.RunNet(net)
-            check_outputs(case)
-            check_gradients(case, grads)
+            check(case)
         except Exception as error:
             failures.append(f"{case.name}: {error}")
     assert not failures, "\n".join(failures)
     return f"{len(chosen)} cases"
+
+
+def reference_cases(share=0, shares=1, runs=4):
+    """The fourth run of a case is the second replay of its graph."""
+
+    def check(case):
+        net = core.Net(case.net())
+        seeds = {name: f"{name}_grad" for name in case.group("gout")}
+        grads = net.AddGradientOperators(seeds) if seeds else {}
+        run(net := on_gpu(net), inputs_and_seeds(case))
+        for _ in range(runs - 1):
+            for name, value in inputs_and_seeds(case).items():
+                workspace.FeedBlob(name, value)
+            workspace.RunNet(net)
+        check_outputs(case)
+        check_gradients(case, grads)
+
+    return check_each(cases("ops/*", "graphs/*")[share::shares], check)
+
+
+def drawn_cases(share=0, shares=1):
+    def check(case):
+        recorded = case.net
+        case.net = lambda *key: on_gpu(recorded(*key)).Proto()
+        compare(case)
+
+    return check_each(cases("drawn/*")[share::shares], check)
+
+
+def sparse_cases(share=0, shares=1):
+    with core.DeviceScope(CUDA):
+        return check_each(cases("sparse/*")[share::shares], check_recorded_case)
+
+
+def sparse_storage(links=400, dtypes=tuple(SPARSE_TOLERANCE)):
+    """The recorded cases are all in float32."""
+    net, blobs = all_list_operators(links)
+    for dtype in dtypes:
+        results = []
+        for each in (net, on_gpu(net)):
+            workspace.ResetWorkspace()
+            current_workspace().blobs.update(stored(blobs, dtype))
+            run(each)
+            made = set(workspace.Blobs()).difference(blobs)
+            results.append({name: workspace.FetchBlob(name) for name in made})
+        for name, want in results[0].items():
+            limit = SPARSE_TOLERANCE[dtype] * float(np.abs(want).max())
+            assert_matches(results[1][name], want, f"{name} in {dtype}", rtol=0, atol=limit)
+    return "float64, float16 and bfloat16"
 
 
 def fused_conv_cases():
@@ -73,6 +127,54 @@ def captured_training(storage, update="momentum", builds=models.ALL):
         (plan,) = plans_of(net)
         assert plan.capture.graph, f"{model.name} was not captured: {plan.capture.obstacle}"
     return "graphs train as the CPU does"
+
+
+def same_bits(builds=models.ALL):
+    batches = [models.batch(step) for step in range(5)]
+    for build in builds:
+        model = build("float32", "adam")
+        first, second = (models.train(model, on_gpu(model.net), batches) for _ in range(2))
+        np.testing.assert_equal(first, second, model.name)
+    return "two runs agree"
+
+
+def bad_label(build=models.resnet_block, storage="float32", update="adam", good_steps=4):
+    model = build(storage, update)
+    batches = [models.batch(step) for step in range(good_steps)]
+    trained = models.train(model, net := on_gpu(model.net), batches, keep=["loss"])
+    state = {name: blob for name, blob in trained.items() if not name.startswith("loss ")}
+    for blobs in (models.batch() | {"label": np.int32([0, 3, 1, 2])}, models.batch()):
+        feed(blobs)
+        workspace.RunNet(net)
+    try:
+        workspace.FetchBlob("loss")
+    except OperatorError as error:
+        assert "label held 3" in str(error), error
+    else:
+        raise AssertionError("the label was not reported")
+    np.testing.assert_equal({name: workspace.FetchBlob(name) for name in state}, state)
+    workspace.RunNet(net)
+    assert not np.array_equal(workspace.FetchBlob("logits_w"), state["logits_w"])
+    return "it updates nothing, and is reported"
+
+
+def graphs_outlive_each_other(count=40, size=4096):
+    """More graphs than torch has streams, with products for which cuBLAS needs scratch memory."""
+    feed({"a": randn(16, size), "b": randn(size, 16, seed=1)})
+    nets = [core.Net(f"product_{at}") for at in range(count)]
+    for at, net in enumerate(nets):
+        net.MatMul(["a", "b"], f"y{at}")
+        net.RunAllOnGPU()
+        workspace.CreateNet(net)
+        workspace.RunNet(net, 3)
+    wanted = workspace.FetchBlob("y0")
+    for at, net in enumerate(nets[:-1]):
+        del current_workspace().nets[net.Name()], current_workspace().blobs[f"y{at}"]
+    gc.collect()
+    torch.cuda.empty_cache()
+    workspace.RunNet(nets[-1])
+    np.testing.assert_array_equal(workspace.FetchBlob(f"y{count - 1}"), wanted)
+    return f"the last of {count} replays alone"
 
 
 def example(name, *arguments):
@@ -104,6 +206,12 @@ def characters(*arguments):
 CHECKS = {
     **{f"reference-{i + 1}": (reference_cases, i, SHARES) for i in range(SHARES)},
     **{f"capture-{storage}": (captured_training, storage) for storage in models.TOLERANCE},
+    **{f"drawn-{i + 1}": (drawn_cases, i, 2) for i in range(2)},
+    **{f"sparse-{i + 1}": (sparse_cases, i, 2) for i in range(2)},
+    "sparse-storage": (sparse_storage,),
+    "same-bits": (same_bits,),
+    "bad-label": (bad_label,),
+    "many-graphs": (graphs_outlive_each_other,),
     "fused-conv": (fused_conv_cases,),
     "capture-adam": (captured_training, "float16", "adam"),
     "digits": (digits, "sklearn"),

@@ -8,6 +8,7 @@ import torch
 from brew.errors import BrewError, warn
 from brew.graph.scope import CurrentDeviceScope
 from brew.ops.base import CPU
+from brew.ops.cuda import faults
 from brew.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP, DeviceOption
 from brew.proto.tensors import Array
 
@@ -34,7 +35,7 @@ def available(device: torch.device) -> torch.device:
     if not torch.cuda.is_available():
         warn_no_cuda()
         return CPU
-    index = device.index or 0
+    index = torch.cuda.current_device() if device.index is None else device.index
     if index >= (count := torch.cuda.device_count()):
         raise BrewError(f"CUDA device {index} was asked for, but this machine has {count}.")
     return torch.device("cuda", index)
@@ -47,6 +48,11 @@ def warn_no_cuda() -> None:
 
 def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """`tensor` on `device`. A copy from the host does not wait for the GPU's earlier work."""
+    if not tensor.is_cpu and tensor.device != device:
+        if device == CPU:
+            faults.raise_pending(tensor.device)
+        else:
+            faults.pass_on(tensor.device, device)
     # CUDA has read memory that is not pinned by the time that the call returns.
     return tensor.to(device, non_blocking=tensor.is_cpu)
 

@@ -128,12 +128,13 @@ def profile(
 
 
 def _time_runs(workspace: Workspace, executor: Executor, count: int) -> list[float]:
-    times = []
+    times, devices = [], {node.operator.device for node in executor.program.nodes}
+    gpus = [device for device in devices if device.type == "cuda"]
     for _ in range(count):
         start = time.perf_counter()
         executor.run(workspace.blobs)
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
+        for device in gpus:
+            torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
     return times
 

@@ -10,10 +10,11 @@ from brew.errors import BrewError
 from brew.graph.net import definition_of
 from brew.graph.scope import DeviceOption
 from brew.helpers.common import expect_model
-from brew.model.helper import ModelHelper, table_of
+from brew.model.helper import ModelHelper, all_computed, all_parameters
 from brew.ops.collective import is_collective
 from brew.ops.world import TIMEOUT, World, job
 from brew.proto import caffe2_pb2
+from brew.runtime.devices import available
 from brew.train.batch_norm import combine_batch_norms
 from brew.train.buckets import BUCKET_MB, Peers, allreduce_gradients, share_computed
 
@@ -43,10 +44,17 @@ def barrier() -> None:
 
 
 def device() -> caffe2_pb2.DeviceOption:
-    """This process's own GPU, or the CPU on a machine with none. For `core.DeviceScope`."""
+    """This process's own GPU, or the CPU on a machine with none. For `core.DeviceScope`.
+
+    Under `torchrun` it also makes that GPU torch's current one, which `"cuda"` then stands for.
+    """
     if not torch.cuda.is_available():
         return DeviceOption(caffe2_pb2.PROTO_CPU)
-    return DeviceOption(caffe2_pb2.PROTO_CUDA, int(os.environ.get("LOCAL_RANK", 0)))
+    if "LOCAL_RANK" not in os.environ:
+        return DeviceOption(caffe2_pb2.PROTO_CUDA, 0)
+    index = int(os.environ["LOCAL_RANK"])
+    torch.cuda.set_device(available(torch.device("cuda", index)))
+    return DeviceOption(caffe2_pb2.PROTO_CUDA, index)
 
 
 def parallelize(
@@ -75,8 +83,8 @@ def parallelize(
     if combine_spatial_bn:
         combine_batch_norms(model.net, 1, peers)
     allreduce_gradients(model, [[param] for param in model.param_to_grad], peers)
-    share_computed(model, model.computed_params, peers)
-    forms = [[info.blob, *(info.blob_copy or {}).values()] for info in table_of(model)]
+    share_computed(model, all_computed(model), peers)
+    forms = [[info.blob, *(info.blob_copy or {}).values()] for info in all_parameters(model)]
     peers.broadcast(model.param_init_net, itertools.chain(*forms))
 
 
@@ -85,7 +93,7 @@ def _expect_one_model(model: ModelHelper, world: World) -> None:
     rows = [
         f"{info.name!r} of shape {info.shape and tuple(map(int, info.shape))}"
         + " with a gradient" * (info.blob in model.param_to_grad)
-        for info in table_of(model)
+        for info in all_parameters(model)
     ]
     first, *others = map(json.loads, world.gather_bytes(json.dumps([*rows, "no more"]).encode()))
     for number, other in enumerate(others, 1):

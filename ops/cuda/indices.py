@@ -25,7 +25,9 @@ def _confine(
     bad = inside & ((index < lowest) | (index >= limit))
     tl.store(confined + at, tl.where(bad, 0, index), inside)
     shown = tl.minimum(tl.maximum(index, -(2**31)), 2**31 - 1).to(tl.uint32).to(tl.int64)
-    tl.atomic_max(word + tl.full((BLOCK,), 0, tl.int32), report + shown, bad)
+    # The first report stays, since later ones may only follow from it.
+    words = word + tl.full((BLOCK,), 0, tl.int32)
+    tl.atomic_max(words, report + shown, bad & (tl.load(words) == 0))
 
 
 def confine(indices: Tensor, lowest: int, limit: int, word: Tensor, message: int) -> Tensor:

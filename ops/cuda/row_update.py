@@ -10,7 +10,7 @@ from brew.ops import sparse_update
 from brew.ops.base import Kernel
 from brew.ops.cuda.launch import jit, launch, read, tile_place
 from brew.ops.cuda.replay import mark_changed
-from brew.ops.cuda.rules import number, read_state, roles_of, stepped, write_state
+from brew.ops.cuda.rules import number, read_state, roles_of, stepped, unless_skipped, write_state
 from brew.ops.cuda.site import Site, tunes
 
 # One for each thread.
@@ -30,13 +30,15 @@ def _update_rows(
     other: tl.tensor,
     loss_scale: tl.tensor,
     overflow: tl.tensor,
+    fault: tl.tensor,
     count: tl.tensor,
     width: tl.tensor,
     RULE: tl.constexpr,
+    ONCE: tl.constexpr,
     COLUMNS: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:
-    """`rows` is sorted. The program of a row's first mention takes all of its steps, in order."""
+    """`rows` is sorted. The program of a row's first mention takes its steps, or ONCE the first."""
     mention, column = tile_place(width, COLUMNS, WIDE)
     row = tl.load(rows + mention)
     if tl.load(rows + mention - 1, mention > 0, other=-1) != row:
@@ -57,14 +59,58 @@ def _update_rows(
                 value, first, second, step = stepped(value, first, second, grad, lr, other, RULE)
                 write_state(steps, place, step, inside)
             mention += 1
-            listed = tl.load(rows + mention, mention < count, other=-1)
+            listed = row - 1 if ONCE else tl.load(rows + mention, mention < count, other=-1)
         if RULE[0] == "sum":
             value += first
-        if overflow is not None:
-            inside = column < width * (1 - tl.load(overflow).to(tl.int32))
+        inside = column < unless_skipped(width, overflow, fault)
         tl.store(param + at, value, inside)
         write_state(firsts, at, first, inside)
         write_state(seconds, at, second, inside)
+
+
+@jit
+def _merge_repeats(
+    param: tl.tensor,
+    grads: tl.tensor,
+    merged: tl.tensor,
+    rows: tl.tensor,
+    positions: tl.tensor,
+    count: tl.tensor,
+    width: tl.tensor,
+    AVERAGE: tl.constexpr,
+    DECAY: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    WIDE: tl.constexpr,
+) -> None:
+    """`rows` is sorted. A row's mentions are added in order, where torch would use atomics."""
+    first, column = tile_place(width, COLUMNS, WIDE)
+    row, inside = tl.load(rows + first), column < width
+    total = tl.full(column.shape, 0, tl.float32)
+    if tl.load(rows + first - 1, first > 0, other=-1) != row:
+        mention, listed = first, row
+        while listed == row:
+            total += read(grads + tl.load(positions + mention) * width + column, inside)
+            mention += 1
+            listed = tl.load(rows + mention, mention < count, other=-1)
+        if AVERAGE:
+            total /= (mention - first).to(tl.float32)
+        if DECAY != 0:
+            total += DECAY * read(param + row * width + column, inside)
+    tl.store(merged + tl.load(positions + first) * width + column, total, inside)
+
+
+@tunes(sparse_update.MergeRepeats)
+def merge_repeats(operator: sparse_update.MergeRepeats, site: Site) -> Kernel:
+    def kernel(param: Tensor, indices: Tensor, grad: Tensor) -> Tensor:
+        rows, positions = operator.row_numbers(indices, param).sort(stable=True)
+        width, merged = math.prod(param.shape[1:]), grad.new_empty(grad.shape)
+        arguments = param.contiguous(), grad.contiguous(), merged, rows, positions, len(rows), width
+        constants = {"AVERAGE": operator.average, "DECAY": operator.weight_decay}
+        programs = len(rows) * -(-width // _COLUMNS)
+        launch(_merge_repeats, programs, *arguments, **constants, COLUMNS=_COLUMNS)
+        return merged
+
+    return kernel
 
 
 @tunes(
@@ -78,6 +124,7 @@ def update_rows(operator: sparse_update.RowUpdate, site: Site) -> Kernel | None:
     if roles is None or (indices := roles.indices) is None:
         return None
     in_place = [site.in_place(*places) for places in roles.state]
+    fault = site.fault_word(roles.state)
     gives_step = roles.rule[0] == "momentum" and operator.wants(0)
 
     def kernel(*inputs: Tensor, **fused: Tensor) -> list[Tensor | None]:
@@ -86,7 +133,7 @@ def update_rows(operator: sparse_update.RowUpdate, site: Site) -> Kernel | None:
         rows, positions = operator.row_numbers(inputs[indices], state[0]).sort(stable=True)
         width, steps = math.prod(state[0].shape[1:]), None
         if gives_step:
-            results[0] = steps = torch.empty_like(grad, dtype=site.outputs[0].dtype)
+            results[0] = steps = torch.zeros_like(grad, dtype=site.outputs[0].dtype)
         launch(
             _update_rows,
             len(rows) * -(-width // _COLUMNS),
@@ -97,9 +144,11 @@ def update_rows(operator: sparse_update.RowUpdate, site: Site) -> Kernel | None:
             positions,
             *roles.scalars(inputs),
             *map(fused.get, ("loss_scale", "overflow")),
+            fault,
             len(rows),
             width,
             RULE=roles.rule,
+            ONCE=operator.skip_repeats,
             COLUMNS=_COLUMNS,
         )
         for tensor in state:

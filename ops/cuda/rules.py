@@ -48,6 +48,16 @@ def write_state(state: tl.tensor, at: tl.tensor, values: tl.tensor, applied: tl.
 
 
 @jit
+def unless_skipped(size: tl.tensor, overflow: tl.tensor, fault: tl.tensor) -> tl.tensor:
+    """How many elements to write: none after an overflow or a bad index."""
+    if overflow is not None:
+        size = size * (1 - tl.load(overflow).to(tl.int32))
+    if fault is not None:
+        size = size * (tl.load(fault) == 0).to(tl.int32)
+    return size
+
+
+@jit
 def stepped(
     value: tl.tensor,
     first: tl.tensor,

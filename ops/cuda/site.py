@@ -66,6 +66,12 @@ class Site(Protocol):
     def copy_to_maintain(self, input: int) -> WorkingCopy | None:
         """A working copy of that input, which the kernel promises to keep up to date."""
 
+    def fault_word(self, state: Sequence[tuple[int, int]]) -> Tensor | None:
+        """The word of `faults`, if these pairs of an input and an output are the net's state.
+
+        The kernel then promises that those outputs equal the inputs while the word is set.
+        """
+
 
 # Its kernel is called as `run` is, and the plan casts the results to the outputs' types.
 Tuner = Callable[..., Kernel | None]

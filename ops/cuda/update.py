@@ -1,10 +1,11 @@
 """Optimizer steps in one pass over each parameter.
 
 That pass can also divide the gradient by the loss scale, add weight decay, leave everything as
-it is after an overflow, and write the parameter's working copy.
+it is after an overflow or a bad index, and write the parameter's working copy.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import triton.language as tl
@@ -14,7 +15,7 @@ from brew.ops.arithmetic import WeightedSum
 from brew.ops.base import Kernel, Operator
 from brew.ops.cuda.launch import flat_block, jit, launch_flat, read, transposed
 from brew.ops.cuda.replay import each_run, mark_changed
-from brew.ops.cuda.rules import number, read_state, roles_of, stepped, write_state
+from brew.ops.cuda.rules import number, read_state, roles_of, stepped, unless_skipped, write_state
 from brew.ops.cuda.site import Site, lies_channels_last, tunes
 from brew.ops.loss_scale import CheckOverflow, RestoreStateIf, as_bytes
 from brew.ops.update import Adagrad, Adam, MomentumSGDUpdate
@@ -34,6 +35,7 @@ def _update(
     overflow: tl.tensor,
     grad_weight: tl.tensor,
     decay: tl.tensor,
+    fault: tl.tensor,
     size: tl.tensor,
     RULE: tl.constexpr,
     GRAD_LAYOUT: tl.constexpr,
@@ -42,10 +44,7 @@ def _update(
     WIDE: tl.constexpr,
 ) -> None:
     at = flat_block(BLOCK, WIDE)
-    inside = at < size
-    applied = inside
-    if overflow is not None:
-        applied = at < size * (1 - tl.load(overflow).to(tl.int32))
+    inside, applied = at < size, at < unless_skipped(size, overflow, fault)
     value = read(param + at, inside)
     grad = read(grads + transposed(at, GRAD_LAYOUT[0], GRAD_LAYOUT[1]), inside)
     if loss_scale is not None:
@@ -85,6 +84,7 @@ def update(operator: Operator, site: Site) -> Kernel | None:
         return None
     in_place = [site.in_place(*places) for places in roles.state]
     copy = site.copy_to_maintain(roles.state[0][0]) if in_place[0] else None
+    fault = site.fault_word(roles.state)
     gives_step = type(operator) is MomentumSGDUpdate and operator.wants(0)
 
     def kernel(*inputs: Tensor, **fused: Tensor) -> list[Tensor | None]:
@@ -104,6 +104,7 @@ def update(operator: Operator, site: Site) -> Kernel | None:
             copy.tensor if copy else None,
             *roles.scalars(inputs),
             *map(fused.get, ("loss_scale", "overflow", "grad_weight", "decay")),
+            fault,
             RULE=roles.rule,
             GRAD_LAYOUT=_layout(grad, not grad.is_contiguous()),
             COPY_LAYOUT=_layout(param, copy is not None and copy.channels_last),
@@ -129,12 +130,22 @@ def check_overflow(operator: CheckOverflow, site: Site) -> Kernel:
     return kernel
 
 
+def bytes_of(blobs: Sequence[Tensor]) -> Tensor:
+    return torch.cat([as_bytes(x) for x in blobs])
+
+
+def put_back(condition: Tensor, saved: Tensor, blobs: Sequence[Tensor]) -> list[Tensor]:
+    """The blobs, overwritten by their earlier `bytes_of` if the condition holds."""
+    state = [(x.clone() if x.is_inference() else x).contiguous() for x in blobs]
+    chosen = torch.where(condition.reshape(()), saved, bytes_of(state))
+    torch._foreach_copy_([as_bytes(x) for x in state], chosen.split([x.nbytes for x in state]))
+    for tensor in state:
+        mark_changed(tensor)
+    return state
+
+
 @tunes(RestoreStateIf)
 def restore_state(operator: RestoreStateIf, site: Site) -> Kernel | None:
-    def kernel(overflow: Tensor, saved: Tensor, *blobs: Tensor) -> list[Tensor]:
-        state = [(x.clone() if x.is_inference() else x).contiguous() for x in blobs]
-        chosen = operator.chosen_bytes(overflow, saved, *state)
-        torch._foreach_copy_([as_bytes(blob) for blob in state], chosen)
-        return state
-
-    return kernel if all(site.in_place(2 + at, at) for at in range(operator.output_count)) else None
+    if not all(site.in_place(2 + at, at) for at in range(operator.output_count)):
+        return None
+    return lambda overflow, saved, *blobs: put_back(overflow, saved, blobs)

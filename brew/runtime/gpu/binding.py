@@ -15,6 +15,7 @@ from brew.ops.cuda.indices import confine
 from brew.ops.cuda.kernels import TUNERS
 from brew.ops.cuda.site import WorkingCopy
 from brew.ops.spec import Spec
+from brew.runtime.gpu.bad_indices import before_last_check
 from brew.runtime.gpu.calls import Call, Calls, spec_of
 from brew.runtime.interpreter import check_and_run, run_plain
 from brew.runtime.program import Node, Program, Value
@@ -34,6 +35,10 @@ class Binder:
         self.program, self.calls = program, calls
         self.memory = {value: Memory([value]) for value in program.inputs.values()}
         self.copies: dict[Value | None, dict[tuple[torch.dtype, bool], WorkingCopy]] = {}
+        # New state that its own kernel leaves as it was after a bad index. That is no use in a
+        # kernel that runs before the index is found.
+        self.spared: set[Value] = set()
+        self.too_early = {id(node.definition) for node in before_last_check(program.whole_nodes)}
 
     def is_input(self, value: Value | None) -> bool:
         return value is not None and self.program.inputs.get(value.name) is value
@@ -89,9 +94,8 @@ class Binder:
 
 def _is_constant(call: Call) -> bool:
     operator = call.operator
-    ours = type(operator).__module__.startswith("brew.")
     tensors = all(operator.wanted) and not any(spec_of(value).opaque for value in call.outputs)
-    return ours and tensors and not call.reads and not operator.draws_random
+    return operator.pure and tensors and not call.reads and not operator.draws_random
 
 
 def _adapted(call: Call, kernel: Kernel, specs: Sequence[Spec]) -> Kernel:
@@ -118,7 +122,7 @@ def _adapted(call: Call, kernel: Kernel, specs: Sequence[Spec]) -> Kernel:
 def _confine(node: Node, indices: Tensor, lowest: int, limit: int, slot: str) -> Tensor:
     error = OperatorError(
         f"input {slot} held {faults.INDEX}, but expected values from {lowest} to {limit - 1}. "
-        "A GPU reports this at the next fetch, and the step has run with 0 in its place."
+        + faults.OUTCOME
     )
     message = faults.number_of(str(node.located(error)))
     return confine(indices, lowest, limit, faults.word_on(indices.device), message)
@@ -154,3 +158,13 @@ class _Site:
         copy = next(iter(copies.values()))
         copy.lasting = True
         return copy
+
+    def fault_word(self, state: Sequence[tuple[int, int]]) -> Tensor | None:
+        binder, call = self._binder, self._call
+        pairs = [(call.node.inputs[old], call.outputs[new]) for old, new in state]
+        if id(call.node.definition) in binder.too_early or not all(
+            old.name == new.name and new.name in binder.program.read for old, new in pairs
+        ):
+            return None
+        binder.spared.update(new for _, new in pairs)
+        return faults.word_on(call.operator.device)

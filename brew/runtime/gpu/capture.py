@@ -4,10 +4,12 @@ A graph has its tensors' addresses built in. So it reads weights where they lie,
 of its own for the state that it updates and for whatever is fed anew.
 """
 
+import functools
 import gc
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -49,6 +51,7 @@ class Capture:
 
     def run(self, inputs: list[Any]) -> Blobs:
         if self.obstacle:
+            self._last_inputs = []
             return self._compute(inputs)
         if self.graph is not None and self.graph.accepts(inputs):
             return self.graph.replay(inputs)
@@ -75,14 +78,17 @@ class Capture:
                 self._compute, self._device, self._names, inputs, self._changing, self._looked_at
             )
         except Exception as error:
-            # A capture runs no kernel, so nothing has changed yet.
             self.obstacle = f"{type(error).__name__}: {error}"
-            warn(
-                f"Net {self._net_name!r} could not be captured as a CUDA graph, so it runs "
-                f"uncaptured. {self.obstacle}"
-            )
-            return self._compute(inputs)
-        return self.graph.replay(inputs)
+        else:
+            return self.graph.replay(inputs)
+        # Only here is the error gone, and with it the memory that the capture had taken.
+        gc.collect()
+        warn(
+            f"Net {self._net_name!r} could not be captured as a CUDA graph, so it runs "
+            f"uncaptured. {self.obstacle}"
+        )
+        # A capture runs no kernel, so nothing has changed yet.
+        return self._compute(inputs)
 
 
 def _looked_at(program: Program, calls: Calls) -> set[int]:
@@ -98,7 +104,7 @@ def _obstacle_in(program: Program, calls: Calls, device: torch.device) -> str | 
     if os.environ.get("BREW_CUDA_GRAPHS") == "0":
         return "BREW_CUDA_GRAPHS is 0"
     for call in calls.order:
-        if not type(call.operator).__module__.startswith("brew."):
+        if not call.operator.pure:
             return f"the Python of {call.node.definition.type} may have effects of its own"
         if any(value.spec is None for value in call.outputs):
             return f"the shapes of {call.node.definition.type} depend on data"
@@ -109,6 +115,42 @@ def _obstacle_in(program: Program, calls: Calls, device: torch.device) -> str | 
             if value.device != device and name in program.results:
                 return f"{name!r} is updated on the host"
     return None
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """torch hands out 32 streams in turn, so one for each graph would come round to a user's."""
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _own_cublas_workspace() -> Iterator[None]:
+    """cuBLAS's scratch memory, taken from the pool of the graph that is captured within.
+
+    torch keeps one for each stream, and frees it when any graph of that stream dies. A graph that
+    had found one there would then replay on freed memory. Its own pool lasts as long as it does.
+    """
+    # A build of torch without CUDA has no such function.
+    forget = getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)
+    forget()
+    try:
+        yield
+    finally:
+        forget()
+
+
+@contextmanager
+def _captured_on(device: torch.device) -> Iterator[torch.cuda.CUDAGraph]:
+    # Collecting an older graph in the middle of a capture would spoil it.
+    gc.collect()
+    with _capturing, torch.cuda.device(device), _own_cublas_workspace():
+        graph, stream = torch.cuda.CUDAGraph(), _capture_stream(device)
+        with (
+            # `torch.cuda.graph` does not leave its stream when a capture fails.
+            torch.cuda.stream(stream),
+            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+        ):
+            yield graph
 
 
 class _Graph:
@@ -127,15 +169,8 @@ class _Graph:
         self._own = {at: x.clone() for at, x in on_device.items() if at in changing}
         self._borrowed = {at: x for at, x in on_device.items() if at not in changing}
         recording = Recording(capturing=True)
-        self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
-        # Collecting an older graph in the middle of a capture would spoil it.
-        gc.collect()
         with (
-            _capturing,
-            torch.cuda.device(device),
-            # `torch.cuda.graph` does not leave its stream when a capture fails.
-            torch.cuda.stream(stream),
-            torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
+            _captured_on(device) as self._graph,
             recorded_in(recording),
             # Unwatched, some of torch's gradients take other paths, which wait.
             HostWatch(),

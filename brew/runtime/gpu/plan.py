@@ -9,11 +9,13 @@ from torch import Tensor
 
 from brew.errors import BrewError
 from brew.ops.base import Blobs, Kernel
+from brew.ops.cuda import faults
 from brew.runtime.calls import Record, timed
 from brew.runtime.gpu.binding import Binder
 from brew.runtime.gpu.calls import Call, Calls
 from brew.runtime.gpu.capture import Capture
 from brew.runtime.gpu.passes import PASSES, unroll_lstms
+from brew.runtime.gpu.sparing import Sparing
 from brew.runtime.precision import float32_sums
 from brew.runtime.program import Program, Value
 from brew.runtime.shaping import Shaped
@@ -30,8 +32,10 @@ class _Step(NamedTuple):
         try:
             results = self.kernel(*map(held.__getitem__, self.reads))
         except Exception as error:
-            cause = error.__cause__ if isinstance(error, BrewError) else error
-            raise self.call.node.located(error) from cause
+            # No variable may keep the error, or a cycle would keep the step's tensors with it.
+            raise self.call.node.located(error) from (
+                error.__cause__ if isinstance(error, BrewError) else error
+            )
         held.update(zip(self.call.outputs, results, strict=False))
         for value in self.released:
             held.pop(value, None)
@@ -62,10 +66,12 @@ class GpuPlan(Shaped):
             if value not in calls.results:
                 step.released.append(value)
         self._shared = self._binder.shared_results()
+        self._sparing = Sparing(self._binder)
         self.capture = Capture(self._compute, program, calls, net_name)
 
     @torch.inference_mode(False)
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
+        faults.note_step()
         try:
             results = self._compute(inputs, record) if record else self.capture.run(inputs)
         except BaseException:
@@ -76,6 +82,7 @@ class GpuPlan(Shaped):
 
     def _compute(self, inputs: list[Any], record: Record | None = None) -> Blobs:
         held = dict(zip(self._program.inputs.values(), inputs, strict=True))
+        before = self._sparing.save(held)
         # A capture and its watch belong to this thread, and autograd has others for each GPU.
         with float32_sums, torch.autograd.set_multithreading_enabled(False):
             for step in self.steps:
@@ -86,6 +93,7 @@ class GpuPlan(Shaped):
         for value in self._shared:
             if isinstance(held[value], Tensor):
                 held[value] = held[value].clone()
+        self._sparing.restore(held, before)
         return {name: held[value] for name, value in self._program.results.items()}
 
     @property
