@@ -57,7 +57,9 @@ class Sparing:
         saved, olds = before
         if saved is not None:
             news = [each.new for each in self._together]
-            state = put_back(faults.is_pending(saved.device), saved, [held[new] for new in news])
+            # Sizes are computed on the host.
+            blobs = [held[new].to(saved.device) for new in news]
+            state = put_back(faults.is_pending(saved.device), saved, blobs)
             held.update(zip(news, state, strict=True))
         for old, (_, new, _) in zip(olds, self._singly, strict=True):
             if are_alike(old, held[new]) and old.device == new.device:
