@@ -308,6 +308,13 @@ def test_copy_goes_on_from_the_same_state_by_itself(duplicate, opened):
         assert [[x.item() for x in each.run([ONE])] for _ in range(2)] == [[3, 1], [6, 2]]
 
 
+def test_what_one_call_passes_in_reaches_no_other():
+    predictor = loaded(fills(w=W, b=B), NetDef(op=[FC]))
+    assert_matches(predictor(x=X, b=0 * B)["y"], Y - B)
+    assert_matches(copy.deepcopy(predictor)(x=X)["y"], Y)
+    assert_matches(predictor(x=X)["y"], Y)
+
+
 def test_pickle_holds_no_request():
     predictor = loaded(fills(w=W, b=B), NetDef(op=[FC]))
     predictor.run([X])

@@ -161,6 +161,10 @@ class Predictor:
             if self._forks != workspace.turns.abandoned:
                 self._plan()
             self._feeds.check(given, workspace.in_parent(left_out))
+            state = self._executor.program.results
+            workspace.begin_call(
+                n for n in given if n not in self._feeds.required and n not in state
+            )
             for name in left_out:
                 workspace.forget(name)
             for name, value in given.items():
@@ -273,7 +277,7 @@ def frozen(predictor: Predictor) -> Frozen:
     """The net and its weights as they now are. The weights are not copied."""
     net, passed_in = predictor._executor.definition, predictor._passed_in
     with predictor._lock:
-        held = predictor._workspace.values(predictor._stored)
+        held = predictor._workspace.as_stored(predictor._stored)
     weights = {name: blob for name, blob in held.items() if name not in passed_in}
     return Frozen(
         net,

@@ -35,6 +35,9 @@ class PredictorWorkspace:
         self.shared = frozenset(self._parent.blobs.keys() - own.keys())
         # What the init net has written into the parent.
         self._filled: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        # The model's own values of the blobs that the latest call passed in.
+        self._displaced: Blobs = {}
+        self._remembers_feeds = parent is not None
         if parent is not None:
             self.store = parent.child()
             cast(ChainMap[str, Any], self.store.blobs).maps[0] = own
@@ -54,6 +57,12 @@ class PredictorWorkspace:
         """Predictors that write a parent's blobs take turns, so each reads its own results."""
         if not self.shared.isdisjoint(names):
             self.turns = _turns_in.setdefault(self._parent, self.turns)
+
+    def begin_call(self, overridden: Iterable[str] = ()) -> None:
+        """No call sees what another passed in, except in a workspace's child, as in Caffe2."""
+        self._own.blobs.update(self._displaced)
+        names = () if self._remembers_feeds else overridden
+        self._displaced = {name: self._own.blobs[name] for name in names if name in self._own.blobs}
 
     def reserve(self, name: str) -> None:
         """A blob that the parent gains later is not the predictor's to overwrite."""
@@ -79,20 +88,25 @@ class PredictorWorkspace:
         raise_pending_for(held.values())
         return held
 
+    def as_stored(self, names: Iterable[str]) -> Blobs:
+        """`values`, as the next call will find them."""
+        return {name: self._displaced.get(name, blob) for name, blob in self.values(names).items()}
+
     def pickled(self, own: Iterable[str], inherited: Iterable[str]) -> bytes:
         """Bytes, since `multiprocessing` would have a copy and its original share their tensors."""
         store = self.store
-        groups = (self.values([*own, *store.aliases.groups]), self.in_parent(inherited))
+        groups = (self.as_stored([*own, *store.aliases.groups]), self.in_parent(inherited))
         blobs = [{name: _compact(blob) for name, blob in each.items()} for each in groups]
-        contents = (*blobs, store.root_folder, store.streams, store.aliases)
+        contents = (*blobs, store.root_folder, store.streams, store.aliases, self._remembers_feeds)
         _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(contents)
         return file.getvalue()
 
     @classmethod
     def unpickled(cls, data: bytes) -> "PredictorWorkspace":
-        own, inherited, *settings = pickle.loads(data)
+        own, inherited, *settings, remembers_feeds = pickle.loads(data)
         copy = cls(own, Workspace(inherited) if inherited else None)
         copy.store.root_folder, copy.store.streams, copy.store.aliases = settings
+        copy._remembers_feeds = remembers_feeds
         return copy
 
 
