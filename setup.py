@@ -5,7 +5,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 # Each bound works beside numpy 2, or says itself that it does not.
-IMAGES = ["pillow>=10"]
+IMAGES = ["pillow>=11"]
 DRAWING = ["pydot>=2", "matplotlib>=3.8.4"]
 TRAINING = ["tqdm>=4.60", "tensorboard>=2.14"]
 ONNX = ["onnx>=1.20", "onnxruntime>=1.19"]
