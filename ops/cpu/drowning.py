@@ -19,8 +19,10 @@ RATIO = 64.0**2
 # if it is about as coarse as an earlier one with no drowned cell. But that one may lie in a region
 # with no data, so this excuses no error of more than about 1e-4.
 _LEEWAY, _MOST_EXCUSED = 4.0**2, 1.0
-# Several times the share of ordinary results that happen to be `RATIO` times deeper still.
-_BY_CHANCE = 1 / 32
+# Single channels count if they lie this much deeper still. Far fewer than this share do by chance.
+_DEEPER, _BY_CHANCE = 16.0**2, 1 / 12
+# Sparse gradients leave single channels at 0 too, so these count only under a line this high.
+_HUGE = 32.0**2
 
 
 @inline
@@ -60,15 +62,15 @@ def many_channels_drowned(stage: int, cells: int, columns: int, line: float, rat
 
     A huge input leaves a filter's gradient so, if a ReLU has zeroed some channels of the output's.
     """
-    if line <= _MOST_EXCUSED:
+    if line <= _HUGE:
         return False
     counts = spread(0)
     for j in range(0, columns, LANES):
-        own = load(stage + (cells * COLUMNS + j) * F, LANES) * (1 / (ratio * ratio))
+        own = load(stage + (cells * COLUMNS + j) * F, LANES) * (1 / (ratio * _DEEPER))
         for cell in range(cells):
             values = load(stage + (cell * COLUMNS + j) * F, LANES)
             counts += if_less(multiply_add(values, values, LEAST_SQUARE), own, 1, 0)
-    return lane_sum(counts) > 2 + cells * columns * _BY_CHANCE
+    return lane_sum(counts) > 1 + cells * columns * _BY_CHANCE
 
 
 @inline

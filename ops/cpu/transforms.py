@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from brew.ops.cpu.launch import routine
-from brew.ops.cpu.vector import FLOATS, LANES, Emitter, F, instruction
+from brew.ops.cpu.vector import FLOATS, LANES, ZEROS, Emitter, F, instruction
 from brew.proto.tensors import Array
 
 # The outputs along a tile's side, and the kernel's size.
@@ -100,16 +100,15 @@ def _sandwich(
             switch.add_case(index, block)
             matrix = choose(*_matrices(*sizes))
             new, old = matrix.shape
-            halfway, squares = [], []
+            halfway, squares = [], ZEROS
             for j in range(old):
                 cells = [emit.at(emit.pointer(source), (i, row), (j, column)) for i in range(old)]
                 values = list(map(emit.load, cells))
                 halfway.append(_apply(builder, matrix, values))
                 if measures:
-                    squares.append((1.0, _sum_of_squares(emit, values)))
-            if measures:
-                after = emit.at(emit.pointer(target), (new * new, step))
-                emit.store(_combination(builder, squares), after)
+                    squares = builder.fadd(squares, _sum_of_squares(emit, values))
+                    # Stored each time, or LLVM puts the sums off and spills their terms.
+                    emit.store(squares, emit.at(emit.pointer(target), (new * new, step)))
             for i in range(new):
                 for j, value in enumerate(_apply(builder, matrix, [each[i] for each in halfway])):
                     emit.store(value, emit.at(emit.pointer(target), (i * new + j, step)))

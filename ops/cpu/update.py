@@ -7,7 +7,6 @@ from brew.ops.cpu.launch import routine, task
 from brew.ops.cpu.vector import (
     LANES,
     F,
-    fetch_and_count,
     floats,
     integers,
     load,
@@ -124,17 +123,3 @@ def update(site: Site, step: Step, grad: int, size: int) -> None:
         -(-size // RUN),
         cycles=RUN * (0.5 if step.kind <= NESTEROV else 1.5),
     )
-
-
-class _Counter(NamedTuple):
-    address: int
-
-
-@task
-def _count(job: _Counter, first: int, last: int, thread: int) -> None:
-    fetch_and_count(job.address)
-
-
-def count(site: Site, address: int) -> None:
-    """Add 1 to an int64, which nets in other threads may be counting on too."""
-    site.run(_count, _Counter(address))
