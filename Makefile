@@ -31,13 +31,13 @@ costs: $(VENV)/.train
 
 # It installs nothing: it uses the environment that is there, with whichever torch that has.
 gpu-check: tree
-	PYTHONPATH=$(TREE):tests:benchmarks $(or $(wildcard $(BIN)/python),$(PYTHON)) tests/gpu_check.py $(ARGS)
+	PYTHONPATH=$(TREE):benchmarks $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.long.gpu_check $(ARGS)
 
 catalogue: $(VENV)/.train
 	$(BIN)/python docs/catalogue.py
 
 differential: $(VENV)/.dev
-	PYTHONPATH=tests $(BIN)/python -m differential $(ARGS)
+	$(BIN)/python -m tests.differential $(ARGS)
 
 # This protoc's output imports under protobuf 4.21 and later; a current one's does not.
 proto: tree

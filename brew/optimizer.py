@@ -32,14 +32,14 @@ from brew.model.optimizers import (
     MultiPrecisionSgdOptimizer,
     SgdOptimizer,
 )
-from brew.model.other_optimizers import (
+from brew.model.weight_decay import WeightDecayBuilder
+from brew.model.whole_parameter_optimizers import (
     FtrlOptimizer,
     GFtrlOptimizer,
     StormOptimizer,
     WngradOptimizer,
     YellowFinOptimizer,
 )
-from brew.model.weight_decay import WeightDecayBuilder
 from brew.proto.tensors import Array as _Array
 
 __all__ = [

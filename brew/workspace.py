@@ -11,8 +11,15 @@ from brew.errors import BlobError, BrewError, warn
 from brew.graph.blob import Blob, blob_name
 from brew.graph.net import Net
 from brew.graph.scope import CurrentNameScope as GetNameScope
-from brew.ops.base import registered_operators
-from brew.ops.spec import Spec
+from brew.ops.base.operator import registered_operators
+from brew.ops.base.spec import Spec
+from brew.plan.devices import (
+    GetCUDAVersion,
+    GetCuDNNVersion,
+    GetGpuPeerAccessPattern,
+    NumCudaDevices,
+    feeding_device,
+)
 from brew.proto.caffe2_pb2 import PROTO_CUDA, BlobProto, DeviceOption, NetDef, OperatorDef
 from brew.proto.tensors import array_to_tensor_proto
 from brew.runtime import python_operator  # noqa: F401  (registers it)
@@ -25,13 +32,6 @@ from brew.runtime.current import (
     Workspaces,
     current_workspace,
 )
-from brew.runtime.devices import (
-    GetCUDAVersion,
-    GetCuDNNVersion,
-    GetGpuPeerAccessPattern,
-    NumCudaDevices,
-    feeding_device,
-)
 from brew.runtime.immediate import (
     FeedImmediate,
     FetchImmediate,
@@ -41,8 +41,8 @@ from brew.runtime.immediate import (
     StartImmediate,
     StopImmediate,
 )
-from brew.runtime.predictor import Predictor
 from brew.runtime.profiling import BenchmarkNet
+from brew.runtime.serving.predictor import Predictor
 from brew.runtime.shapes import InferShapesAndTypes
 from brew.runtime.steps import AnyPlan, BackgroundPlan, run_plan
 from brew.runtime.store import AnyNet

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 import textwrap
 import types
 import typing
@@ -10,8 +11,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from brew.ops.arguments import IGNORED, REQUIRED, Declared
-from brew.ops.base import (
+from brew.ops.base.arguments import IGNORED, REQUIRED, Declared
+from brew.ops.base.left_out import LEFT_OUT
+from brew.ops.base.operator import (
     ConstantOperator,
     GradientOperator,
     Operator,
@@ -19,36 +21,9 @@ from brew.ops.base import (
     operator_class,
     registered_operators,
 )
-from brew.ops.left_out import LEFT_OUT
-from brew.ops.signature import Slots
+from brew.ops.base.signature import Slots
 
 PAGE = Path(__file__).with_name("operators.md")
-
-# The files that define each section's operators. Those of any other file come last.
-SECTIONS = {
-    "Elementwise and comparison": "arithmetic logic pointwise trigonometry",
-    "Activations": "activation rectifiers dropout",
-    "Linear layers, convolution and pooling": "linear conv fused_conv patches pool",
-    "Point clouds": "rulebook sparse_conv sparse_grid sparse_pool",
-    "Normalisation": "channel norm sample_norm",
-    "Resizing and padding": "resize roi",
-    "Losses, distances and metrics": "criteria distance loss metrics",
-    "Reductions and ranking": "reduce reduce_ends ranking",
-    "Shapes, copies and casts": "alias cast concat reshape tiling",
-    "Indexing": "indexing masks one_hot search",
-    "Segments and embeddings": "densify id_lists lengths packing segment_sums segment_gradients",
-    "Rowwise quantised embeddings": "rowwise",
-    "Fills and sampling": "fill random_fill sampling",
-    "Features and strings": "features strings",
-    "Optimizers": (
-        "adaptive_update ftrl rescaling rowwise_update schedule sparse_update update yellowfin"
-    ),
-    "Control flow and recurrence": "control tape lstm recurrent python_operator",
-    "Files, input and queues": "blob_queue db_input image_input save_load",
-    "Several devices and processes": "collective world",
-    "Debugging and bookkeeping": "automatic bookkeeping counter debug",
-}
-LAST_SECTION = "Other operators"
 
 INTRODUCTION = """\
 # Operators
@@ -77,13 +52,13 @@ Entries = dict[type[Operator], list[str]]
 
 
 def page() -> str:
-    sections: dict[str, Entries] = {title: defaultdict(list) for title in [*SECTIONS, LAST_SECTION]}
+    sections: dict[str, Entries] = defaultdict(lambda: defaultdict(list))
     for name in registered_operators():
         cls = operator_class(name)
         # Not those that a user of this process has added.
         if cls.__module__.startswith("brew."):
             sections[_section_of(cls)][cls].append(name)
-    sections = {title: entries for title, entries in sections.items() if entries}
+    sections = dict(sorted(sections.items()))
     blocks = [
         INTRODUCTION,
         _paragraph(
@@ -97,8 +72,9 @@ def page() -> str:
 
 
 def _section_of(cls: type[Operator]) -> str:
-    file = cls.__module__.rpartition(".")[2]
-    return next((title for title, files in SECTIONS.items() if file in files.split()), LAST_SECTION)
+    """What the docstring of the operator's folder begins with."""
+    folder = sys.modules[cls.__module__.rpartition(".")[0]]
+    return str(folder.__doc__).partition(":")[0]
 
 
 def _is_gradient(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Operators: one file per family, and what is needed to add your own.
+"""Operators: a folder per family, and what is needed to add your own.
 
 ```python
 @ops.register("X -> Y")
@@ -13,13 +13,15 @@ class ScaledSwish(ops.Operator):
 import importlib
 import pkgutil
 
-from brew.ops.base import Operator, registered_operators
-from brew.ops.custom import register
-from brew.ops.spec import Spec
+from brew.ops.base.custom import register
+from brew.ops.base.operator import Operator, registered_operators
+from brew.ops.base.spec import Spec
 
 __all__ = ["Operator", "Spec", "register", "registered_operators"]
 
-# Importing a family registers its operators.
-for _module in pkgutil.iter_modules(__path__):
-    if not _module.ispkg:
-        importlib.import_module(f"{__name__}.{_module.name}")
+# Importing a family's files registers its operators. Kernels are imported by what uses them.
+for _folder in pkgutil.iter_modules(__path__):
+    if _folder.ispkg and _folder.name not in ("cpu", "cuda"):
+        _family = importlib.import_module(f"{__name__}.{_folder.name}")
+        for _module in pkgutil.iter_modules(_family.__path__):
+            importlib.import_module(f"{_family.__name__}.{_module.name}")

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from brew.ops.base import Operator
-from brew.ops.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
-from brew.ops.fused import FusedStep
-from brew.ops.layers import GRULayer, GRULayerGradient, LSTMLayer, LSTMLayerGradient
-from brew.ops.linear import FC, BatchMatMul, FCGradient, FCTransposed, MatMul
-from brew.ops.patches import LC
-from brew.ops.spec import Spec
+from brew.ops.base.operator import Operator
+from brew.ops.base.spec import Spec
+from brew.ops.fused.layers import FusedStep
+from brew.ops.fused.recurrent_layers import GRULayer, GRULayerGradient, LSTMLayer, LSTMLayerGradient
+from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
+from brew.ops.nn.linear import FC, BatchMatMul, FCGradient, FCTransposed, MatMul
+from brew.ops.nn.patches import LC
 
 # The operators of a user's forward pass that count.
 COUNTED = (Conv, ConvTranspose, FC, FCTransposed, MatMul, BatchMatMul, LC)

@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from brew.ops.backward import Emitted, Symbol, emitted
-from brew.ops.nesting import operator_access
+from brew.ops.base.backward import Emitted, Symbol, emitted
+from brew.ops.base.nesting import operator_access
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from brew.autodiff.naming import FreshNames
 from brew.errors import OperatorError
-from brew.ops.backward import Emitted, SparseGradient, Symbol
+from brew.ops.base.backward import Emitted, SparseGradient, Symbol
 from brew.proto.caffe2_pb2 import OperatorDef
 
 # From an operator and its outputs' gradients, to operators and its inputs' gradients.

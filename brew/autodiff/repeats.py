@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from brew.errors import BlobError, Origin
-from brew.ops.base import is_registered, operator_class
+from brew.ops.base.operator import is_registered, operator_class
 from brew.proto.caffe2_pb2 import NetDef
 
 

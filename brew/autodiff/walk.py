@@ -7,10 +7,10 @@ from brew.autodiff.naming import Forward, name_blobs
 from brew.autodiff.registry import gradient_functions, registered_gradient
 from brew.autodiff.repeats import Repeat, find_repeat
 from brew.errors import BlobError, OperatorError, Origin, did_you_mean
-from brew.ops.alias import spell_out_aliases
-from brew.ops.backward import Backward, Emitted, SparseGradient, Symbol, emitted
-from brew.ops.base import instantiate
-from brew.ops.provenance import Origins, blamed_on
+from brew.ops.base.backward import Backward, Emitted, SparseGradient, Symbol, emitted
+from brew.ops.base.operator import instantiate
+from brew.ops.base.provenance import Origins, blamed_on
+from brew.ops.math.alias import spell_out_aliases
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 Gradient = Symbol | SparseGradient

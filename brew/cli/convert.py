@@ -14,14 +14,14 @@ from brew.io.outline import Outline, is_lone_net, is_predictor_file, read_lone_n
 from brew.io.pair import INIT_FILE, PREDICT_FILE, fits_in_a_net, init_net_for, write_pair
 from brew.io.predictor_file import write_predictor_file
 from brew.io.weights import read_weights
-from brew.ops.base import CPU, Blobs
+from brew.ops.base.operator import CPU, Blobs
+from brew.plan.blobs import from_blob, to_blob
 from brew.proto.atomic import replace_together
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import TEXT_SUFFIXES, net_bytes, write_net
 from brew.proto.nets import copy_of_net, read_from_outside
 from brew.proto.safetensors_file import write_safetensors
 from brew.proto.stores import MiniDB
-from brew.runtime.blobs import from_blob, to_blob
 from brew.summary.table import printable
 
 EXAMPLES = """\

@@ -17,12 +17,12 @@ from brew.graph.frozen import Frozen
 from brew.graph.slots import parameter_blobs
 from brew.io.loading import predictor_of, read_model
 from brew.io.outline import Outline, read_outline
-from brew.ops.spec import Spec, type_name
+from brew.ops.base.spec import Spec, type_name
 from brew.proto.limits import limits, past_limit
 from brew.proto.mistaken import kind_of_file
 from brew.proto.nets import read_from_outside
 from brew.proto.tensors import NUMPY_DTYPES
-from brew.runtime.predictor import Predictor, frozen
+from brew.runtime.serving.predictor import Predictor, frozen
 from brew.summary.analysis import summarize, summarize_as_fed
 from brew.summary.table import Summary
 

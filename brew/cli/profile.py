@@ -12,7 +12,7 @@ from brew.cli.options import (
     predictor_and_inputs,
     print_json,
 )
-from brew.runtime.predictor import profiled
+from brew.runtime.serving.predictor import profiled
 
 EXAMPLES = """\
 examples:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from brew.autodiff.naming import Forward, FreshNames, Step
 from brew.errors import BlobError, did_you_mean
 from brew.graph.rewrite import rename_blobs
-from brew.ops.alias import spell_out_aliases
-from brew.ops.backward import Symbol
-from brew.ops.base import instantiate, is_registered
+from brew.ops.base.backward import Symbol
+from brew.ops.base.operator import instantiate, is_registered
+from brew.ops.math.alias import spell_out_aliases
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import all_nets, copy_of_net
 

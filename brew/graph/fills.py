@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from brew.errors import OperatorError
 from brew.graph.inference import infer_outputs
-from brew.ops.base import instantiate
-from brew.ops.collective import is_collective
-from brew.ops.spec import Spec
+from brew.ops.base.operator import instantiate
+from brew.ops.base.spec import Spec
+from brew.ops.training.collective import is_collective
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 _RANDOM = frozenset({"GaussianFill", "MSRAFill", "UniformFill", "UniformIntFill", "XavierFill"})

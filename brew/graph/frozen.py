@@ -6,10 +6,10 @@ from torch import Tensor
 
 from brew.autodiff.naming import FreshNames
 from brew.graph.cutting import Cut, flow_of
-from brew.ops.automatic import remove_tapes
-from brew.ops.base import Blobs
-from brew.ops.nesting import net_access
-from brew.ops.provenance import Origins
+from brew.ops.base.automatic import remove_tapes
+from brew.ops.base.nesting import net_access
+from brew.ops.base.operator import Blobs
+from brew.ops.base.provenance import Origins
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import all_nets, copy_of_net
 

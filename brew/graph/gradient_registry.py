@@ -8,7 +8,7 @@ from brew.autodiff.walk import Differentiated, differentiate
 from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, GradientSlice, blob_name, blob_names
 from brew.graph.net import GradientMap
-from brew.ops.provenance import Origins
+from brew.ops.base.provenance import Origins
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 
 from brew.errors import OperatorError
-from brew.ops.base import Operator, WorkspaceOperator
-from brew.ops.spec import ShapeUnknown, Spec
+from brew.ops.base.operator import Operator, WorkspaceOperator
+from brew.ops.base.spec import ShapeUnknown, Spec
 
 _MOST_INTEGER_INPUTS = 2
 

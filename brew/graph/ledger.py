@@ -11,7 +11,7 @@ from brew.errors import BlobError, did_you_mean
 from brew.graph.blob import Blob, BlobReference, ScopedBlobReference, blob_name
 from brew.graph.rewrite import all_operators
 from brew.graph.scope import ScopedName
-from brew.ops.provenance import Origins
+from brew.ops.base.provenance import Origins
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.forking import lock_freed_by_fork
 

@@ -15,10 +15,10 @@ from brew.graph.copying import Copying
 from brew.graph.ledger import definition_of, origins_of, writer
 from brew.graph.operators import define_operator, origin_of_loose
 from brew.graph.scope import DeviceOption
-from brew.ops.arguments import MissingArgument
-from brew.ops.base import instantiate, is_registered, registered_operators
-from brew.ops.left_out import missing_hint
-from brew.ops.provenance import blamed_on
+from brew.ops.base.arguments import MissingArgument
+from brew.ops.base.left_out import missing_hint
+from brew.ops.base.operator import instantiate, is_registered, registered_operators
+from brew.ops.base.provenance import blamed_on
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import PROTO_CUDA, NetDef, OperatorDef
 from brew.proto.nets import nested_nets

@@ -8,9 +8,9 @@ from brew.errors import BrewError, Origin, user_line
 from brew.graph.blob import BlobOrBlobs, ScopedBlobReference, blob_list, blob_name, one_or_more
 from brew.graph.callbacks import Callback, Function, register_callbacks
 from brew.graph.scope import CurrentDeviceScope
-from brew.ops.base import is_registered
-from brew.ops.provenance import located
-from brew.ops.unread import apply_or_refuse
+from brew.ops.base.operator import is_registered
+from brew.ops.base.provenance import located
+from brew.ops.base.unread import apply_or_refuse
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import Argument, DeviceOption, OperatorDef
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from brew.graph.blob import blob_name
 from brew.graph.net import Net, definition_of, origins_of
-from brew.ops.base import is_registered, operator_class
+from brew.ops.base.operator import is_registered, operator_class
 from brew.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP, DeviceOption, NetDef, OperatorDef
 
 Devices = dict[str, DeviceOption]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from brew.errors import OperatorError
-from brew.ops.base import operator_class
-from brew.ops.signature import Slot
+from brew.ops.base.operator import operator_class
+from brew.ops.base.signature import Slot
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 # Beyond an operator's first input, the slots that hold what a layer has learnt.

@@ -9,7 +9,7 @@ from brew.helpers.registry import helper
 from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill, update_initializer
-from brew.ops.arguments import IGNORED
+from brew.ops.base.arguments import IGNORED
 
 
 @takes_sparse

@@ -9,7 +9,7 @@ from brew.graph.operators import define_operator
 from brew.graph.scope import ScopedName
 from brew.helpers.registry import helper
 from brew.model.helper import ModelHelper
-from brew.ops.nesting import net_access
+from brew.ops.base.nesting import net_access
 from brew.proto.caffe2_pb2 import NetDef, TensorProto
 
 

@@ -12,8 +12,8 @@ from typing import Any, ParamSpec, TypeVar
 from brew.errors import BrewError, did_you_mean
 from brew.graph.scope import scoped
 from brew.helpers.common import expect_model
-from brew.ops.arguments import IGNORED
-from brew.ops.unread import is_an_argument, likely_meant
+from brew.ops.base.arguments import IGNORED
+from brew.ops.base.unread import is_an_argument, likely_meant
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -15,8 +15,8 @@ from brew.helpers.registry import helper
 from brew.helpers.sparse_blob import SparseBlob, resolved
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill
-from brew.ops.arguments import IGNORED
-from brew.ops.rulebook import Rulebook
+from brew.ops.base.arguments import IGNORED
+from brew.ops.points.rulebook import Rulebook
 
 Sizes = int | Sequence[int]
 

@@ -9,7 +9,7 @@ from brew.model.helper import ModelHelper
 from brew.model.optimize import on_device_of
 from brew.model.optimizer_base import named_constant
 from brew.model.weight_decay import Decay, decayed_weights
-from brew.ops.arguments import IGNORED
+from brew.ops.base.arguments import IGNORED
 from brew.proto.caffe2_pb2 import PROTO_CPU, TensorProto
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from brew.errors import FileFormatError
 from brew.io.archived_blobs import read_blob, write_blob
-from brew.ops.base import Blobs
+from brew.ops.base.operator import Blobs
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import StrPath, checked, net_bytes, parse_binary, replacing
 from brew.proto.limits import limits, past_limit

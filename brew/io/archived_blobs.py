@@ -11,16 +11,16 @@ import numpy as np
 import torch
 
 from brew.errors import BlobError
-from brew.ops.blob_queue import BlobsQueue
-from brew.ops.cast import FreedBlob
-from brew.ops.control import Scope
-from brew.ops.counter import Counter
-from brew.ops.schedule import Mutex
+from brew.ops.data.blob_queue import BlobsQueue
+from brew.ops.data.counter import Counter
+from brew.ops.math.cast import FreedBlob
+from brew.ops.nested.control import Scope
+from brew.ops.training.schedule import Mutex
+from brew.plan.devices import available
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.reader import DBReader
 from brew.proto.stores import open_store
 from brew.proto.tensors import Array, data_type_of, tensor_proto_to_array
-from brew.runtime.devices import available
 
 # These hold nothing that one run of a net leaves for the next.
 _STATELESS = {"mutex": Mutex, "scope": Scope, "freed": FreedBlob}

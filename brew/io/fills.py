@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from brew.errors import BlobError
-from brew.ops.fill import GIVEN_FILLS
+from brew.ops.tensor.fill import GIVEN_FILLS
+from brew.plan.blobs import from_blob
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.checksums import checksum_of
 from brew.proto.tensors import array_to_tensor_proto, data_type_of
-from brew.runtime.blobs import from_blob
 
 _FILL_TYPES = {dtype: op_type for op_type, dtype in GIVEN_FILLS.items()}
 

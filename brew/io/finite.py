@@ -11,7 +11,7 @@ import torch
 from brew.errors import BrewError, FileFormatError
 from brew.graph.fills import infinite_fills
 from brew.io.archive import Archive, read_archive
-from brew.ops.nesting import net_access
+from brew.ops.base.nesting import net_access
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import StrPath
 

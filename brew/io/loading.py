@@ -10,15 +10,15 @@ from brew.graph.slots import parameter_blobs
 from brew.io.pair import INIT_FILE, PREDICT_FILE, fed_parameters, present, with_own_weights
 from brew.io.predictor_file import READER_BLOB, read_parts
 from brew.io.weights import holds_weights, matched, store_at, stored_weights
-from brew.ops.storage import set_storage
+from brew.ops.base.storage import set_storage
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import TEXT_SUFFIXES, StrPath, read_net
 from brew.proto.nets import all_nets, read_from_outside
 from brew.proto.reader import DBReader
 from brew.proto.stores import Store
-from brew.runtime.predictor import Device, Predictor, check_order, standing_alone
-from brew.runtime.served import served
-from brew.runtime.trust import admit
+from brew.runtime.serving.predictor import Device, Predictor, check_order, standing_alone
+from brew.runtime.serving.served import served
+from brew.runtime.serving.trust import admit
 
 
 class ModelFiles(NamedTuple):

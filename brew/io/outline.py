@@ -8,18 +8,18 @@ from brew.graph.frozen import Frozen, computed_blobs
 from brew.io.loading import ModelFiles, check_model, read_model
 from brew.io.predictor_file import META_BLOB
 from brew.io.weights import holds_weights, store_at
-from brew.ops.base import CPU, is_registered
-from brew.ops.blob_records import read_blobs
-from brew.ops.nesting import net_access
-from brew.ops.spec import Spec
+from brew.ops.base.nesting import net_access
+from brew.ops.base.operator import CPU, is_registered
+from brew.ops.base.spec import Spec
+from brew.ops.data.blob_records import read_blobs
+from brew.plan.blobs import to_blob
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import read_net
 from brew.proto.nets import all_nets, read_from_outside
 from brew.proto.reader import DBReader
-from brew.runtime.blobs import to_blob
-from brew.runtime.interface import inputs_of, label_blobs, unread_outputs
+from brew.runtime.serving.interface import inputs_of, label_blobs, unread_outputs
+from brew.runtime.serving.trust import admit
 from brew.runtime.store import Workspace
-from brew.runtime.trust import admit
 
 
 class Outline(NamedTuple):

@@ -12,13 +12,13 @@ from brew.helpers.common import expect_model
 from brew.io.weights import matched, read_weights, unscoped
 from brew.model.helper import ModelHelper, all_parameters
 from brew.model.parameters import ParameterInfo
-from brew.ops.cast import torch_dtype
-from brew.ops.spec import Spec
+from brew.ops.base.spec import Spec
+from brew.ops.math.cast import torch_dtype
+from brew.plan.blobs import to_blob
+from brew.plan.devices import torch_device
 from brew.proto.files import StrPath
 from brew.proto.safetensors_file import write_safetensors
-from brew.runtime.blobs import to_blob
 from brew.runtime.current import current_workspace
-from brew.runtime.devices import torch_device
 
 
 def save_weights(model: ModelHelper, path: StrPath) -> None:

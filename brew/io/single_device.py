@@ -11,12 +11,12 @@ from brew.io.nets import predict_net_of
 from brew.io.pair import write_pair
 from brew.io.predictor_file import read_parts
 from brew.io.weights import DEVICE_SCOPE, matched, read_weights, store_at, unscoped
-from brew.ops.base import CPU
+from brew.ops.base.operator import CPU
+from brew.plan.blobs import to_blob
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import StrPath, read_net
 from brew.proto.nets import all_nets, copy_of_net, forward_part, read_from_outside
-from brew.runtime.blobs import to_blob
-from brew.runtime.interface import label_blobs, table_blobs, unread_outputs
+from brew.runtime.serving.interface import label_blobs, table_blobs, unread_outputs
 
 
 def export_single_device(

@@ -12,16 +12,16 @@ from brew.errors import FileFormatError
 from brew.io.archive import is_archive, read_archive
 from brew.io.pair import present, with_own_weights
 from brew.io.predictor_file import check_parameters
-from brew.ops.base import CPU
-from brew.ops.blob_records import read_blobs
+from brew.ops.base.operator import CPU
+from brew.ops.data.blob_records import read_blobs
 from brew.proto.files import StrPath, read_net
 from brew.proto.mistaken import MINIDB, PICKLE, SAFETENSORS, ZIP, kind_of_file, kind_of_zip
 from brew.proto.pickles import read_pickled_arrays
 from brew.proto.safetensors_file import read_safetensors
 from brew.proto.stores import LMDB, MiniDB, Store
 from brew.proto.tensors import Array
+from brew.runtime.serving.trust import admit
 from brew.runtime.store import Workspace
-from brew.runtime.trust import admit
 
 # The name scope of one device's copy of a model. Helpers' side outputs put a `_` before it.
 DEVICE_SCOPE = re.compile(r"(?<![A-Za-z0-9])(?:gpu|cpu)_(\d+)/")

@@ -14,7 +14,7 @@ from brew.model.adaptive_optimizers import (
 from brew.model.helper import ModelHelper
 from brew.model.optimize import optimize
 from brew.model.optimizers import FP16SgdOptimizer, MultiPrecisionSgdOptimizer, SgdOptimizer
-from brew.model.other_optimizers import (
+from brew.model.whole_parameter_optimizers import (
     FtrlOptimizer,
     GFtrlOptimizer,
     StormOptimizer,

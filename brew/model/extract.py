@@ -8,7 +8,7 @@ from brew.graph.blob import Blob, BlobOrBlobs, blob_names
 from brew.graph.cutting import operators_between
 from brew.graph.net import Net, definition_of, origins_of
 from brew.graph.rewrite import all_operators
-from brew.ops.provenance import located
+from brew.ops.base.provenance import located
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from brew.errors import BrewError, Origin, user_line
 from brew.graph.blob import BlobReference, GradientSlice, blob_name
 from brew.model.parameters import ParameterTable, ParameterTags
-from brew.ops.nesting import Access, operator_access
+from brew.ops.base.nesting import Access, operator_access
 from brew.proto.caffe2_pb2 import NetDef
 
 Gradient = BlobReference | GradientSlice

@@ -17,10 +17,10 @@ from brew.model.joined import joined_parameters
 from brew.model.loss_scaling import add_scaled_gradients
 from brew.model.parameters import ParameterInfo, ParameterTable, ParameterTags
 from brew.model.sharing import parameter_name
-from brew.ops.base import is_registered, registered_operators
-from brew.ops.left_out import missing_hint
-from brew.ops.spec import type_name
-from brew.ops.storage import set_storage, storage_of
+from brew.ops.base.left_out import missing_hint
+from brew.ops.base.operator import is_registered, registered_operators
+from brew.ops.base.spec import type_name
+from brew.ops.base.storage import set_storage, storage_of
 from brew.proto.caffe2_pb2 import NetDef
 from brew.summary.analysis import summarize, unfilled
 from brew.summary.table import Summary

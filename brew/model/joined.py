@@ -8,7 +8,7 @@ from brew.graph.ledger import joined_blobs
 from brew.graph.net import Net, definition_of, writer
 from brew.graph.slots import parameter_blobs
 from brew.model.parameters import ParameterInfo, ParameterTags
-from brew.ops.nesting import net_access
+from brew.ops.base.nesting import net_access
 from brew.proto.caffe2_pb2 import OperatorDef
 from brew.proto.nets import forward_part
 

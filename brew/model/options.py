@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from brew.errors import BrewError, did_you_mean
-from brew.ops.arguments import IGNORED
-from brew.ops.schedule import LearningRate
+from brew.ops.base.arguments import IGNORED
+from brew.ops.training.schedule import LearningRate
 
 # These reach the `LearningRate` operator and are no part of its schedule.
 _INERT = IGNORED | {"engine", "name", "device_option", "iter_val", "learning_rate_blob"}

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from brew.modules.written_gradients import with_written_gradient
-from brew.ops.window import with_ranks
+from brew.ops.base.window import with_ranks
 
 
 def _dropout(op: Any, training: bool, x: Tensor) -> tuple[Tensor, Tensor | None]:

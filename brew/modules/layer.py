@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from brew.errors import BlobError, Origin
 from brew.modules.kernels import KERNELS
-from brew.ops.base import (
+from brew.ops.base.operator import (
     CPU,
     Blobs,
     ConstantOperator,
@@ -18,8 +18,8 @@ from brew.ops.base import (
     as_list,
     instantiate,
 )
-from brew.ops.provenance import blamed_on
-from brew.ops.spec import ShapeUnknown, Spec
+from brew.ops.base.provenance import blamed_on
+from brew.ops.base.spec import ShapeUnknown, Spec
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import nested_nets

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from brew.errors import did_you_mean
 from brew.graph.frozen import Frozen
 from brew.modules.layer import Layers
-from brew.ops.base import CPU, Blobs
+from brew.ops.base.operator import CPU, Blobs
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brew.ops.backward import Backward, Symbol
-from brew.ops.base import Operator, as_list, instantiate
+from brew.ops.base.backward import Backward, Symbol
+from brew.ops.base.operator import Operator, as_list, instantiate
 from brew.proto.caffe2_pb2 import OperatorDef
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from torch import Tensor
 
 from brew.errors import BlobError, did_you_mean
-from brew.ops.base import instantiate
-from brew.ops.nesting import operator_access
-from brew.ops.recurrence import Recurrence
+from brew.ops.base.nesting import operator_access
+from brew.ops.base.operator import instantiate
+from brew.ops.nested.recurrent_arguments import Recurrence
 from brew.proto.caffe2_pb2 import NetDef
 
 # For each input, the names of its dynamic axes by their positions.

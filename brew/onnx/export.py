@@ -13,10 +13,10 @@ from brew.onnx.axes import Axes, GivenAxes, enlarged, given_axes, likely_axes
 from brew.onnx.tracer import Run, Scope, Traced, Tracer
 from brew.onnx.value import FixedSize, Wire
 from brew.onnx.writing import Dims, finish
-from brew.ops.base import Host
-from brew.ops.nesting import operator_access
-from brew.ops.provenance import blamed_on
-from brew.ops.spec import Spec
+from brew.ops.base.nesting import operator_access
+from brew.ops.base.operator import Host
+from brew.ops.base.provenance import blamed_on
+from brew.ops.base.spec import Spec
 
 
 def export(

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.onnx.value import Operand, Size, Value, Wire
-from brew.ops.spec import type_name
+from brew.ops.base.spec import type_name
 
 # The first with dilated average pooling.
 OPSET = 19

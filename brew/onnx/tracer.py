@@ -15,9 +15,9 @@ from brew.errors import BlobError, OperatorError
 from brew.onnx.graph import Graph
 from brew.onnx.registry import FORMS, NESTING_FORMS
 from brew.onnx.value import FixedSize, Value
-from brew.ops.base import Blobs, Host, Operator, WorkspaceOperator, as_list, instantiate
-from brew.ops.provenance import blamed_on
-from brew.ops.spec import ShapeUnknown, Spec
+from brew.ops.base.operator import Blobs, Host, Operator, WorkspaceOperator, as_list, instantiate
+from brew.ops.base.provenance import blamed_on
+from brew.ops.base.spec import ShapeUnknown, Spec
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 # Checks an operator's inputs and runs its plain kernel.

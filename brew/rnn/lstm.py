@@ -12,7 +12,7 @@ from brew.helpers.common import constant_parameter
 from brew.helpers.linear import fc
 from brew.model.helper import ModelHelper
 from brew.model.parameters import ParameterTags
-from brew.ops.spec import Spec
+from brew.ops.base.spec import Spec
 from brew.rnn.builder import builder
 from brew.rnn.cell import LayerCell, LearnedStates, States
 from brew.runtime.current import current_workspace

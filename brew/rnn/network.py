@@ -6,8 +6,8 @@ from brew.autodiff.walk import differentiate_nested
 from brew.errors import BrewError, did_you_mean
 from brew.graph.blob import Blob, BlobReference, ScopedBlobReference, blob_name
 from brew.graph.net import Net, definition_of, origins_of
-from brew.ops.nesting import net_access
-from brew.ops.recurrent import RecurrentNetwork
+from brew.ops.base.nesting import net_access
+from brew.ops.nested.recurrent import RecurrentNetwork
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 

@@ -1,3 +1,1 @@
-"""Running nets: the workspace, the plain interpreter and the plan."""
-
-__all__: list[str] = []
+"""The workspace: named blobs, and the nets and plans of steps that run on them."""

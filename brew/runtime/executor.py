@@ -6,20 +6,20 @@ from contextlib import nullcontext
 
 import torch
 
-from brew.ops.alias import Aliases
-from brew.ops.base import CPU, Blobs
+from brew.ops.base.operator import CPU, Blobs
+from brew.ops.base.provenance import Origins
+from brew.ops.base.signals import HeldSignals
+from brew.ops.base.unread import warn_of_lost_settings
 from brew.ops.cuda.faults import raise_pending_for
-from brew.ops.provenance import Origins
-from brew.ops.signals import HeldSignals
-from brew.ops.unread import warn_of_lost_settings
+from brew.ops.math.alias import Aliases
+from brew.plan.aliasing import Stages
+from brew.plan.blobs import expect_listed_blobs
+from brew.plan.collection import without_collection
+from brew.plan.cpu.calls import Record
+from brew.plan.program import Program, build_program, by_device_option
+from brew.plan.stages import InterpretedStage, Stage, stages_of
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
-from brew.runtime.aliasing import Stages
-from brew.runtime.blobs import expect_listed_blobs
-from brew.runtime.calls import Record
-from brew.runtime.collection import without_collection
-from brew.runtime.program import Program, build_program, by_device_option
 from brew.runtime.randomness import Stream, process_stream
-from brew.runtime.stages import InterpretedStage, Stage, stages_of
 
 
 class Executor:

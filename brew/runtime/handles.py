@@ -10,12 +10,12 @@ from brew.errors import BlobError
 from brew.graph import steps
 from brew.graph.blob import Blob as BlobName
 from brew.graph.blob import blob_name
-from brew.ops.base import CPU
+from brew.ops.base.operator import CPU
+from brew.plan.devices import feeding_device
 from brew.proto.caffe2_pb2 import DeviceOption, OperatorDef, PlanDef
 from brew.proto.tensors import NUMPY_DTYPES, Array
 from brew.runtime import store
 from brew.runtime.current import current_workspace
-from brew.runtime.devices import feeding_device
 from brew.runtime.executor import Executor
 from brew.runtime.steps import run_plan
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from brew.graph.blob import Blob, blob_name
 from brew.graph.operators import on_creation
+from brew.plan.devices import feeding_device
 from brew.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from brew.runtime.current import forget_workspace, named_workspace
-from brew.runtime.devices import feeding_device
 
 _WORKSPACE = "_CAFFE2_IMMEDIATE"
 

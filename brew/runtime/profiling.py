@@ -11,11 +11,11 @@ import torch
 from brew.errors import BrewError
 from brew.graph.net import Net
 from brew.ops.flops import count_flops
+from brew.plan.cpu.calls import Timings
+from brew.plan.program import Node
 from brew.proto.caffe2_pb2 import NetDef
-from brew.runtime.calls import Timings
 from brew.runtime.current import current_workspace
 from brew.runtime.executor import Executor
-from brew.runtime.program import Node
 from brew.runtime.store import Workspace
 
 

@@ -2,10 +2,10 @@
 
 from brew.errors import OperatorError
 from brew.graph.callbacks import Callbacks, Function, callbacks_of
-from brew.ops.backward import Backward
-from brew.ops.base import Blobs, WorkspaceOperator, register
-from brew.ops.signature import Signature, Slot, Slots
-from brew.runtime.blobs import read_blob
+from brew.ops.base.backward import Backward
+from brew.ops.base.operator import Blobs, WorkspaceOperator, register
+from brew.ops.base.signature import Signature, Slot, Slots
+from brew.plan.blobs import read_blob
 from brew.runtime.handles import TensorCPU, handle_of
 from brew.runtime.store import Workspace
 

@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass
 
-from brew.ops.splitmix import mix
+from brew.ops.base.splitmix import mix
 from brew.proto.forking import lock_freed_by_fork
 
 _lock = lock_freed_by_fork()

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from brew.autodiff.naming import FreshNames
 from brew.graph.rewrite import all_operators
-from brew.ops.base import operator_class
-from brew.ops.db_input import OpensDB
-from brew.ops.recurrent import RecurrentNetwork
-from brew.ops.tape import TapedOperator
+from brew.ops.base.operator import operator_class
+from brew.ops.data.db_input import OpensDB
+from brew.ops.nested.control_tape import TapedOperator
+from brew.ops.nested.recurrent import RecurrentNetwork
+from brew.plan.program import Program
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.reader import DBReader
 from brew.runtime.executor import Executor
-from brew.runtime.program import Program
 
 
 def openers(executor: Executor) -> dict[str, OpensDB]:

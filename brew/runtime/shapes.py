@@ -7,9 +7,9 @@ from brew.errors import OperatorError, warn
 from brew.graph.blob import blob_name
 from brew.graph.inference import infer_outputs
 from brew.graph.net import definition_of, origins_of
-from brew.ops.base import CPU
-from brew.ops.cast import torch_dtype
-from brew.ops.spec import Spec, type_name
+from brew.ops.base.operator import CPU
+from brew.ops.base.spec import Spec, type_name
+from brew.ops.math.cast import torch_dtype
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.tensors import NUMPY_DTYPES
 from brew.runtime.current import current_workspace

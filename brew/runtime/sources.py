@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from brew.graph.fills import fill_digests
 from brew.graph.ledger import Ledger, clock, definition_of, ledger_of, owner_of
-from brew.ops.base import Blobs
+from brew.ops.base.operator import Blobs
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import read_from_outside
 

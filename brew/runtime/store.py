@@ -14,16 +14,16 @@ from brew.graph.blob import Blob, blob_names
 from brew.graph.ledger import owner_of
 from brew.graph.net import Net, definition_of, origins_of
 from brew.graph.operators import origin_of_loose
-from brew.ops.alias import Aliases
-from brew.ops.base import Blobs
-from brew.ops.provenance import Origins
-from brew.ops.root_folder import ROOT_FOLDER
+from brew.ops.base.operator import Blobs
+from brew.ops.base.provenance import Origins
+from brew.ops.data.root_folder import ROOT_FOLDER
+from brew.ops.math.alias import Aliases
+from brew.plan.blobs import Unavailable, from_blob, read_blob, to_blob
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import parse_net
 from brew.proto.limits import too_deep
 from brew.proto.nets import nested_too_deep
 from brew.proto.reader import DBReader
-from brew.runtime.blobs import Unavailable, from_blob, read_blob, to_blob
 from brew.runtime.executor import Executor
 from brew.runtime.randomness import Stream
 from brew.runtime.readers import hand_over, openers

@@ -12,13 +12,13 @@ from brew.graph.fills import filled_specs
 from brew.graph.frozen import Frozen
 from brew.graph.inference import infer_outputs
 from brew.graph.net import Net, definition_of, origins_of
-from brew.ops.base import Operator, instantiate, is_registered, operator_class
-from brew.ops.cast import strings_spec
+from brew.ops.base.nesting import operator_access
+from brew.ops.base.operator import Operator, instantiate, is_registered, operator_class
+from brew.ops.base.provenance import blamed_on
+from brew.ops.base.spec import Spec
 from brew.ops.flops import COUNTED, count_flops
-from brew.ops.nesting import operator_access
-from brew.ops.provenance import blamed_on
-from brew.ops.recurrent import RecurrentNetwork
-from brew.ops.spec import Spec
+from brew.ops.math.cast import strings_spec
+from brew.ops.nested.recurrent import RecurrentNetwork
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import all_nets, forward_part, read_from_outside
 from brew.summary.table import Parameter, Row, Summary

@@ -5,7 +5,7 @@ from typing import Any
 
 from brew.errors import optional_module
 from brew.graph.drawing import quoted
-from brew.ops.spec import Spec
+from brew.ops.base.spec import Spec
 from brew.proto.arguments import argument_value
 from brew.summary.table import Row, Summary, printable, shape_text
 

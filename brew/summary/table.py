@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from brew.ops.spec import Spec, type_name
+from brew.ops.base.spec import Spec, type_name
 from brew.proto.caffe2_pb2 import OperatorDef
 
 TAGS = ("weight", "bias", "computed")

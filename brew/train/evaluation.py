@@ -14,12 +14,12 @@ from brew.graph.net import Net, definition_of, origins_of, writer
 from brew.graph.rewrite import all_operators
 from brew.helpers.common import expect_model
 from brew.model.helper import ModelHelper, all_parameters
-from brew.ops.base import operator_class
-from brew.ops.collective import is_collective
-from brew.ops.db_input import BatchInput
-from brew.ops.nesting import net_access
-from brew.ops.storage import set_storage
-from brew.ops.world import ALONE, World, job
+from brew.ops.base.nesting import net_access
+from brew.ops.base.operator import operator_class
+from brew.ops.base.storage import set_storage
+from brew.ops.data.db_input import BatchInput
+from brew.ops.training.collective import is_collective
+from brew.ops.training.world import ALONE, World, job
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import read_from_outside
 from brew.runtime.current import current_workspace

@@ -14,10 +14,10 @@ from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
 from brew.helpers.common import expect_model
 from brew.model.helper import ModelHelper
-from brew.ops.signals import HeldSignals
-from brew.ops.world import World
+from brew.ops.base.signals import HeldSignals
+from brew.ops.training.world import World
+from brew.plan.blobs import expect_listed_blobs
 from brew.proto.files import StrPath
-from brew.runtime.blobs import expect_listed_blobs
 from brew.runtime.current import current_workspace
 from brew.runtime.readers import hand_over
 from brew.train.batches import END, Batches, Cursor

@@ -11,10 +11,10 @@ from brew.graph.net import definition_of
 from brew.graph.scope import DeviceOption
 from brew.helpers.common import expect_model
 from brew.model.helper import ModelHelper, all_computed, all_parameters
-from brew.ops.collective import is_collective
-from brew.ops.world import TIMEOUT, World, job
+from brew.ops.training.collective import is_collective
+from brew.ops.training.world import TIMEOUT, World, job
+from brew.plan.devices import available
 from brew.proto import caffe2_pb2
-from brew.runtime.devices import available
 from brew.train.batch_norm import combine_batch_norms
 from brew.train.buckets import BUCKET_MB, Peers, allreduce_gradients, share_computed
 

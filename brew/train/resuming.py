@@ -8,7 +8,7 @@ import torch
 from brew.graph.fills import fill_digests
 from brew.graph.net import definition_of
 from brew.io.archive import Archive
-from brew.ops.spec import Spec
+from brew.ops.base.spec import Spec
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.reader import DBReader
 from brew.runtime.current import current_workspace

@@ -15,8 +15,8 @@ from brew.io.archive import Archive, damage_reported, read_archive
 from brew.io.checkpoint import save_checkpoint, take_up
 from brew.io.finite import Flaw, flaw_of, holding, spoiled
 from brew.model.helper import ModelHelper, table_of
-from brew.ops.nesting import net_access
-from brew.ops.world import World
+from brew.ops.base.nesting import net_access
+from brew.ops.training.world import World
 from brew.proto.files import StrPath
 from brew.proto.nets import forward_part
 from brew.proto.reader import DBReader

@@ -7,7 +7,7 @@ from typing import Any
 from brew.autodiff.naming import FreshNames
 from brew.errors import user_line
 from brew.graph.net import Net, origins_of
-from brew.ops.nesting import operator_access
+from brew.ops.base.nesting import operator_access
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
 

@@ -14,9 +14,9 @@ from brew.graph.slots import parameter_blobs
 from brew.io.checkpoint import likeness
 from brew.io.parameters import copies_of, declared_shape
 from brew.model.helper import ModelHelper, all_parameters
-from brew.ops.collective import is_collective
-from brew.ops.nesting import net_access
-from brew.ops.spec import Spec
+from brew.ops.base.nesting import net_access
+from brew.ops.base.spec import Spec
+from brew.ops.training.collective import is_collective
 from brew.proto.nets import forward_part
 from brew.runtime.current import current_workspace
 from brew.runtime.sources import Source

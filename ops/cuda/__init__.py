@@ -1,4 +1,4 @@
 """Kernels for CUDA: our own in Triton, and calls of cuDNN and cuBLAS through torch.
 
-`replay`, `faults` and `toolchain` need only torch. The rest is imported with the first GPU plan.
+`faults` and `toolchain` need only torch. The rest is imported with the first GPU plan.
 """

@@ -4,7 +4,8 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from brew.ops.base import Kernel
+from brew.ops.base.operator import Kernel
+from brew.ops.base.spec import Spec
 from brew.ops.cuda.launch import Tiling, jit, launch, read, tile_place
 from brew.ops.cuda.site import Site, images, pixels, tunes
 from brew.ops.cuda.tail import (
@@ -15,8 +16,7 @@ from brew.ops.cuda.tail import (
     over_stripes,
     tail_gradient,
 )
-from brew.ops.norm import SpatialBN, SpatialBNGradient
-from brew.ops.spec import Spec
+from brew.ops.nn.norm import SpatialBN, SpatialBNGradient
 
 _CHANNELS_AT_ONCE = 4
 

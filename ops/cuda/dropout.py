@@ -7,12 +7,12 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from brew.ops import splitmix
-from brew.ops.base import Kernel
+from brew.ops.base import splitmix
+from brew.ops.base.operator import Kernel
+from brew.ops.base.replay import each_run
 from brew.ops.cuda.launch import flat_block, jit, launch_flat, read, transposed
-from brew.ops.cuda.replay import each_run
 from brew.ops.cuda.site import Site, lies_channels_last, tunes
-from brew.ops.dropout import Dropout, DropoutGrad
+from brew.ops.nn.dropout import Dropout, DropoutGrad
 
 _INCREMENT = tl.constexpr(splitmix.INCREMENT)
 _SHIFT_1, _MULTIPLIER_1 = map(tl.constexpr, splitmix.ROUNDS[0])

@@ -6,10 +6,10 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from brew.ops.base import Kernel
+from brew.ops.base.operator import Kernel
 from brew.ops.cuda.launch import flat_block, jit, launch_flat, read
 from brew.ops.cuda.site import Site, images, pixels, tunes
-from brew.ops.norm import LRN, LRNGradient
+from brew.ops.nn.norm import LRN, LRNGradient
 
 # The gradient unrolls `size ** 2` loads, of which the compiler keeps the distinct ones.
 _LARGEST_SIZE = 9

@@ -9,11 +9,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from brew.ops import layers
-from brew.ops.base import Kernel
+from brew.ops.base.operator import Kernel
 from brew.ops.cuda.launch import flat_block, jit, launch, read, tanh
 from brew.ops.cuda.site import Site, dense, tunes
-from brew.ops.fused import Constant
+from brew.ops.fused import recurrent_layers
+from brew.ops.fused.layers import Constant
 
 # A step has few elements, so small blocks keep more of the GPU busy.
 _BLOCK = 256
@@ -123,7 +123,7 @@ def _cell_gradient(
 
 def _launch(
     kernel: object,
-    layer: layers.LSTMLayer | layers.LSTMLayerGradient,
+    layer: recurrent_layers.LSTMLayer | recurrent_layers.LSTMLayerGradient,
     state: Tensor,
     *others: object,
 ) -> None:
@@ -133,14 +133,16 @@ def _launch(
     launch(kernel, -(-batch * units // _BLOCK), *others, batch * units, **constants)
 
 
-def _place(layer: layers.LSTMLayer | layers.LSTMLayerGradient, slot: int) -> int:
+def _place(
+    layer: recurrent_layers.LSTMLayer | recurrent_layers.LSTMLayerGradient, slot: int
+) -> int:
     at = layer.input_slots[slot][1]
     assert at is not None
     return at
 
 
-@tunes(layers.LSTMLayer)
-def forward(layer: layers.LSTMLayer, site: Site) -> Kernel:
+@tunes(recurrent_layers.LSTMLayer)
+def forward(layer: recurrent_layers.LSTMLayer, site: Site) -> Kernel:
     weights = site.working_copy(_place(layer, 2), site.outputs[0].dtype, False)
 
     def kernel(
@@ -158,8 +160,8 @@ def forward(layer: layers.LSTMLayer, site: Site) -> Kernel:
     return kernel
 
 
-@tunes(layers.LSTMLayerGradient)
-def gradient(layer: layers.LSTMLayerGradient, site: Site) -> Kernel:
+@tunes(recurrent_layers.LSTMLayerGradient)
+def gradient(layer: recurrent_layers.LSTMLayerGradient, site: Site) -> Kernel:
     dtype = site.outputs[0].dtype
     weights = site.working_copy(_place(layer, 2), dtype, False)
     in_place = [site.in_place(_place(layer, 5 + at), 1 + at) for at in range(2)]
@@ -183,14 +185,16 @@ def gradient(layer: layers.LSTMLayerGradient, site: Site) -> Kernel:
     return kernel
 
 
-@tunes(layers.Steps)
-def steps(operator: layers.Steps, site: Site) -> Kernel:
+@tunes(recurrent_layers.Steps)
+def steps(operator: recurrent_layers.Steps, site: Site) -> Kernel:
     spec, first = site.outputs[0], operator.first
     return lambda history: history[first : first + spec.shape[0]].to(spec.dtype, copy=True)
 
 
-@tunes(layers.HistoryGradient, layers.NoGradient)
-def history_gradient(operator: layers.HistoryGradient | layers.NoGradient, site: Site) -> Kernel:
+@tunes(recurrent_layers.HistoryGradient, recurrent_layers.NoGradient)
+def history_gradient(
+    operator: recurrent_layers.HistoryGradient | recurrent_layers.NoGradient, site: Site
+) -> Kernel:
     spec = site.outputs[0]
 
     def kernel(*grads: Tensor) -> Tensor:
@@ -202,8 +206,8 @@ def history_gradient(operator: layers.HistoryGradient | layers.NoGradient, site:
     return kernel
 
 
-@tunes(layers.InitialGradient)
-def initial_gradient(operator: layers.InitialGradient, site: Site) -> Kernel:
+@tunes(recurrent_layers.InitialGradient)
+def initial_gradient(operator: recurrent_layers.InitialGradient, site: Site) -> Kernel:
     return lambda history: history[:1].sum_to_size(site.outputs[0].shape).clone()
 
 

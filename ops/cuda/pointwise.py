@@ -1,18 +1,18 @@
 """Operators whose plain kernel is one of torch's, which widens half types in its registers."""
 
-from brew.ops import activation, arithmetic
-from brew.ops.base import Kernel, Operator
+from brew.ops.base.operator import Kernel, Operator
 from brew.ops.cuda.site import Site, tunes
+from brew.ops.math import activations, arithmetic
 
 
 @tunes(
-    activation.Relu,
-    activation.ReluGradient,
-    activation.LeakyRelu,
-    activation.Elu,
-    activation.Tanh,
-    activation.Sigmoid,
-    activation.Softmax,
+    activations.Relu,
+    activations.ReluGradient,
+    activations.LeakyRelu,
+    activations.Elu,
+    activations.Tanh,
+    activations.Sigmoid,
+    activations.Softmax,
     arithmetic.Add,
     arithmetic.Sub,
     arithmetic.Mul,

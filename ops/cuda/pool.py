@@ -7,10 +7,12 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from brew.ops.base import Kernel
+from brew.ops.base.operator import Kernel
+from brew.ops.base.spec import Spec
+from brew.ops.base.window import Window
 from brew.ops.cuda.launch import Tiling, jit, launch, read, tile_place
 from brew.ops.cuda.site import Site, images, pixels, tunes
-from brew.ops.pool import (
+from brew.ops.nn.pool import (
     AveragePool,
     AveragePoolGradient,
     MaxPool,
@@ -18,8 +20,6 @@ from brew.ops.pool import (
     MaxPoolWithIndex,
     MaxPoolWithIndexGradient,
 )
-from brew.ops.spec import Spec
-from brew.ops.window import Window
 
 _MASK_TYPES = {8: torch.uint8, 16: torch.int16, 32: torch.int32}
 

@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor
 
-from brew.ops.base import Kernel
-from brew.ops.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
+from brew.ops.base.operator import Kernel
+from brew.ops.base.spec import HALF_TYPES, as_matrix
 from brew.ops.cuda.site import Site, dense, images, pixels, tunes
 from brew.ops.cuda.tail import IDENTITY, Activation, apply_tail, tail_gradient
-from brew.ops.fused_conv import FusedConv, FusedConvGradient
-from brew.ops.linear import (
+from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
+from brew.ops.nn.fused_conv import FusedConv, FusedConvGradient
+from brew.ops.nn.linear import (
     FC,
     BatchMatMul,
     FCGradient,
@@ -16,7 +17,6 @@ from brew.ops.linear import (
     FCTransposedGradient,
     MatMul,
 )
-from brew.ops.spec import HALF_TYPES, as_matrix
 
 
 def _gradient_type(site: Site) -> torch.dtype:

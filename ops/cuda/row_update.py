@@ -6,12 +6,12 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from brew.ops import sparse_update
-from brew.ops.base import Kernel
+from brew.ops.base.operator import Kernel
+from brew.ops.base.replay import mark_changed
 from brew.ops.cuda.launch import jit, launch, read, tile_place
-from brew.ops.cuda.replay import mark_changed
 from brew.ops.cuda.rules import number, read_state, roles_of, stepped, unless_skipped, write_state
 from brew.ops.cuda.site import Site, tunes
+from brew.ops.training import sparse_update
 
 # One for each thread.
 _COLUMNS = 128

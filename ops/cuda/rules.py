@@ -8,16 +8,16 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from brew.ops.arithmetic import WeightedSum
-from brew.ops.base import Operator
+from brew.ops.base.operator import Operator
 from brew.ops.cuda.launch import jit, read
-from brew.ops.sparse_update import (
+from brew.ops.math.arithmetic import WeightedSum
+from brew.ops.training.sparse_update import (
     ScatterWeightedSum,
     SparseAdagrad,
     SparseAdam,
     SparseMomentumSGDUpdate,
 )
-from brew.ops.update import Adagrad, Adam, MomentumSGDUpdate
+from brew.ops.training.update import Adagrad, Adam, MomentumSGDUpdate
 
 
 @jit

@@ -6,10 +6,10 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from brew.ops.base import Kernel, Operator
-from brew.ops.cuda.replay import each_run
-from brew.ops.layout import ImageOperator
-from brew.ops.spec import Spec
+from brew.ops.base.layout import ImageOperator
+from brew.ops.base.operator import Kernel, Operator
+from brew.ops.base.replay import each_run
+from brew.ops.base.spec import Spec
 
 
 class WorkingCopy:

@@ -12,10 +12,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from brew.ops.base.spec import HALF_TYPES
 from brew.ops.cuda.launch import flat_block, jit, launch, launch_flat, program
-from brew.ops.links import Links, grouped, rows_of
-from brew.ops.sparse_plain import column_sums
-from brew.ops.spec import HALF_TYPES
+from brew.ops.points.neighbour_list import Links, grouped, rows_of
+from brew.ops.points.plain_kernels import column_sums
 
 __all__ = ["column_sums", "convolve", "correlate"]
 

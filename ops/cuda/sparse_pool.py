@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from brew.ops.cuda.launch import Tiling, jit, launch, tile_place
-from brew.ops.links import grouped, rows_of
+from brew.ops.points.neighbour_list import grouped, rows_of
 
 _ELEMENTS = 2048
 

@@ -11,14 +11,14 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from brew.ops.arithmetic import WeightedSum
-from brew.ops.base import Kernel, Operator
+from brew.ops.base.operator import Kernel, Operator
+from brew.ops.base.replay import each_run, mark_changed
 from brew.ops.cuda.launch import flat_block, jit, launch_flat, read, transposed
-from brew.ops.cuda.replay import each_run, mark_changed
 from brew.ops.cuda.rules import number, read_state, roles_of, stepped, unless_skipped, write_state
 from brew.ops.cuda.site import Site, lies_channels_last, tunes
-from brew.ops.loss_scale import CheckOverflow, RestoreStateIf, as_bytes
-from brew.ops.update import Adagrad, Adam, MomentumSGDUpdate
+from brew.ops.math.arithmetic import WeightedSum
+from brew.ops.training.loss_scale import CheckOverflow, RestoreStateIf, as_bytes
+from brew.ops.training.update import Adagrad, Adam, MomentumSGDUpdate
 
 
 @jit

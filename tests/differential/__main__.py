@@ -16,12 +16,12 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from support import REFERENCE, Case
 
 from brew import ops
-from brew.ops.base import GradientOperator, operator_class
-from differential.call import EXEMPT, GENERATORS, Random
-from differential.compare import compare
+from brew.ops.base.operator import GradientOperator, operator_class
+from tests.differential.call import EXEMPT, GENERATORS, Random
+from tests.differential.compare import compare
+from tests.support.common import REFERENCE, Case
 
 HERE = Path(__file__).parent
 
@@ -99,7 +99,7 @@ def main():
     options = parser.parse_args()
     files = {path.stem for path in HERE.glob("cases/*.py")}
     for name in sorted(files.intersection(options.names) or files):
-        importlib.import_module(f"differential.cases.{name}")
+        importlib.import_module(f"tests.differential.cases.{name}")
     chosen = [name for name in options.names if name not in files] or sorted(GENERATORS)
     caffe2 = Caffe2(options.python)
     with tempfile.TemporaryDirectory() as folder:

@@ -1,9 +1,9 @@
 """Holding brewnet to what Caffe2 made of one call."""
 
 import numpy as np
-from support import feed, fetch_gradient, run
 
 from brew import core, workspace
+from tests.support.common import feed, fetch_gradient, run
 
 
 def compare(case):

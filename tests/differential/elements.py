@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from differential.call import Call
+from tests.differential.call import Call
 
 NUMBERS = (np.float32, np.float64, np.int32, np.int64)
 ANY = (*NUMBERS, np.float16, np.bool_, np.uint8, np.int8, np.int16, np.uint16, "S4")

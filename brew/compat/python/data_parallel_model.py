@@ -17,7 +17,7 @@ from brew.graph.rewrite import all_operators
 from brew.graph.scope import CurrentDeviceScope, EmptyDeviceScope, EmptyNameScope
 from brew.model import extract
 from brew.model.helper import ModelHelper
-from brew.ops.world import TIMEOUT
+from brew.ops.training.world import TIMEOUT
 from brew.proto.caffe2_pb2 import PROTO_CPU, PROTO_CUDA, PROTO_IDEEP, DeviceOption
 from brew.runtime.current import current_workspace
 from brew.train.batch_norm import combine_batch_norms

@@ -15,8 +15,8 @@ from brew.onnx.forms.images import (
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
 from brew.onnx.value import Value
-from brew.ops.spec import Spec
-from brew.ops.window import with_ranks
+from brew.ops.base.spec import Spec
+from brew.ops.base.window import with_ranks
 
 
 @form(*with_ranks("Conv"))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from brew.onnx.value import Value
-from brew.ops.window import Window
+from brew.ops.base.window import Window
 
 
 def channels_first(op: Any, x: Value) -> Value:

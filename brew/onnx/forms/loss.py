@@ -9,7 +9,7 @@ from brew.onnx.forms.reduce import divided
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
 from brew.onnx.value import Value
-from brew.ops.loss import FLOOR
+from brew.ops.nn.cross_entropy import FLOOR
 
 
 def _of_labels(rows: Value, label: Value) -> Value:

@@ -17,7 +17,7 @@ from brew.onnx.forms.images import (
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
 from brew.onnx.value import Value
-from brew.ops.window import with_ranks
+from brew.ops.base.window import with_ranks
 
 
 def _attributes(op: Any, x: Value) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from brew.onnx.forms.segments import reduced_segments
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
 from brew.onnx.value import Value
-from brew.ops.base import registered_operators
+from brew.ops.base.operator import registered_operators
 
 
 def _named(pattern: str) -> list[str]:

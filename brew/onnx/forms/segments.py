@@ -10,7 +10,7 @@ from brew.onnx.forms.indexing import assigned, count_of, row_sums, scattered
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
 from brew.onnx.value import Value
-from brew.ops.segment_sums import RANGE_OPERATORS, segment_operators
+from brew.ops.segments.sums import RANGE_OPERATORS, segment_operators
 
 
 def as_int64(lengths: Value) -> Value:

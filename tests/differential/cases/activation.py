@@ -1,5 +1,6 @@
 import numpy as np
-from differential.call import Call, calls
+
+from tests.differential.call import Call, calls
 
 
 def with_kinks(random):

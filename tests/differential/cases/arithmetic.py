@@ -1,7 +1,8 @@
 """`seeded=()` marks the operators and types for which Caffe2 has no gradient."""
 
 import numpy as np
-from differential.call import Call, calls
+
+from tests.differential.call import Call, calls
 
 NUMBERS = ("float32", "float64", "int32", "int64")
 

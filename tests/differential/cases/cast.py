@@ -1,7 +1,7 @@
 import numpy as np
-from differential.call import EXEMPT, Call, calls
 
 from brew.core import DataType
+from tests.differential.call import EXEMPT, Call, calls
 
 for name in ("CopyCPUToGPU", "CopyGPUToCPU"):
     EXEMPT[name] = "Caffe2 runs it only on a GPU"

@@ -1,10 +1,10 @@
 from dataclasses import replace
 
 import numpy as np
-from differential.call import EXEMPT, Call, calls
 
 from brew import core
-from brew.ops.base import instantiate
+from brew.ops.base.operator import instantiate
+from tests.differential.call import EXEMPT, Call, calls
 
 EXEMPT["MaxPoolWithIndex"] = "Caffe2 has it for CUDA only; it is tested against torch"
 EXEMPT["FusedConv"] = "it is ONNX Runtime's, and is tested against cases recorded from there"

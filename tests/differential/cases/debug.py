@@ -1,4 +1,4 @@
-from differential.call import EXEMPT, Call, calls
+from tests.differential.call import EXEMPT, Call, calls
 
 for name in ("Print", "Assert", "EnforceFinite"):
     EXEMPT[name] = "it has no output; test_debug_operators.py checks its effect"

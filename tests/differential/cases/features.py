@@ -1,6 +1,7 @@
 import numpy as np
-from differential.call import EXEMPT, Call, calls
-from differential.elements import NUMBERS, another, integer_type, lengths, tensor
+
+from tests.differential.call import EXEMPT, Call, calls
+from tests.differential.elements import NUMBERS, another, integer_type, lengths, tensor
 
 EXEMPT |= dict.fromkeys(
     ["CreateAtomicBool", "ConditionalSetAtomicBool", "CheckAtomicBool", "FeedBlob"],

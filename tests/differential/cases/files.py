@@ -1,4 +1,4 @@
-from differential.call import EXEMPT
+from tests.differential.call import EXEMPT
 
 for name in (
     "Save",
@@ -9,5 +9,5 @@ for name in (
     "CreateDB",
     "TensorProtosDBInput",
 ):
-    EXEMPT[name] = "It acts on files. tests/test_databases.py reads those that Caffe2 wrote."
-EXEMPT["ImageInput"] = "Caffe2's wheel is built without it. See tests/test_image_input.py."
+    EXEMPT[name] = "It acts on files. tests/proto/test_databases.py reads those that Caffe2 wrote."
+EXEMPT["ImageInput"] = "Caffe2's wheel is built without it. See tests/ops/test_image_input.py."

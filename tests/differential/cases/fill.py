@@ -1,9 +1,9 @@
 import math
 
 import numpy as np
-from differential.call import Call, calls
 
 from brew.core import DataType
+from tests.differential.call import Call, calls
 
 INTEGERS = [DataType[name] for name in ["INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16"]]
 

@@ -1,6 +1,15 @@
 import numpy as np
-from differential.call import EXEMPT, Call, calls
-from differential.elements import NUMBERS, another, any_axis, integer_type, lengths, moved, tensor
+
+from tests.differential.call import EXEMPT, Call, calls
+from tests.differential.elements import (
+    NUMBERS,
+    another,
+    any_axis,
+    integer_type,
+    lengths,
+    moved,
+    tensor,
+)
 
 EXEMPT["JoinSparse"] = "Caffe2 has no such operator"
 

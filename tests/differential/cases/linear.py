@@ -1,6 +1,6 @@
 import math
 
-from differential.call import Call, calls
+from tests.differential.call import Call, calls
 
 
 @calls("FC", "FCTransposed")

@@ -1,7 +1,8 @@
 import math
 
 import numpy as np
-from differential.call import Call, calls
+
+from tests.differential.call import Call, calls
 
 
 def probabilities(random, *shape):

@@ -1,5 +1,5 @@
-from differential.call import Call, calls
-from differential.cases.convolution import ORDERS, in_order
+from tests.differential.call import Call, calls
+from tests.differential.cases.convolution import ORDERS, in_order
 
 
 def images(random, channels, fewest=1, most=3):

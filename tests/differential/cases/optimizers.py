@@ -1,5 +1,6 @@
 import numpy as np
-from differential.call import EXEMPT, Call, calls
+
+from tests.differential.call import EXEMPT, Call, calls
 
 EXEMPT |= dict.fromkeys(
     ["FP16MomentumSGDUpdate", "FP32MomentumSGDUpdate"], "Caffe2 has it only on CUDA"

@@ -1,7 +1,8 @@
 """`seeded=()` marks the operators and types for which Caffe2 has no gradient."""
 
 import numpy as np
-from differential.call import Call, calls
+
+from tests.differential.call import Call, calls
 
 # The functions of one tensor, each with a range inside its domain.
 RANGES = {

@@ -1,5 +1,6 @@
 import numpy as np
-from differential.call import EXEMPT, Call, calls
+
+from tests.differential.call import EXEMPT, Call, calls
 
 EXEMPT |= dict.fromkeys(
     ["RecurrentNetwork", "If", "While", "Do", "CreateScope", "HasScope"],

@@ -1,6 +1,7 @@
 import numpy as np
-from differential.call import Call, calls
-from differential.cases.convolution import ORDERS, in_order, spell
+
+from tests.differential.call import Call, calls
+from tests.differential.cases.convolution import ORDERS, in_order, spell
 
 
 def images(random, order, rank=2, least=2):

@@ -1,8 +1,8 @@
 import numpy as np
-from differential.call import Call, calls
-from differential.elements import ANY, NUMBERS, another, integer_type, lengths, moved, tensor
 
 from brew import ops
+from tests.differential.call import Call, calls
+from tests.differential.elements import ANY, NUMBERS, another, integer_type, lengths, moved, tensor
 
 PACKED = (np.float32, np.int32, np.int64, "S4")
 

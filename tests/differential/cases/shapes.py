@@ -1,6 +1,7 @@
 import numpy as np
-from differential.call import Call, calls
-from differential.elements import (
+
+from tests.differential.call import Call, calls
+from tests.differential.elements import (
     ANY,
     NUMBERS,
     another,

@@ -9,12 +9,12 @@ from brew.errors import BlobError, optional_module
 from brew.graph.blob import blob_name
 from brew.graph.net import definition_of, origins_of
 from brew.graph.slots import parameter_blobs
-from brew.ops.nesting import net_access
+from brew.ops.base.nesting import net_access
 from brew.proto.caffe2_pb2 import NetDef
-from brew.runtime.predictor import standing_alone
-from brew.runtime.served import served
+from brew.runtime.serving.predictor import standing_alone
+from brew.runtime.serving.served import served
+from brew.runtime.serving.trust import refuse_writing
 from brew.runtime.store import AnyNet, Workspace, shallow_enough
-from brew.runtime.trust import refuse_writing
 
 __all__ = [
     "Caffe2Frontend",

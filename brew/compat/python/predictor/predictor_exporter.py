@@ -16,7 +16,7 @@ from brew.proto.metanet_pb2 import MetaNetDef, ModelInfo
 from brew.proto.reader import DBReader
 from brew.proto.stores import open_store
 from brew.runtime.current import current_workspace
-from brew.runtime.trust import refuse_writing
+from brew.runtime.serving.trust import refuse_writing
 from caffe2.python.predictor_constants import predictor_constants
 
 __all__ = [

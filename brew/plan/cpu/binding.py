@@ -1,0 +1,61 @@
+"""Choosing how each node runs: as native commands, by a tuned kernel or by its plain one."""
+
+import torch
+
+from brew.ops.base.operator import CPU, Kernel
+from brew.plan.cpu.memory import Memory
+from brew.plan.cpu.placement import Placement
+from brew.plan.cpu.site import PlanSite
+from brew.plan.interpreter import check_and_run, run_plain
+from brew.plan.program import Node
+
+
+def tunable_on_cpu(node: Node) -> bool:
+    """Whether all of a node's tensors are what `Operator.tune_cpu` is promised."""
+    return node.operator.device == CPU and all(
+        value.spec is not None
+        and value.device == CPU
+        and value.spec.size > 0
+        and (value.spec.dtype == torch.float32 or not value.spec.dtype.is_floating_point)
+        for value in (*node.inputs, *node.outputs)
+    )
+
+
+def bind(placement: Placement, position: int, node: Node, threads: int) -> None:
+    site = PlanSite(placement, position, node, threads)
+    tuned = node.operator.tune_cpu(site) if tunable_on_cpu(node) else None
+    if site.is_native:
+        return
+    if tuned is None:
+        # What a kernel asked for counts only if it is then used.
+        site.overwritten.clear()
+    kernel = _python_kernel(placement, site, node, tuned)
+    _expect_layouts(site, node)
+    memories = {value: site.overwritten.get(value) or Memory() for value in node.outputs}
+    placement.add_call(kernel, node.inputs, memories, node)
+
+
+def _python_kernel(
+    placement: Placement, site: PlanSite, node: Node, tuned: Kernel | None
+) -> Kernel:
+    """A function from the node's inputs to its outputs."""
+    operator, specs = node.operator, site.outputs
+    if len(specs) < len(node.outputs):
+        return lambda *inputs: check_and_run(operator, inputs)
+    if tuned is None and operator.returns_view and node.inputs[0].device == operator.device:
+        memory = placement.memory[node.inputs[0]]
+        if placement.may_share(memory, node.outputs[0]):
+            tuned, site.overwritten[node.outputs[0]] = operator.run, memory
+    if tuned is None:
+        return lambda *inputs: run_plain(operator, inputs, specs)
+    if len(operator.input_slots) == len(node.inputs):
+        return tuned
+    return lambda *inputs: tuned(*operator.spread(inputs))
+
+
+def _expect_layouts(site: PlanSite, node: Node) -> None:
+    """torch tends to lay a result out like its input. If it does not, that costs a copy."""
+    for value in node.outputs:
+        if value.spec and value.layout is None:
+            alike = (i for i, spec in enumerate(site.inputs) if spec.ndim == value.spec.ndim > 0)
+            value.layout = next(map(site.layout, alike), None)

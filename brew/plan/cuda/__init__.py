@@ -1,0 +1,1 @@
+"""Binding a program for a GPU. It needs Triton, so it is imported only for such a net."""

@@ -1,0 +1,77 @@
+"""What passes share: finding who makes and who reads a value, and making new nodes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from brew.ops.base.operator import Operator
+from brew.ops.nn.conv import Conv
+from brew.plan.program import Node, Program, Value
+from brew.proto.arguments import set_arguments
+from brew.proto.caffe2_pb2 import OperatorDef
+
+
+class Uses:
+    """A program's data flow, as it was when this was made."""
+
+    def __init__(self, program: Program) -> None:
+        self._results = set(program.results.values())
+        self.producer = {value: node for node in program.nodes for value in node.outputs}
+        self.position = {node: at for at, node in enumerate(program.nodes)}
+        self.readers: dict[Value, list[Node]] = defaultdict(list)
+        for node in program.nodes:
+            for value in node.inputs:
+                self.readers[value].append(node)
+
+    def is_private(self, value: Value) -> bool:
+        """Whether it is read just once and kept by nobody, so that it need never exist."""
+        return len(self.readers[value]) == 1 and value not in self._results
+
+    def private_source(
+        self, value: Value, kind: type[Operator] | tuple[type[Operator], ...]
+    ) -> Node | None:
+        """The node of that kind whose first output is this private value."""
+        node = self.producer.get(value)
+        fits = node and isinstance(node.operator, kind) and node.outputs[0] is value
+        return node if fits and self.is_private(value) else None
+
+
+def arguments_of(operator: Operator) -> OperatorDef:
+    """Those that it heeds."""
+    return OperatorDef(
+        arg=[each for each in operator.definition.arg if each.name in operator.arguments]
+    )
+
+
+def new_node(
+    like: Node,
+    kind: type[Operator],
+    inputs: Sequence[Value | None],
+    outputs: Sequence[Value],
+    *,
+    inherit: Operator | None = None,
+    **arguments: Any,
+) -> Node:
+    """A node that is blamed on the same line as `like`, with the arguments of `inherit`."""
+    definition = arguments_of(inherit) if inherit else OperatorDef()
+    definition.type = kind.__name__
+    definition.input.extend("" if value is None else value.name or "_" for value in inputs)
+    definition.output.extend(value.name for value in outputs)
+    set_arguments(definition, **arguments)
+    operator = kind(definition)
+    operator.host, operator.device = like.operator.host, like.operator.device
+    if isinstance(operator, Conv) and isinstance(inherit, Conv):
+        operator.keeps_ties = inherit.keeps_ties
+    present = [value for value in inputs if value is not None]
+    return replace(like, operator=operator, inputs=present, outputs=list(outputs))
+
+
+def absorbing(node: Node, *others: Node) -> Node:
+    """Note for the profile that it also does the others' work."""
+    node.absorbed += tuple(each for other in others for each in (other.definition, *other.absorbed))
+    return node
+
+
+def substitute(program: Program, changes: dict[Node, list[Node]]) -> None:
+    program.nodes = [new for node in program.nodes for new in changes.get(node, [node])]

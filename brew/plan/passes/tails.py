@@ -1,0 +1,171 @@
+"""Gives a residual sum and an activation to the operator before them, to do while in cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+from brew.ops.base.operator import Operator
+from brew.ops.base.spec import Spec
+from brew.ops.cpu.site import holds_floats
+from brew.ops.fused.layers import (
+    ActivatedBatchNorm,
+    ActivatedFC,
+    ActivatedSum,
+    BatchNormReluGradient,
+    ChannelAffine,
+)
+from brew.ops.math.activations import ReluGradient
+from brew.ops.math.arithmetic import Add, Sum, SumRelu
+from brew.ops.nn.conv import Conv
+from brew.ops.nn.fused_conv import FusedConv
+from brew.ops.nn.linear import FC
+from brew.ops.nn.norm import SpatialBN, SpatialBNGradient
+from brew.ops.nn.with_activation import ACTIVATIONS
+from brew.plan.cpu.binding import tunable_on_cpu
+from brew.plan.passes.editing import Uses, absorbing, new_node, substitute
+from brew.plan.program import Node, Program, Value
+
+# The operators that can take a residual, what they then become, and the place of that input.
+_RESIDUALS: dict[type[Operator], tuple[type[Operator], int]] = {
+    Conv: (FusedConv, 3),
+    ChannelAffine: (ChannelAffine, 2),
+    SpatialBN: (ActivatedBatchNorm, 5),
+}
+_OTHERS: dict[type[Operator], type[Operator]] = {
+    FC: ActivatedFC,
+    Sum: ActivatedSum,
+    Add: ActivatedSum,
+}
+
+
+def fuse_residuals(program: Program) -> None:
+    """`Sum(Conv(...), Z)` becomes a `FusedConv`; a batch norm takes `Z` likewise."""
+
+    def fuse(node: Node, uses: Uses) -> tuple[Node, Node] | None:
+        if not (
+            isinstance(node.operator, Sum | Add | SumRelu)
+            and len(node.inputs) == 2
+            and _adds_alike(node)
+        ):
+            return None
+        for own, residual in (node.inputs, node.inputs[::-1]):
+            source = _open_source(uses, own, node, tuple(_RESIDUALS))
+            if source and _tail_inputs(source)[_residual_form(source)[1]] is None:
+                relu = {"activation": "Relu"} if isinstance(node.operator, SumRelu) else {}
+                return source, _with_tail(source, node, residual, relu)
+        return None
+
+    _fuse_forward(program, fuse)
+
+
+def fuse_activations(program: Program) -> None:
+    """Into a convolution, an `FC`, a batch norm or a sum."""
+
+    def fuse(node: Node, uses: Uses) -> tuple[Node, Node] | None:
+        name = node.operator.definition.type
+        source = name in ACTIVATIONS and _open_source(
+            uses, node.inputs[0], node, (*_RESIDUALS, *_OTHERS)
+        )
+        if not source or (isinstance(source.operator, Sum | Add) and not _adds_alike(source)):
+            return None
+        params = [getattr(node.operator, each) for each in ACTIVATIONS[name]] or None
+        return source, _with_tail(
+            source, node, None, {"activation": name, "activation_params": params}
+        )
+
+    _fuse_forward(program, fuse)
+
+
+def fuse_batch_norm_gradients(program: Program) -> None:
+    """The gradient of a batch norm also does that of its ReLU, without reading the result."""
+    uses, changes = Uses(program), dict[Node, list[Node]]()
+    for node in program.nodes:
+        if type(node.operator) is not SpatialBNGradient or not tunable_on_cpu(node):
+            continue
+        x, scale, dy, *statistics = node.inputs
+        relu = uses.private_source(dy, ReluGradient)
+        forward = relu and uses.producer.get(relu.inputs[0])
+        if not (
+            relu
+            and forward
+            and tunable_on_cpu(relu)
+            and isinstance(norm := forward.operator, ActivatedBatchNorm)
+        ):
+            continue
+        is_its_own = (
+            forward.inputs[:2] == [x, scale]
+            and forward.outputs[3:5] == statistics
+            and forward.outputs[0] is relu.inputs[0]
+        )
+        if (
+            is_its_own
+            and len(forward.inputs) == 5
+            and norm.activation == "Relu"
+            and (norm.order, False) == (node.operator.order, node.operator.is_test)
+        ):
+            inputs = [x, scale, relu.inputs[1], *statistics, forward.outputs[5]]
+            changes[node] = [
+                absorbing(
+                    new_node(node, BatchNormReluGradient, inputs, node.outputs, order=norm.order),
+                    relu,
+                )
+            ]
+    substitute(program, changes)
+
+
+def _fuse_forward(program: Program, fuse: Callable[[Node, Uses], tuple[Node, Node] | None]) -> None:
+    """`fuse` gives a node's source, and what does the work of both in the node's place."""
+    uses, changes = Uses(program), dict[Node, list[Node]]()
+    for node in filter(tunable_on_cpu, program.nodes):
+        if pair := fuse(node, uses):
+            changes |= {pair[0]: [], node: [pair[1]]}
+            # What it was made of is gone, and it has nothing more to take in this pass.
+            del uses.producer[node.outputs[0]]
+    substitute(program, changes)
+
+
+def _adds_alike(node: Node) -> bool:
+    first = node.inputs[0].spec
+    return bool(first and holds_floats(first)) and all(each.spec == first for each in node.inputs)
+
+
+def _open_source(
+    uses: Uses, value: Value, reader: Node, kinds: tuple[type[Operator], ...]
+) -> Node | None:
+    """The node that makes the value, if it has no activation yet and can wait for the reader."""
+    source = uses.private_source(value, kinds)
+    if not (source and value.spec and tunable_on_cpu(source)) or getattr(
+        source.operator, "activation", None
+    ):
+        return None
+    if isinstance(source.operator, SpatialBN) and not source.operator.trains_natively(value.spec):
+        return None
+    others = (each for output in source.outputs[1:] for each in uses.readers[output])
+    return source if all(uses.position[each] > uses.position[reader] for each in others) else None
+
+
+def _residual_form(source: Node) -> tuple[type[Operator], int]:
+    kind, place = next(
+        form for base, form in _RESIDUALS.items() if isinstance(source.operator, base)
+    )
+    return type(source.operator) if isinstance(source.operator, kind) else kind, place
+
+
+def _tail_inputs(source: Node) -> list[Value | None]:
+    """One for each input of the form that takes a residual."""
+    kind, place = _residual_form(source)
+    inputs = source.operator.spread(source.inputs)
+    if type(source.operator) is not kind:
+        inputs[place:] = [None]
+    return inputs
+
+
+def _with_tail(source: Node, node: Node, residual: Value | None, arguments: dict[str, Any]) -> Node:
+    operator, outputs = source.operator, [node.outputs[0], *source.outputs[1:]]
+    if type(operator) in _OTHERS:
+        kind, inputs = _OTHERS[type(operator)], list[Value | None](source.inputs)
+    else:
+        (kind, place), inputs = _residual_form(source), _tail_inputs(source)
+        inputs[place] = residual or inputs[place]
+    if type(operator) is SpatialBN and (scale := source.inputs[1].spec):
+        outputs.append(Value("", Spec((2, scale.size))))
+    return absorbing(new_node(source, kind, inputs, outputs, inherit=operator, **arguments), node)

@@ -1,0 +1,82 @@
+"""What plans for any device begin with: fixed shapes, and the blobs that a run leaves."""
+
+import functools
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from brew.ops.base.operator import Blobs
+from brew.ops.base.spec import Shape, ShapeUnknown, Spec
+from brew.ops.cpu.site import layout_of
+from brew.plan.blobs import not_kept, read_blob, unfinished
+from brew.plan.cpu.calls import Record
+from brew.plan.program import Program, Value
+
+# An input this small whose contents decide a shape is taken as a constant of the plan.
+_MOST_SIZES = 16
+
+
+def drop_unkept(
+    program: Program, keep: Collection[str] | None, net_name: str
+) -> tuple[Blobs, Blobs]:
+    """Returns what stands in for the dropped results, and for those of a run that does not end."""
+    temporary = [name for name in program.results if not program.is_state(name)]
+    dropped = [] if keep is None else [name for name in program.results if name not in keep]
+    for name in dropped:
+        del program.results[name]
+    return (
+        dict.fromkeys(dropped, not_kept(net_name)),
+        dict.fromkeys(temporary, unfinished(net_name)),
+    )
+
+
+class Shaped:
+    """Every shape error is raised while a plan is made, before anything has been changed."""
+
+    def __init__(
+        self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
+    ) -> None:
+        self._assumed: dict[str, Shape] = {}
+        self._infer_shapes(program, blobs)
+        self._dropped, self._after_failure = drop_unkept(program, keep, net_name)
+
+    def _infer_shapes(self, program: Program, blobs: Blobs) -> None:
+        for node in program.nodes:
+            with node.blamed():
+                for value in node.inputs:
+                    if value.spec is None and program.inputs.get(value.name) is value:
+                        self._describe_input(value, read_blob(blobs, value.name))
+                specs = [value.spec for value in node.inputs if value.spec is not None]
+                if len(specs) < len(node.inputs):
+                    continue
+                try:
+                    outputs = node.operator.output_specs(specs)
+                except ShapeUnknown:
+                    continue  # This node and all that follow from it are checked as they run.
+                for value, spec in zip(node.outputs, outputs, strict=False):
+                    value.spec = spec
+
+    def _describe_input(self, value: Value, blob: Any) -> None:
+        spec = Spec.of(blob)
+        small = spec.reader is not None and spec.size <= _MOST_SIZES
+        # Not a method: a plan in a cycle would keep its buffers until a rare full collection.
+        reader = functools.partial(_assume, self._assumed, value.name, spec) if small else None
+        value.spec = replace(spec, reader=reader)
+        if isinstance(blob, Tensor):
+            value.device, value.layout = blob.device, layout_of(blob.stride())
+
+    def still_holds(self, blobs: Blobs) -> bool:
+        """Whether the inputs that decided shapes have the contents that they had."""
+        return all(
+            Spec.of(blobs[name]).integers() == sizes for name, sizes in self._assumed.items()
+        )
+
+    def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
+        """It may change `inputs`. With `record`, nodes run singly, and it is given their times."""
+        raise NotImplementedError
+
+
+def _assume(assumed: dict[str, Shape], name: str, spec: Spec) -> Shape:
+    return assumed.setdefault(name, spec.integers())

@@ -1,0 +1,1 @@
+"""What all operators share: signatures, arguments, shape rules and automatic gradients."""

@@ -1,0 +1,75 @@
+"""The two axis orders of images, and the channels-last memory that tuned kernels work in.
+
+A blob's shape always follows its operator's `order`. Its strides are free, so an NCHW blob
+can lie channels-last in memory and pass from one tuned kernel to the next uncopied.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from torch import Tensor
+
+from brew.ops.base.operator import Operator
+from brew.ops.base.spec import Shape, Spec
+from brew.ops.cpu.site import Layout
+
+Order = Literal["NCHW", "NHWC"]
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """An NCHW tensor in channels-last memory, copied only if it is not there already."""
+    n, c, h, w = x.shape
+    # With one channel both layouts are the same memory, and torch goes by the strides.
+    return x.permute(0, 2, 3, 1).contiguous().as_strided((n, c, h, w), (h * w * c, 1, w * c, c))
+
+
+class ImageOperator(Operator):
+    """Base of operators on a batch with a channel axis and any number of spatial axes."""
+
+    order: Order = "NCHW"
+
+    def channels_first(self, x: Tensor) -> Tensor:
+        return x if self.order == "NCHW" else x.movedim(-1, 1)
+
+    def in_order(self, x: Tensor) -> Tensor:
+        """The inverse of `channels_first`."""
+        return x if self.order == "NCHW" else x.movedim(1, -1)
+
+    def split_shape(self, shape: Shape) -> tuple[int, int, Shape]:
+        """Batch size, channels and spatial sizes."""
+        if self.order == "NCHW":
+            return shape[0], shape[1], tuple(shape[2:])
+        return shape[0], shape[-1], tuple(shape[1:-1])
+
+    def join_shape(self, batch: int, channels: int, spatial: Iterable[int]) -> Shape:
+        return (batch, channels, *spatial) if self.order == "NCHW" else (batch, *spatial, channels)
+
+    def expect_images(self, x: Spec, spatial_axes: int) -> None:
+        if x.ndim != spatial_axes + 2:
+            spatial = list("DHW"[-spatial_axes:]) if spatial_axes <= 3 else ["..."]
+            axes = ["N", "C", *spatial] if self.order == "NCHW" else ["N", *spatial, "C"]
+            hint = "If it is one image, add the batch axis: image[None]."
+            x.fail(
+                f"{spatial_axes + 2} axes ({', '.join(axes)})", hint * (x.ndim == spatial_axes + 1)
+            )
+
+    def expect_channels(self, x: Spec) -> int:
+        if x.ndim < 2:
+            x.fail("a batch axis and a channel axis")
+        return self.split_shape(x.shape)[1]
+
+    def check_per_channel(self, x: Spec, *vectors: Spec | None) -> None:
+        channels = self.expect_channels(x)
+        for vector in filter(None, vectors):
+            vector.expect_shape([channels], f"for {x.label}, which is {x} in order {self.order}")
+
+    def per_channel(self, values: Tensor, x: Tensor) -> Tensor:
+        """One value per channel, shaped to broadcast against `x`."""
+        return values.reshape(self.join_shape(1, -1, [1] * (x.ndim - 2)))
+
+    def other_axes(self, x: Tensor) -> list[int]:
+        """Every axis but the channels'."""
+        return [0, *range(2, x.ndim)] if self.order == "NCHW" else list(range(x.ndim - 1))
+
+    def channels_last(self, images: Spec) -> Layout:
+        return (0, *range(2, images.ndim), 1) if self.order == "NCHW" else None

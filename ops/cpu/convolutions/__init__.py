@@ -1,0 +1,1 @@
+"""Kernels with a sliding window: each way to convolve, and pooling."""

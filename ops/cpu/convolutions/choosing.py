@@ -1,0 +1,65 @@
+"""Choosing among the ways to convolve, for an operator whose inputs begin `X W`."""
+
+import math
+from typing import NamedTuple
+
+from brew.ops.base.spec import Shape
+from brew.ops.cpu.convolutions import depthwise, direct, winograd, winograd_gradient
+from brew.ops.cpu.convolutions.direct import Geometry
+from brew.ops.cpu.elementwise.tail import Tail
+from brew.ops.cpu.site import Site, strides_of
+
+
+class Layouts(NamedTuple):
+    images: Shape
+    filters: Shape
+
+
+def suits(geometry: Geometry) -> bool:
+    window = geometry.window
+    fills_vectors = geometry.groups == 1 or geometry.outputs >= 8
+    # The direct way pads a copy of the images, most of which strides may then step over.
+    cells = math.prod(window.input) + math.prod(window.output)
+    pads_little = min(window.before) >= 0 and math.prod(window.padded) <= 16 * cells + 4096
+    return depthwise.fits(geometry) or (fills_vectors and pads_little)
+
+
+def _images(site: Site, geometry: Geometry, layouts: Layouts) -> tuple[int, Shape]:
+    """`X` and its strides, channels last. Padding copies it anyway, so any layout will do then."""
+    layout = site.layout(0) if geometry.is_padded else layouts.images
+    strides = strides_of(site.inputs[0].shape, layout)
+    return site.read(0, layout), tuple(strides[axis] for axis in layouts.images)
+
+
+def forward(site: Site, geometry: Geometry, layouts: Layouts, tail: Tail, keeps_ties: bool) -> None:
+    w = site.read(1, layouts.filters, settle=True)
+    variant = None if keeps_ties else winograd.best_variant(geometry, geometry.window.output)
+    if depthwise.fits(geometry):
+        depthwise.convolve(site, geometry, site.read(0, layouts.images), w, tail)
+    elif variant is None:
+        direct.forward(site, geometry, *_images(site, geometry, layouts), w, tail)
+    else:
+        winograd.forward(site, geometry, variant, site.read(0, layouts.images), w, tail)
+
+
+def filter_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, dw: int) -> None:
+    variant = winograd.best_variant(geometry, geometry.window.output)
+    if depthwise.fits(geometry):
+        depthwise.filter_gradient(site, geometry, site.read(0, layouts.images), dy, dw)
+    elif variant is None:
+        direct.filter_gradient(site, geometry, *_images(site, geometry, layouts), dy, dw)
+    else:
+        winograd_gradient.filter_gradient(
+            site, geometry, variant, site.read(0, layouts.images), dy, dw
+        )
+
+
+def input_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, dx: int) -> None:
+    w = site.read(1, layouts.filters, settle=True)
+    variant = winograd.best_variant(geometry, geometry.window.input)
+    if depthwise.fits(geometry):
+        depthwise.convolve(site, geometry, dy, w, Tail(dx), backward=True)
+    elif variant is None:
+        direct.input_gradient(site, geometry, dy, w, dx)
+    else:
+        winograd.input_gradient(site, geometry, variant, dy, w, dx)

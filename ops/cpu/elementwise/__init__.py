@@ -1,0 +1,1 @@
+"""Kernels that go through memory once or twice: copies, sums, norms and updates."""

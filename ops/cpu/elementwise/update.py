@@ -1,0 +1,125 @@
+"""Optimizer steps: one pass over memory each, in place."""
+
+from typing import NamedTuple
+
+from brew.ops.cpu.elementwise.copy import RUN
+from brew.ops.cpu.machine.launch import routine, task
+from brew.ops.cpu.machine.vector import (
+    LANES,
+    F,
+    floats,
+    integers,
+    load,
+    spread,
+    square_root,
+    store,
+)
+from brew.ops.cpu.site import Site
+
+WEIGHTED_SUM, MOMENTUM, NESTEROV, ADAM, ADAGRAD, RMS_PROP = range(6)
+
+
+class Step(NamedTuple):
+    """The tensors all have one layout. An address of 0 leaves that part out."""
+
+    kind: int
+    param: int
+    # The addresses of single numbers. A weighted sum scales `param` by `retained`.
+    rate: int
+    retained: int = 0
+    iteration: int = 0
+    first: int = 0
+    second: int = 0
+    # Where to store the step that was taken.
+    taken: int = 0
+    # What `first` and `second` keep of themselves.
+    first_decay: float = 0.0
+    second_decay: float = 0.0
+    epsilon: float = 0.0
+    # The gradient is first made `grad_weight * grad + param_weight * param`, by two addresses.
+    grad_weight: int = 0
+    param_weight: int = 0
+
+
+@routine
+def take_step(step: Step, grads: int, start: int, count: int) -> None:
+    """Update the elements from `start` on, whose gradients are at `grads`."""
+    kind, rate, params, firsts, seconds, taken = (
+        step.kind,
+        floats(step.rate)[0],
+        step.param,
+        step.first,
+        step.second,
+        step.taken,
+    )
+    if kind == ADAM:
+        t = float(integers(step.iteration)[0] + 1)
+        rate *= (1 - float(step.second_decay) ** t) ** 0.5 / (1 - float(step.first_decay) ** t)
+    lr, keep_first, keep_second, epsilon = (
+        spread(rate),
+        spread(step.first_decay),
+        spread(step.second_decay),
+        spread(step.epsilon),
+    )
+    retained = spread(floats(step.retained)[0] if step.retained else 1)
+    grad_weight = spread(floats(step.grad_weight)[0] if step.grad_weight else 1)
+    decays = step.param_weight
+    param_weight = spread(floats(decays)[0] if decays else 0)
+    for i in range(0, count, LANES):
+        at, n = (start + i) * F, count - i
+        g, p = load(grads + i * F, n), load(params + at, n if params else 0)
+        if decays:
+            g = g * grad_weight + p * param_weight
+        if kind == WEIGHTED_SUM:
+            p, change = p * retained, g * lr
+            p += change
+        elif kind <= NESTEROV:
+            old = keep_first * load(firsts + at, n)
+            change = old + lr * g
+            store(firsts + at, n, change)
+            if kind == NESTEROV:
+                change = (1 + keep_first) * change - old
+            p -= change
+        else:
+            squares = load(seconds + at, n)
+            if kind == RMS_PROP:
+                squares += (1 - keep_second) * (g * g - squares)
+            else:
+                kept = keep_second * squares
+                squares = kept + (g if kind == ADAGRAD else (1 - keep_second) * g) * g
+            store(seconds + at, n, squares)
+            if kind == RMS_PROP:
+                change = keep_first * load(firsts + at, n) + lr * g / square_root(epsilon + squares)
+                store(firsts + at, n, change)
+            else:
+                if kind == ADAM:
+                    g = keep_first * load(firsts + at, n) + (1 - keep_first) * g
+                    store(firsts + at, n, g)
+                change = lr * g / (square_root(squares) + epsilon)
+            p += change
+        if params:
+            store(params + at, n, p)
+        if taken:
+            store(taken + at, n, change)
+
+
+class _Update(NamedTuple):
+    step: Step
+    grad: int
+    size: int
+
+
+@task
+def _update(job: _Update, first: int, last: int, thread: int) -> None:
+    take_step(
+        job.step, job.grad + first * RUN * F, first * RUN, min(last * RUN, job.size) - first * RUN
+    )
+
+
+def update(site: Site, step: Step, grad: int, size: int) -> None:
+    site.run(
+        _update,
+        _Update(step, grad, size),
+        -(-size // RUN),
+        cycles=RUN * (0.5 if step.kind <= NESTEROV else 1.5),
+    )

@@ -1,0 +1,1 @@
+"""Matrix products, which all end in one register tile."""

@@ -1,0 +1,194 @@
+"""Fully connected layers, whose weights `[outputs, features]` often outweigh their data."""
+
+from typing import NamedTuple
+
+from brew.ops.cpu.elementwise.copy import copy
+from brew.ops.cpu.elementwise.tail import Tail, apply_tail, finish
+from brew.ops.cpu.elementwise.update import Step, take_step
+from brew.ops.cpu.machine.launch import task
+from brew.ops.cpu.machine.vector import LANES, F, floats, lane_sum, load, spread
+from brew.ops.cpu.products import zeros
+from brew.ops.cpu.products.gemm import Gathered, Operands, block_product, even, multiply, operands
+from brew.ops.cpu.products.panels import Matrix, panel_table
+from brew.ops.cpu.products.tile import COLUMNS, ROWS
+from brew.ops.cpu.site import Site, offsets
+
+
+class Sizes(NamedTuple):
+    batch: int
+    features: int
+    outputs: int
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.features * self.outputs
+
+
+class _Dots(NamedTuple):
+    sizes: Sizes
+    x: int
+    w: int
+    tail: Tail
+
+
+@task
+def _dot_products(job: _Dots, first: int, last: int, thread: int) -> None:
+    """An item is four rows of weights, which are read side by side."""
+    features, outputs = job.sizes.features, job.sizes.outputs
+    top, bottom = 4 * first, min(4 * last, outputs)
+    for i in range(top, bottom, 4):
+        i1, i2, i3 = min(i + 1, bottom - 1), min(i + 2, bottom - 1), min(i + 3, bottom - 1)
+        w0, w1, w2, w3 = (
+            job.w + i * features * F,
+            job.w + i1 * features * F,
+            job.w + i2 * features * F,
+            job.w + i3 * features * F,
+        )
+        for example in range(job.sizes.batch):
+            x, y = job.x + example * features * F, floats(job.tail.y + example * outputs * F)
+            s0 = s1 = s2 = s3 = spread(0)
+            for k in range(0, features, LANES):
+                at, n = k * F, features - k
+                v = load(x + at, n)
+                s0, s1 = s0 + v * load(w0 + at, n), s1 + v * load(w1 + at, n)
+                s2, s3 = s2 + v * load(w2 + at, n), s3 + v * load(w3 + at, n)
+            y[i], y[i1], y[i2], y[i3] = lane_sum(s0), lane_sum(s1), lane_sum(s2), lane_sum(s3)
+    finish(
+        job.tail,
+        job.sizes.batch,
+        bottom - top,
+        job.tail.y + top * F,
+        outputs,
+        top * F,
+        outputs,
+        top,
+    )
+
+
+def _may_skip_zeros(sizes: Sizes) -> bool:
+    """Whether to look for one-hot rows: turning the weights and looking must both cost little."""
+    return 16 <= sizes.features <= sizes.batch and sizes.outputs >= 128
+
+
+def forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
+    if _may_skip_zeros(sizes):
+        with zeros.if_mostly_zero(site, x, sizes.batch * sizes.features):
+            zeros.product(site, *sizes, x, w, tail)
+        with site.branch(zeros.DENSE):
+            _forward(site, sizes, x, w, tail)
+    else:
+        _forward(site, sizes, x, w, tail)
+
+
+def _forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
+    batch, features, outputs = sizes
+    data, weights = Matrix(x, features), Matrix(w, features)
+    if (
+        batch == 1
+        and site.is_steady(1)
+        and features * outputs > 1 << 21
+        and outputs >= 256 * site.threads
+    ):
+        zeros.product(site, *sizes, x, w, tail)
+    elif batch <= 3:
+        site.run(_dot_products, _Dots(sizes, x, w, tail), -(-outputs // 4), cycles=batch * features)
+    elif (
+        batch < outputs
+        and batch <= 4 * COLUMNS
+        and features * outputs > 1 << 16
+        and not site.is_steady(1)
+    ):
+        # Only the right operand has to be transposed to be used, so let it be the smaller.
+        turned = site.scratch(batch * outputs)
+        multiply(site, Gathered.of(weights, outputs, features), data.T, batch, Tail(turned), batch)
+        copy(site, (batch, outputs), turned, (1, batch), tail.y, (outputs, 1))
+        apply_tail(site, tail.y, batch * outputs, tail, outputs)
+    else:
+        multiply(
+            site, Gathered.of(data, batch, features), weights.T, outputs, tail, outputs, source=1
+        )
+
+
+def input_gradient(site: Site, sizes: Sizes, dy: int, w: int, dx: int) -> None:
+    batch, features, outputs = sizes
+    multiply(
+        site,
+        Gathered.of(Matrix(dy, outputs), batch, outputs),
+        Matrix(w, features),
+        features,
+        Tail(dx),
+        features,
+    )
+
+
+def _transposed_gradient(sizes: Sizes, dy: int) -> Gathered:
+    return Gathered.of(Matrix(dy, sizes.outputs), sizes.batch, sizes.outputs).T
+
+
+def weight_gradient(site: Site, sizes: Sizes, x: int, dy: int, dw: int) -> None:
+    if _may_skip_zeros(sizes):
+        with zeros.if_mostly_zero(site, x, sizes.batch * sizes.features):
+            zeros.weight_gradient(site, *sizes, x, dy, dw)
+        with site.branch(zeros.DENSE):
+            _weight_gradient(site, sizes, x, dy, dw)
+    else:
+        _weight_gradient(site, sizes, x, dy, dw)
+
+
+def _weight_gradient(site: Site, sizes: Sizes, x: int, dy: int, dw: int) -> None:
+    multiply(
+        site,
+        _transposed_gradient(sizes, dy),
+        Matrix(x, sizes.features),
+        sizes.features,
+        Tail(dw),
+        sizes.features,
+    )
+
+
+class _Descent(NamedTuple):
+    operands: Operands
+    sizes: Sizes
+    step: Step
+    # An item is this many rows of the weights.
+    height: int
+    rows: int
+    scratch: int
+
+
+@task
+def _descend(job: _Descent, first: int, last: int, thread: int) -> None:
+    features = job.sizes.features
+    grads = job.scratch + thread * job.height * features * F
+    for top in range(first * job.height, min(last * job.height, job.sizes.outputs), job.height):
+        rows = min(job.height, job.sizes.outputs - top)
+        block_product(
+            job.operands,
+            top,
+            rows,
+            0,
+            -(-features // COLUMNS),
+            0,
+            job.sizes.batch,
+            grads,
+            job.rows,
+            0,
+            thread,
+        )
+        take_step(job.step, grads, top * features, rows * features)
+
+
+def descend(site: Site, sizes: Sizes, x: int, dy: int, step: Step) -> None:
+    """Update the weights by a gradient that never leaves the cache."""
+    batch, features, outputs = sizes
+    height, panels = even(outputs, max((1 << 15) // features, 1), ROWS), panel_table(features)
+    product = operands(site, _transposed_gradient(sizes, dy), Matrix(x, features), panels, height)
+    job = _Descent(
+        product,
+        sizes,
+        step,
+        height,
+        site.table(offsets([height], [features])),
+        site.scratch(site.threads * height * features),
+    )
+    site.run(_descend, job, -(-outputs // height), cycles=height * features * (batch / LANES + 1))

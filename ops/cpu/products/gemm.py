@@ -1,0 +1,319 @@
+"""Matrix products, in blocks that stay in the caches."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from brew.ops.cpu.elementwise.sums import sum_rows
+from brew.ops.cpu.elementwise.tail import Tail, finish
+from brew.ops.cpu.machine.launch import WORD, routine, task
+from brew.ops.cpu.machine.vector import LANES, F, integers, load, store
+from brew.ops.cpu.products.panels import PANEL_BYTES, Matrix, pack, packed, panel_table
+from brew.ops.cpu.products.tile import COLUMNS, ITSELF, ROWS, panel_product
+from brew.ops.cpu.site import Site, offsets
+from brew.proto.tensors import Array
+
+# A panel of the right operand, `DEPTH` by `COLUMNS`, stays in the first-level cache, and a
+# block of the left one, `BLOCK_ROWS` by `DEPTH`, in the second.
+DEPTH, BLOCK_ROWS = 256, 32 * ROWS
+# With no more rows than this, packing the right operand costs more than it saves.
+FEW_ROWS = 3 * ROWS
+# How the right operand is read: from panels made beforehand, made as needed, or as it lies.
+_PACKED, _PACKING, _DIRECT = range(3)
+
+
+class Gathered(NamedTuple):
+    """A left operand, whose element `[i, k]` is `rows[i] + steps[k]` bytes past its address."""
+
+    address: int
+    rows: Array
+    steps: Array
+
+    @staticmethod
+    def of(matrix: Matrix, rows: int, depth: int) -> "Gathered":
+        return Gathered(
+            matrix.address, offsets([rows], [matrix.row]), offsets([depth], [matrix.column])
+        )
+
+    @property
+    def T(self) -> "Gathered":
+        return Gathered(self.address, self.steps, self.rows)
+
+
+class Operands(NamedTuple):
+    a: int
+    a_rows: int
+    a_steps: int
+    depth: int
+    b: Matrix
+    reading: int
+    panels: int
+    block_depth: int
+    # Tables for a block of the left operand that has been copied to scratch; 0 to leave it.
+    copy_rows: int
+    copy_steps: int
+    scratch: int
+    scratch_size: int
+
+
+@routine
+def block_product(
+    job: Operands,
+    top: int,
+    rows: int,
+    left: int,
+    right: int,
+    near: int,
+    far: int,
+    c: int,
+    c_rows: int,
+    onto: int,
+    thread: int,
+) -> None:
+    """The product's rows from `top` on, for the panels `left:right`, over the steps `near:far`."""
+    own, b = job.scratch + thread * job.scratch_size * F, job.b
+    for k in range(near, far, job.block_depth):
+        depth = min(job.block_depth, far - k)
+        a, a_rows, a_steps = job.a, job.a_rows + top * WORD, job.a_steps + k * WORD
+        if job.copy_rows:
+            copied = own + job.block_depth * COLUMNS * F
+            for step in range(depth):
+                source = a + integers(a_rows)[0] + integers(a_steps)[step]
+                for i in range(0, rows, LANES):
+                    store(
+                        copied + (i * job.block_depth + step * LANES) * F,
+                        LANES,
+                        load(source + i * F, rows - i),
+                    )
+            a, a_rows, a_steps = copied, job.copy_rows, job.copy_steps
+        for p in range(left, right):
+            panel = integers(job.panels + p * PANEL_BYTES)
+            column, columns = panel[0], panel[1]
+            if job.reading == _PACKED:
+                here, step = b.address + (p * job.depth + k) * COLUMNS * F, COLUMNS
+                jump = job.depth if p + 1 < right else (left - p) * job.depth + depth
+                ahead = here + jump * COLUMNS * F
+            elif job.reading == _DIRECT and columns % LANES == 0:
+                here, step, ahead = b.address + (k * b.row + column) * F, b.row, own
+            else:
+                pack(b, k * b.row + column * b.column, depth, columns, own, COLUMNS)
+                here, step, ahead = own, COLUMNS, own
+            start = ITSELF if k > near else onto + column * F if onto > ITSELF else onto
+            panel_product(
+                rows,
+                columns,
+                depth,
+                a,
+                a_rows,
+                a_steps,
+                here,
+                step,
+                c + panel[2],
+                c_rows,
+                start,
+                ahead,
+            )
+
+
+class _Product(NamedTuple):
+    operands: Operands
+    rows: int
+    columns: int
+    panel_count: int
+    c_rows: int
+    onto: int
+    # An item's rows, panels and steps. Each range of steps has a result of its own.
+    height: int
+    span: int
+    reach: int
+    block_rows: int
+    # Floats between the result's rows, or 0 if there is nothing for the tail to do.
+    tail_row: int
+    tail: Tail
+
+
+@task
+def _multiply(job: _Product, first: int, last: int, thread: int) -> None:
+    down, across = -(-job.rows // job.height), -(-job.panel_count // job.span)
+    for item in range(first, last):
+        split, start, left = (
+            item // (down * across),
+            item // across % down * job.height,
+            item % across * job.span,
+        )
+        stop, right = min(start + job.height, job.rows), min(left + job.span, job.panel_count)
+        near, far = split * job.reach, min((split + 1) * job.reach, job.operands.depth)
+        c = job.tail.y + split * job.rows * job.columns * F
+        for top in range(start, stop, job.block_rows):
+            rows = min(job.block_rows, stop - top)
+            block_product(
+                job.operands,
+                top,
+                rows,
+                left,
+                right,
+                near,
+                far,
+                c,
+                job.c_rows + top * WORD,
+                job.onto,
+                thread,
+            )
+            if job.tail_row:
+                column = left * COLUMNS
+                at, count = (
+                    (top * job.tail_row + column) * F,
+                    min(right * COLUMNS, job.columns) - column,
+                )
+                finish(job.tail, rows, count, c + at, job.tail_row, at, job.tail_row, column)
+
+
+def even(size: int, most: int, unit: int = 1) -> int:
+    """The size, in whole units, of equal blocks of about `most` or less."""
+    return -(-size // (-(-size // most) * unit)) * unit
+
+
+def operands(
+    site: Site,
+    a: Gathered,
+    b: Matrix,
+    panels: Array,
+    block_rows: int,
+    source: int | None = None,
+    *,
+    reused: bool = False,
+) -> Operands:
+    """`source` is the input that `b` is, if it may be a parameter. `reused` has it packed."""
+    rows, depth, block_depth = len(a.rows), len(a.steps), even(len(a.steps), DEPTH)
+    steady = source is not None and site.is_steady(source)
+    if steady or reused or (rows > 2 * block_rows and depth * len(panels) * COLUMNS <= 1 << 22):
+        with site.preparing(source):
+            b, reading = Matrix(packed(site, b, depth, panels), COLUMNS), _PACKED
+    elif b.column == 1 and (rows <= FEW_ROWS or b.row <= 2 * COLUMNS):
+        # Memory is read fastest in long runs, along a few of its rows at a time.
+        reading, block_depth = _DIRECT, even(depth, 16) if b.row > 512 else block_depth
+    else:
+        reading = _PACKING
+    # Steps of a power of two would all fall into a few sets of the cache.
+    far_apart = depth > 32 and a.steps[1] - a.steps[0] >= 1024
+    copying = bool(far_apart and len(panels) > 2 and (np.diff(a.rows) == F).all())
+    vectors = -(-block_rows // LANES)
+    copy_tables = (
+        offsets([vectors, LANES], [block_depth * LANES, 1]),
+        offsets([block_depth], [LANES]),
+    )
+    size = block_depth * (COLUMNS + copying * vectors * LANES)
+    return Operands(
+        a.address,
+        site.table(a.rows),
+        site.table(a.steps),
+        depth,
+        b,
+        reading,
+        site.table(panels),
+        block_depth,
+        site.table(copy_tables[0]) if copying else 0,
+        site.table(copy_tables[1]) if copying else 0,
+        site.scratch(site.threads * size),
+        size,
+    )
+
+
+def _cycles(rows: int, panels: int, depth: int) -> float:
+    return max(rows, 4) * panels * (depth + 8) * COLUMNS / (2 * LANES)
+
+
+def multiply(
+    site: Site,
+    a: Gathered,
+    b: Matrix,
+    columns: int,
+    tail: Tail,
+    row: int,
+    source: int | None = None,
+) -> None:
+    """`tail(a @ b)`, into rows that are `row` floats apart."""
+    rows, depth, panels = len(a.rows), len(a.steps), panel_table(columns)
+    threads, count, target = site.threads, len(panels), tail.y
+    height, span, reach = (
+        even(rows, BLOCK_ROWS, ROWS),
+        even(count, 512 // COLUMNS if rows > FEW_ROWS else count),
+        depth,
+    )
+    if (
+        depth > 8 * (rows + columns)
+        and depth >= 4 * DEPTH
+        and tail == Tail(target)
+        and row == columns
+    ):
+        # A small result of a long sum: each thread takes a part of the sum.
+        height, span, reach = (
+            rows,
+            count,
+            even(depth, -(-depth // min(2 * threads, depth // DEPTH))),
+        )
+    else:
+        while (items := -(-rows // height) * -(-count // span)) % threads and items < 6 * threads:
+            if span > 1 and (span * COLUMNS >= height or height <= FEW_ROWS):
+                span = even(count, span - 1)
+            elif height > ROWS:
+                height = even(rows, height - ROWS, ROWS)
+            else:
+                break
+    splits, block_rows = -(-depth // reach), min(height, even(rows, 4 * BLOCK_ROWS, ROWS))
+    if splits > 1:
+        tail = Tail(site.scratch(splits * rows * columns))
+    only_shift = tail == Tail(tail.y, shift=tail.shift)
+    job = _Product(
+        operands(site, a, b, panels, block_rows, source),
+        rows,
+        columns,
+        count,
+        site.table(offsets([rows], [row])),
+        tail.shift if only_shift else 0,
+        height,
+        span,
+        reach,
+        block_rows,
+        0 if only_shift else row,
+        tail,
+    )
+    site.run(
+        _multiply,
+        job,
+        splits * -(-rows // height) * -(-count // span),
+        cycles=_cycles(height, span, reach),
+    )
+    if splits > 1:
+        sum_rows(site, tail.y, splits, rows * columns, target)
+
+
+def scatter_product(
+    site: Site,
+    a: Gathered,
+    b: Matrix,
+    panels: Array,
+    c: int,
+    c_rows: Array,
+    height: int,
+    source: int | None = None,
+) -> None:
+    """Add the rows of `a @ b` into `c`. They may overlap, but only within a group of `height`."""
+    rows, depth, count = len(a.rows), len(a.steps), len(panels)
+    height = height * max(min(BLOCK_ROWS // height, rows // height // site.threads), 1)
+    block_rows = even(height, BLOCK_ROWS, ROWS)
+    job = _Product(
+        operands(site, a, b, panels, block_rows, source),
+        rows,
+        0,
+        count,
+        site.table(c_rows),
+        ITSELF,
+        height,
+        count,
+        depth,
+        block_rows,
+        0,
+        Tail(c),
+    )
+    site.run(_multiply, job, -(-rows // height), cycles=_cycles(height, count, depth))

@@ -1,0 +1,1 @@
+"""Whole LSTM and GRU layers, looped through time."""

@@ -1,0 +1,1 @@
+"""Kernels for lists of sites and their neighbours, which run without a plan."""

@@ -1,0 +1,1 @@
+"""Files, input and bookkeeping: operators that act on the world outside the net."""

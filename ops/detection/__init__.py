@@ -1,0 +1,1 @@
+"""Detection: operators on boxes and regions of interest."""

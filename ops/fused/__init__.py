@@ -1,0 +1,1 @@
+"""Operators that only a plan makes, in place of several of the user's."""

@@ -1,0 +1,1 @@
+"""Arithmetic: element-wise functions, activations, comparisons, casts and reductions."""

@@ -1,0 +1,1 @@
+"""Control flow and recurrence: operators that hold nets, and the units of step nets."""

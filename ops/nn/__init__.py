@@ -1,0 +1,1 @@
+"""Layers: products, convolution, pooling, normalisation, resizing and losses."""

@@ -1,0 +1,1 @@
+"""Point clouds: operators on the occupied sites of a voxel grid."""

@@ -1,0 +1,1 @@
+"""Segments and embeddings: rows that are grouped by lengths or ids, and their features."""

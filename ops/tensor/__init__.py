@@ -1,0 +1,1 @@
+"""Shapes and indices: operators that make, move, pick and rank elements."""

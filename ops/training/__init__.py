@@ -1,0 +1,1 @@
+"""Training: optimizers' steps, schedules, loss scaling and exchanges between processes."""

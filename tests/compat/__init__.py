@@ -1,0 +1,1 @@
+"""The `caffe2` package."""

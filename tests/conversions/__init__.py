@@ -1,0 +1,1 @@
+"""A model as ONNX, as a torch module and as a table."""

@@ -1,0 +1,1 @@
+"""The examples and the docs' code, run as their users run them."""

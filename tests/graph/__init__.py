@@ -1,0 +1,1 @@
+"""Building nets and plans of steps."""

@@ -1,0 +1,1 @@
+"""The helpers, and the nets that they emit."""

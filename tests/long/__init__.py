@@ -1,0 +1,1 @@
+"""Checks that take minutes or need a GPU or a download: `python -m tests.long.NAME`."""

@@ -1,0 +1,1 @@
+"""Operators by their plain kernels: recorded cases, and each family's own behaviour."""

@@ -1,0 +1,1 @@
+"""The Triton kernels against the plain ones, on the stand-in GPU."""

@@ -1,0 +1,1 @@
+"""The operators on point clouds, and nets made of them."""

@@ -1,0 +1,1 @@
+"""Passes, memory and stages, whatever the device."""

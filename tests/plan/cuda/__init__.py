@@ -1,0 +1,1 @@
+"""The GPU's plan, on the stand-in GPU."""

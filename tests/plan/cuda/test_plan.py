@@ -1,0 +1,309 @@
+"""A GPU's path through the executor, on the stand-ins of `gpu.py`."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+
+import brew
+from brew import core, optimizer, workspace
+from brew.errors import BrewWarning, OperatorError
+from brew.plan.precision import exact_float32
+from brew.proto import caffe2_pb2
+from brew.runtime.current import current_workspace
+from tests.long import gpu_check
+from tests.support import gpu
+from tests.support import gpu_models as models
+from tests.support.common import ROOT, feed, randn, run
+
+
+def test_reference_cases():
+    with gpu.interpreted():
+        gpu_check.reference_cases(runs=1)
+        gpu_check.fused_conv_cases()
+
+
+def assert_trains_like_the_interpreter(model, batches, between=lambda step: None, keep=("loss",)):
+    wanted = models.train(model, model.net, batches, between, interpret=True)
+    with gpu.interpreted() as log:
+        got = models.train(model, gpu.on_gpu(model.net), batches, between, keep=keep)
+    models.assert_close(got, wanted, model.storage)
+    return log
+
+
+@pytest.mark.parametrize(
+    ("build", "storage", "order", "keep"),
+    [
+        (models.alexnet_block, "float32", "NCHW", None),
+        (models.alexnet_block, "float16", "NHWC", ["loss"]),
+        (models.resnet_block, "float32", "NHWC", ["loss"]),
+        (models.resnet_block, "float16", "NCHW", ["loss"]),
+        (models.lstm_block, "float16", "NCHW", ["loss"]),
+    ],
+)
+def test_captured_steps_train_like_the_interpreter(build, storage, order, keep):
+    batches = [models.batch(step, order) for step in range(4)]
+    log = assert_trains_like_the_interpreter(build(storage, order=order), batches, keep=keep)
+    assert (log.captures, log.replays) == (1, 2)
+
+
+@pytest.mark.parametrize("update", models.OPTIMIZERS)
+def test_each_optimizer_skips_a_replayed_step_that_overflows(update):
+    batches = [models.batch(step) for step in range(5)]
+    batches[3]["data"] *= 1e6
+    build = (
+        models.dense if update == "rms_prop" else models.embedding_block
+    )  # It has no sparse form.
+    log = assert_trains_like_the_interpreter(build("float16", update), batches)
+    assert log.replays == 3
+    assert workspace.FetchBlob("loss_scale") == 512
+    assert workspace.FetchBlob("optimizer_iteration") == 4
+
+
+def test_a_parameter_that_is_fed_between_replays_counts():
+    def between(step):
+        if step == 3:
+            feed({"logits_w": randn(3, 192) / 10, "wd_0_0": np.float32([0.5])})
+
+    batches = [models.batch(step) for step in range(7)]
+    log = assert_trains_like_the_interpreter(models.dense("float16"), batches, between)
+    assert log.captures == 2
+
+
+def test_a_captured_test_net_follows_a_captured_training_net():
+    model, tester = models.dense("float16"), brew.ModelHelper(init_params=False, storage="float16")
+    brew.fc(tester, "data", "logits", dim_in=192, dim_out=3)
+    workspace.RunNetOnce(model.param_init_net)
+    with gpu.interpreted() as log:
+        nets = [gpu.on_gpu(each.net) for each in (model, tester)]
+        for net in nets:
+            workspace.CreateNet(net)
+        for step in range(7):
+            feed(models.batch(step))
+            for net in nets:
+                workspace.RunNet(net)
+            data, w, b, got = workspace.FetchBlobs(["data", "logits_w", "logits_b", "logits"])
+            np.testing.assert_allclose(got, data.reshape(4, -1) @ w.T + b, rtol=2e-3, atol=4e-3)
+    assert log.captures == 2
+
+
+def test_weights_that_another_graph_computes_are_cast_afresh():
+    maker, user = core.Net("maker"), core.Net("user")
+    maker.Tanh("raw", "w")
+    user.FC(["x", "w", "b"], "y")
+    x = randn(2, 3).astype(np.float16)
+    feed({"x": x, "b": np.zeros(4, np.float32)})
+    with gpu.interpreted() as log:
+        nets = [gpu.on_gpu(maker), gpu.on_gpu(user)]
+        for net in nets:
+            workspace.CreateNet(net)
+        for step in range(8):
+            feed({"raw": (raw := randn(4, 3, seed=step))})
+            workspace.RunNet(nets[0])
+            if step >= 3:
+                workspace.RunNet(nets[1])
+                np.testing.assert_allclose(workspace.FetchBlob("y"), x @ np.tanh(raw).T, atol=3e-3)
+    assert log.captures == 2
+
+
+def test_the_update_does_all_of_its_work_in_one_kernel():
+    model = models.alexnet_block("float16")
+    workspace.RunNetOnce(model.param_init_net)
+    _, (plan,) = gpu.check_on_meta(model.net, models.batch(), keep=["loss"])
+    calls = [step.call for step in plan.steps]
+    types = {call.node.definition.type for call in calls}
+    assert types.isdisjoint({"Unscale", "WeightedSum", "Relu", "ReluGradient"})
+    (update,) = (call for call in calls if "conv_w" in call.node.definition.output)
+    assert set(update.keywords) == {"overflow", "loss_scale", "grad_weight", "decay"}
+    assert update.inputs[0].spec.dtype == torch.float16
+
+
+@pytest.mark.parametrize("storage", models.TOLERANCE)
+@pytest.mark.parametrize("build", models.ALL)
+def test_a_step_never_waits_for_the_device(build, storage):
+    model = build(storage, "adam")
+    workspace.RunNetOnce(model.param_init_net)
+    log, (plan,) = gpu.check_on_meta(model.net, models.batch())
+    assert (log.waits, plan.capture.obstacle, log.replays) == ([], None, 2)
+    # Only what was fed has crossed over.
+    assert len(log.uploads) == 3 * len(models.batch())
+    assert current_workspace().read("optimizer_iteration").is_meta
+
+
+def test_the_check_on_meta_sees_strays_and_waits():
+    with gpu.on_meta() as log:
+        x = torch.empty(3, device="meta")
+        x.index_select(0, torch.tensor([0]))
+        x.sum().item()
+        torch.tensor([1.0], device="meta")
+    assert (len(log.strays), len(log.waits)) == (1, 2)
+
+
+def test_a_net_that_mixes_devices_is_cut_where_they_change():
+    net = core.Net("mixed")
+    net.Relu("x", "a")
+    with core.DeviceScope(gpu.CUDA):
+        net.Tanh(net.CopyCPUToGPU("a", "b"), "c")
+        net.CopyGPUToCPU(net.Add(["c", "x"], "d"), "e")
+    net.Mul(["e", "c"], "f")
+    grads = net.AddGradientOperators(["f"])
+    x = randn(2, 3)
+    with gpu.on_meta() as log:
+        run(net, {"x": x})
+        on_device = [name for name in "bcdef" if current_workspace().read(name).is_meta]
+    assert (on_device, log.strays) == (list("bcd"), [])
+    with gpu.interpreted():
+        run(net, {"x": x})
+    c = np.tanh(x.clip(0))
+    np.testing.assert_allclose(workspace.FetchBlob("f"), (c + x) * c, rtol=1e-5)
+    slope = (2 * c + x) * (1 - c * c) * (x > 0) + c
+    np.testing.assert_allclose(workspace.FetchBlob(grads["x"]), slope, rtol=1e-5)
+
+
+def test_a_model_built_in_a_device_scope_is_one_graph():
+    with core.DeviceScope(gpu.CUDA):
+        model = models.alexnet_block("float16", "sgd")
+    with gpu.on_meta():
+        workspace.RunNetOnce(model.param_init_net)
+        run(model.net, models.batch())
+    assert len(current_workspace().created_net(model.net)._stages) == 1
+
+
+def test_a_loaded_model_runs_on_the_device(tmp_path):
+    model = models.resnet_block()
+    workspace.RunNetOnce(model.param_init_net)
+    brew.export(model, tmp_path, inputs=["data"], outputs=["logits"])
+    with gpu.interpreted() as log:
+        plain, half = brew.load(tmp_path), brew.load(tmp_path, device="cuda", storage="float16")
+        for step in range(4):
+            data = models.batch(step)["data"]
+            np.testing.assert_allclose(half.run([data])[0], plain.run([data])[0], atol=3e-3)
+    assert log.replays == 2
+
+
+@pytest.mark.parametrize(
+    ("add", "obstacle"),
+    [
+        (lambda net: net.Add(["x", net.GaussianFill("x")], "y"), "draws its random numbers"),
+        (lambda net: net.Add(["x", net.Const([1.0, 2.0])], "y"), None),
+        (lambda net: net.ResizeNearest(net.ExpandDims("x", dims=[0, 1]), width_scale=1.5), None),
+        (lambda net: net.Bucketize("x", "y", boundaries=[0.5]), "between the host and the device"),
+        (lambda net: net.Reshape(net.Concat(["x", "x"], 2)[0], ["y", "old"], shape=[-1]), None),
+    ],
+)
+def test_a_net_that_needs_the_host_runs_uncaptured(add, obstacle):
+    add(net := core.Net("net"))
+    log, (plan,) = gpu.check_on_meta(net, {"x": randn(3, 2)})
+    assert log.replays == (0 if obstacle else 2)
+    assert obstacle is None or obstacle in plan.capture.obstacle
+
+
+def test_a_failed_capture_warns_and_loses_no_step(monkeypatch):
+    def refuse(graph, *error):
+        leave(graph, *error)
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    leave = gpu._ReplayedGraph.__exit__
+    monkeypatch.setattr(gpu._ReplayedGraph, "__exit__", refuse)
+    batches = [models.batch(step) for step in range(4)]
+    with pytest.warns(BrewWarning, match="could not be captured.*not permitted"):
+        log = assert_trains_like_the_interpreter(models.alexnet_block(), batches)
+    assert (log.captures, log.replays) == (1, 0)
+
+
+def test_capture_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("BREW_CUDA_GRAPHS", "0")
+    (net := core.Net("net")).Relu("x", "y")
+    assert not gpu.check_on_meta(net, {"x": randn(3)})[0].captures
+
+
+@pytest.mark.parametrize("bad", [3, -1])
+def test_a_bad_label_is_reported_by_the_next_fetch(bad):
+    model = models.dense()
+    workspace.RunNetOnce(model.param_init_net)
+    with gpu.interpreted():
+        run(gpu.on_gpu(model.net), models.batch() | {"label": np.int32([0, bad, 1, 2])})
+        message = rf"(?s)label held {bad}, but expected values from 0 to 2.*gpu_models.py"
+        with pytest.raises(OperatorError, match=message):
+            workspace.FetchBlob("loss")
+        assert workspace.FetchBlob("label")[1] == bad
+
+
+def test_no_two_blobs_share_memory():
+    net = core.Net("net")
+    net.Copy("w", "before")
+    net.Reshape(net.WeightedSum(["w", "one", "x", "one"], "w"), ["flat", "old"], shape=[-1])
+    net.Copy("flat", "again")
+    w, x = randn(2, 3, seed=1), randn(2, 3, seed=2)
+    with gpu.interpreted():
+        feed({"w": w, "x": x, "one": np.float32([1])})
+        workspace.CreateNet(net := gpu.on_gpu(net))
+        workspace.RunNet(net, 5)
+    blobs = current_workspace().blobs
+    assert len({blob.data_ptr() for blob in blobs.values()}) == len(blobs)
+    np.testing.assert_allclose(workspace.FetchBlob("before"), w + 4 * x, atol=1e-5)
+    np.testing.assert_allclose(workspace.FetchBlob("again"), (w + 5 * x).ravel(), atol=1e-5)
+
+
+def test_caffe2s_explicit_float16():
+    model = brew.ModelHelper()
+    half = {"WeightInitializer": brew.initializers.PseudoFP16Initializer}
+    half["BiasInitializer"] = half["WeightInitializer"]
+    x = brew.conv(model, model.FloatToHalf("data", "half"), "conv", 3, 2, kernel=3, **half)
+    # These weights are float32.
+    x = model.HalfToFloat(brew.fc(model, x, "fc", dim_in=72, dim_out=3), "logits")
+    model.AddGradientOperators([model.SoftmaxWithLoss([x, "label"], ["prob", "loss"])[1]])
+    optimizer.build_multi_precision_sgd(model, 0.05, momentum=0.9)
+    batches = [models.batch(step) for step in range(4)]
+    wanted = models.train(model, model.net, batches, interpret=True)
+    with gpu.interpreted():
+        got = models.train(model, gpu.on_gpu(model.net), batches)
+    assert got["conv_w"].dtype == np.float16
+    for name, want in wanted.items():
+        np.testing.assert_allclose(got[name], want, atol=2e-3, err_msg=name)
+
+
+def test_cudnn_is_kept_from_tf32_and_then_let_be(monkeypatch):
+    seen, before = [], torch.backends.cudnn.conv.fp32_precision
+    relu = brew.ops.math.activations.Relu
+    monkeypatch.setattr(
+        relu, "run", lambda _, x: seen.append(torch.backends.cudnn.conv.fp32_precision) or x + 0
+    )
+    (net := core.Net("net")).Relu("x", "y", device_option=core.DeviceOption(caffe2_pb2.CUDA))
+    with gpu.on_meta():
+        run(net, {"x": randn(2)})
+        workspace.RunNetOnce(net)
+    assert (seen, torch.backends.cudnn.conv.fp32_precision) == (["ieee"] * 2, before)
+
+
+def test_tf32_stays_off_until_the_last_of_overlapping_steps_ends():
+    convolutions = torch.backends.cudnn.conv
+    before, first = convolutions.fp32_precision, contextlib.ExitStack()
+    first.enter_context(exact_float32)
+    with exact_float32:
+        first.close()
+        assert convolutions.fp32_precision == "ieee"
+    assert convolutions.fp32_precision == before != "ieee"
+
+
+def test_the_benchmark_and_the_memory_that_half_storage_saves(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from gpu_workloads import LRN, POOL, TRAINING
+
+    with gpu.on_meta() as log:
+        for workload in (POOL, LRN, TRAINING["Character model"], TRAINING["AlexNet"]):
+            workspace.ResetWorkspace()
+            step = workload.with_brew(torch.device("meta"))
+            step()
+            log.clear()
+            step()
+            step()
+            assert (log.waits, log.strays, log.uploads) == ([], [], [])
+        assert log.replays == 4
+        sizes = []
+        for storage in ("float32", "float16"):
+            model = TRAINING["AlexNet"].model(storage)
+            run(net := gpu.on_gpu(model.net), keep=["loss"])
+            sizes.append(gpu.plans_of(net)[0].activation_bytes(map(str, model.params)))
+    assert 0.5 <= sizes[1] / sizes[0] <= 0.55

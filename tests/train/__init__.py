@@ -1,0 +1,1 @@
+"""`fit`, resuming, and training in several processes."""
