@@ -10,6 +10,8 @@ import time
 import numpy as np
 from sklearn.datasets import load_digits
 
+from tests.support.common import ROOT
+
 EXAMPLES = ROOT / "examples"
 TEXT = "Zoë sells naïve sea shells.\n" * 300
 SMALL = ["--units", "32", "--batch", "8", "--length", "10", "--rate", "0.02"]
