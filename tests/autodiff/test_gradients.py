@@ -7,25 +7,8 @@ import brew
 from brew import core, ops, workspace
 from brew.graph.gradient_registry import GradientRegistry
 from brew.proto import caffe2_pb2
-from tests.support.common import assert_matches, fetch_gradient, numeric_gradient, randn, run
-
-
-def doubles(**shapes):
-    return {
-        name: randn(*shape, seed=i).astype(np.float64)
-        for i, (name, shape) in enumerate(shapes.items())
-    }
-
-
-def check(net, losses, blobs, interpret):
-    total = net.Sum([net.SumSqrElements(loss) for loss in losses], "total")
-    forward = core.Net(net.Proto())
-    grads = net.AddGradientOperators([total])
-    run(net, blobs, interpret=interpret)
-    varied = [name for name, value in blobs.items() if value.dtype.kind == "f"]
-    got = {name: fetch_gradient(grads[name], blobs[name]) for name in varied}
-    for name in varied:
-        assert_matches(got[name], numeric_gradient(forward, blobs, total, name), name, 1e-5, 1e-5)
+from tests.support.common import assert_matches, randn, run
+from tests.support.derivatives import check_derivatives, doubles
 
 
 def test_chain_of_in_place_operators(interpret):
@@ -36,32 +19,32 @@ def test_chain_of_in_place_operators(interpret):
     net.Sigmoid(y, y)
     net.FC([y, "w2", "b"], y)
     net.Exp(y, y)
-    check(net, [y], doubles(x=(2, 4), w=(3, 4), b=(3,), w2=(3, 3)), interpret)
+    check_derivatives(net, [y], doubles(x=(2, 4), w=(3, 4), b=(3,), w2=(3, 3)), interpret)
 
 
 def test_input_overwritten_in_place(interpret):
     net = core.Net("overwritten")
     net.Tanh(net.Sqr("x", "x"), "x")
-    check(net, ["x"], doubles(x=(5,)), interpret)
+    check_derivatives(net, ["x"], doubles(x=(5,)), interpret)
 
 
 @pytest.mark.parametrize("op_type", ["Sqr", "Sqrt"])
 def test_shared_gradient_is_not_corrupted(op_type, interpret):
     net = core.Net("shared")
     y = net.Sum([getattr(net, op_type)("x", "f"), "x"], "y")
-    check(net, [y], {"x": np.array([0.5, 2.0, 3.0])}, interpret)
+    check_derivatives(net, [y], {"x": np.array([0.5, 2.0, 3.0])}, interpret)
 
 
 def test_split_with_an_unused_output(interpret):
     net = core.Net("split")
     _, used = net.Split("x", ["a", "b"], axis=1)
-    check(net, [used], doubles(x=(2, 4)), interpret)
+    check_derivatives(net, [used], doubles(x=(2, 4)), interpret)
 
 
 def test_sparse_and_dense_gradients_of_one_blob(interpret):
     net = core.Net("mixed")
     losses = [net.Gather(["table", "rows"], "picked"), net.Tanh("table", "all")]
-    check(net, losses, doubles(table=(4, 2)) | {"rows": np.array([3, 0, 3])}, interpret)
+    check_derivatives(net, losses, doubles(table=(4, 2)) | {"rows": np.array([3, 0, 3])}, interpret)
 
 
 def test_relu_then_dropout_in_place(interpret):
@@ -111,7 +94,7 @@ def test_operator_of_a_user_needs_no_written_gradient(interpret):
             return x * (self.beta * x).sigmoid()
 
     net = core.Net("own")
-    check(net, [net.ScaledSwish("x", "y", beta=2.0)], doubles(x=(5,)), interpret)
+    check_derivatives(net, [net.ScaledSwish("x", "y", beta=2.0)], doubles(x=(5,)), interpret)
 
 
 def test_any_step_net_is_differentiated(interpret):
@@ -122,7 +105,7 @@ def test_any_step_net_is_differentiated(interpret):
     outputs = brew.recurrent.recurrent_net(
         net, step, [("x_t", "x")], [("h_prev", "h0")], {"h_prev": "h"}
     )
-    check(net, outputs, doubles(x=(3, 2, 2), h0=(1, 2, 2), w=(2, 2), b=(2,)), interpret)
+    check_derivatives(net, outputs, doubles(x=(3, 2, 2), h0=(1, 2, 2), w=(2, 2), b=(2,)), interpret)
 
 
 def test_several_losses_are_summed(interpret):

@@ -16,8 +16,8 @@ import brew
 from brew import core
 from brew.cli import main
 from brew.proto import caffe2_pb2, write_net
-from tests.long.conversions import session_of
 from tests.support.common import REFERENCE, Case, assert_matches, randn
+from tests.support.conversions import session_of
 
 FILES = REFERENCE / "files"
 MODELS = [

@@ -15,8 +15,8 @@ from brew import core, ops, rnn_cell, workspace
 from brew.onnx import registry, writing
 from brew.proto import caffe2_pb2
 from caffe2.python.onnx import frontend
-from tests.long.conversions import RANDOM, check_onnx, few_cases, session_of
 from tests.support.common import ROOT, assert_matches, cases, randn
+from tests.support.conversions import RANDOM, check_onnx, few_cases, session_of
 
 
 @pytest.mark.parametrize("case", few_cases(), ids=repr)

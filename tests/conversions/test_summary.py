@@ -8,8 +8,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import brew
 from brew import optimizer, rnn_cell, workspace
-from tests.long.conversions import convertible_cases, operators_of, predictor_of
 from tests.support.common import randn
+from tests.support.conversions import convertible_cases, operators_of, predictor_of
 
 
 def trainable(name="conv"):

@@ -9,8 +9,8 @@ import torch
 
 import brew
 from brew import core, rnn_cell, workspace
-from tests.long.conversions import check_torch, few_cases
 from tests.support.common import assert_matches, randn, run
+from tests.support.conversions import check_torch, few_cases
 
 
 @pytest.mark.parametrize("case", few_cases(), ids=repr)

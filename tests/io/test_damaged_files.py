@@ -15,8 +15,8 @@ import pytest
 import brew
 from brew import core, proto, workspace
 from brew.proto.stores import LMDB
-from tests.io.test_files import FORMATS
 from tests.support.common import REFERENCE, randn
+from tests.support.files import FORMATS
 
 # Set it higher for a longer search.
 ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", "120"))

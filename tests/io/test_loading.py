@@ -16,14 +16,10 @@ from brew.proto.caffe2_pb2 import PROTO_CUDA, NetDef
 from brew.proto.files import parse_net
 from caffe2.python.predictor import mobile_exporter, predictor_exporter, predictor_py_utils
 from caffe2.python.predictor_constants import predictor_constants
-from tests.io.test_files import BATCH, trained
-from tests.support.common import REFERENCE, Case, assert_matches, feed, randn, run
+from tests.support.common import Case, assert_matches, feed, randn, run
+from tests.support.files import BATCH, FILES, PREDICT, B, W, X, Y, fills, loaded, op, trained
 
-FILES = REFERENCE / "files"
 MOBILE = Case(FILES / "mobile_export" / "expected.npz")
-PREDICT = FILES / "mobile_export" / "predict_net.pb"
-X, W, B = randn(3, 2), randn(4, 2), randn(4)
-Y = X @ W.T + B
 
 
 @pytest.fixture(autouse=True)
@@ -35,23 +31,6 @@ def assert_gives(predictor, case=MOBILE):
     assert (predictor.inputs, predictor.outputs) == (["data"], list(case.group("out")))
     for name, got in predictor(case.group("in")).items():
         case.check(got, case.group("out")[name], name)
-
-
-def op(*args, **kwargs):
-    return core.CreateOperator(*args, **kwargs)
-
-
-def fills(*others, **arrays):
-    net = NetDef(op=others)
-    for name, array in arrays.items():
-        mobile_exporter.add_tensor(net, name, array)
-    return net
-
-
-def loaded(init, predict, **options):
-    proto.write_net(init, "first.bin")
-    proto.write_net(predict, "second.txt")
-    return brew.load("first.bin", "second.txt", **options)
 
 
 @pytest.mark.parametrize(

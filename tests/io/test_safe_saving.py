@@ -21,8 +21,8 @@ from brew.io import pair
 from brew.proto import db
 from brew.proto.atomic import replacing
 from caffe2.python.predictor import predictor_exporter
-from tests.io.test_files import BATCH, FORMATS, losses
 from tests.support.common import ROOT, assert_matches, feed, randn, run
+from tests.support.files import BATCH, FORMATS, losses
 
 X = randn(1, 4)
 

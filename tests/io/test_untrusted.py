@@ -16,8 +16,8 @@ from brew.ops.base.operator import operator_class, registered_operators
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.limits import Limits
 from brew.proto.wire import delimited
-from tests.io.test_loading import FILES, PREDICT, B, W, X, Y, fills, loaded, op
 from tests.support.common import assert_matches, randn, run
+from tests.support.files import FILES, PREDICT, B, W, X, Y, fills, loaded, op
 
 FC = op("FC", ["x", "w", "b"], "y")
 INIT = FILES / "mobile_export" / "init_net.pb"

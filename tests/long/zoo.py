@@ -18,8 +18,8 @@ import torch
 
 import brew
 from brew import workspace
-from tests.long.conversions import session_of
 from tests.support.common import ROOT, Case, assert_matches, run
+from tests.support.conversions import session_of
 
 RECIPES = runpy.run_path(str(ROOT / "benchmarks" / "zoo.py"))
 

@@ -7,8 +7,8 @@ import brew
 from brew import core, workspace
 from brew.helpers.control import cond, loop
 from brew.proto import caffe2_pb2
-from tests.autodiff.test_gradients import check, doubles
 from tests.support.common import assert_matches, feed, randn, run
+from tests.support.derivatives import check_derivatives, doubles
 
 
 def models(*names):
@@ -32,7 +32,7 @@ def test_gradients_of_both_branches(taken, interpret):
     then.net.Tanh(then.net.Mul(["x", "w"], "t"), "y")
     otherwise.net.Exp(otherwise.net.Add(["x", "v"], "y"), "y")
     cond(model, "flag", ["x", "w", "v", "y"], then, otherwise)
-    check(model.net, ["y"], doubles(x=(3,), w=(3,), v=(3,)) | flag(taken), interpret)
+    check_derivatives(model.net, ["y"], doubles(x=(3,), w=(3,), v=(3,)) | flag(taken), interpret)
     assert not workspace.HasBlob("t")
 
 
@@ -46,7 +46,7 @@ def test_branch_not_taken_passes_the_gradient_through(taken, bare, interpret):
         model.net.If("flag", [], then_net=then.Proto())
     else:
         cond(model, "flag", ["x", "w", "y"], then)
-    check(model.net, ["y"], doubles(x=(3,), w=(3,)) | flag(taken), interpret)
+    check_derivatives(model.net, ["y"], doubles(x=(3,), w=(3,)) | flag(taken), interpret)
 
 
 @pytest.mark.parametrize("count", [0, 1, 3])
@@ -65,7 +65,9 @@ def test_loop_that_works_in_place_and_carries_a_hidden_state(count, bare, interp
         loop(model, "go", ["y", "carry", "w", "b", *counters], body, test)
     # The gradient needs the weight as it was inside the loop.
     model.net.Tanh("w", "w")
-    check(model.net, ["y", "w"], doubles(x=(2, 3), w=(3, 3), b=(3,)) | counters, interpret)
+    check_derivatives(
+        model.net, ["y", "w"], doubles(x=(2, 3), w=(3, 3), b=(3,)) | counters, interpret
+    )
 
 
 def test_branches_inside_a_loop_whose_test_also_computes(interpret):
@@ -78,7 +80,7 @@ def test_branches_inside_a_loop_whose_test_also_computes(interpret):
     test.net.Add(["y", "w"], "y")
     model.net.Copy("x", "y")
     loop(model, "go", ["x", "y", "w", *counters], body, test)
-    check(model.net, ["y"], doubles(x=(3,), w=(3,)) | counters, interpret)
+    check_derivatives(model.net, ["y"], doubles(x=(3,), w=(3,)) | counters, interpret)
 
 
 def test_blobs_kept_for_a_nested_gradient_overwrite_no_outer_one(interpret):
@@ -88,7 +90,7 @@ def test_blobs_kept_for_a_nested_gradient_overwrite_no_outer_one(interpret):
     then.Mul([then.Mul(["y", "w"], "y"), "y"], "y")
     net.If("flag", [], then_net=then.Proto())
     net.If("flag", [], then_net=then.Proto())
-    check(net, ["y", "_y_saved_1"], doubles(x=(3,), w=(3,)) | flag(True), interpret)
+    check_derivatives(net, ["y", "_y_saved_1"], doubles(x=(3,), w=(3,)) | flag(True), interpret)
 
 
 def test_do_renames_blobs(interpret):
@@ -104,7 +106,7 @@ def test_do_renames_blobs(interpret):
     )
     net.HasScope(scope, "ran")
     net.HasScope(net.CreateScope([], "unused"), "never_ran")
-    check(net, ["y", "x"], doubles(x=(3,), w=(3,)), interpret)
+    check_derivatives(net, ["y", "x"], doubles(x=(3,), w=(3,)), interpret)
     assert workspace.FetchBlob("ran").all() and not workspace.FetchBlob("never_ran").any()
 
 
@@ -116,7 +118,9 @@ def test_a_step_net_may_branch(interpret):
     outputs = brew.recurrent.recurrent_net(
         net, step, [("x_t", "x")], [("h_prev", "h0")], {"h_prev": "h"}
     )
-    check(net, outputs, doubles(x=(3, 1, 2), h0=(1, 1, 2), w=(2,)) | flag(True), interpret)
+    check_derivatives(
+        net, outputs, doubles(x=(3, 1, 2), h0=(1, 1, 2), w=(2,)) | flag(True), interpret
+    )
 
 
 def test_two_losses_differentiated_in_turn(interpret):

@@ -7,9 +7,9 @@ import pytest
 
 import brew
 from brew import core, workspace
-from tests.autodiff.test_gradients import check
-from tests.ops.test_tensor import doubles, ints, one_operator
 from tests.support.common import assert_matches, randn, run
+from tests.support.derivatives import check_derivatives
+from tests.support.single_operators import doubles, ints, one_operator
 
 X = randn(3, 2)
 PIECES = {"bounds": [-1.0, 0.0, 1.0], "slopes": [1.0, 2.0], "intercepts": [0.0, 3.0]}
@@ -30,7 +30,7 @@ PIECES = {"bounds": [-1.0, 0.0, 1.0], "slopes": [1.0, 2.0], "intercepts": [0.0, 
 )
 def test_gradient_is_the_derivative(op_type, inputs, arguments, interpret):
     net, blobs = one_operator(op_type, inputs, **arguments)
-    check(net, ["out0"], blobs, interpret)
+    check_derivatives(net, ["out0"], blobs, interpret)
 
 
 def test_rows_that_were_replaced_have_no_gradient():

@@ -10,8 +10,8 @@ import brew
 from brew import workspace
 from brew.helpers.inputs import image_input
 from brew.proto.caffe2_legacy_pb2 import CaffeDatum
-from tests.proto.test_databases import example, write
 from tests.support.common import assert_matches
+from tests.support.databases import example, write
 
 BGR = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
 CENTRE = BGR[1:5, 2:6].astype(np.float32)

@@ -8,7 +8,6 @@ import pytest
 import brew
 from brew import core, gru_cell, rnn_cell, workspace
 from brew.helpers.control import cond, loop
-from tests.autodiff.test_gradients import check, doubles
 from tests.differential.compare import compare
 from tests.differential.nested_nets import NETS
 from tests.support.common import (
@@ -20,6 +19,7 @@ from tests.support.common import (
     randn,
     run,
 )
+from tests.support.derivatives import check_derivatives, doubles
 
 CASES = cases("nested/*")
 API = SimpleNamespace(
@@ -73,7 +73,9 @@ def test_stacked_gru_returns_its_top_layer():
     outputs = gru_cell.GRU(model, "x", None, ["h", "i"], 1, [1, 2], "gru")
     assert outputs == ("gru/layer_1/hidden_t_all", "gru/layer_1/hidden_t_last")
     shapes = {str(blob): model.get_param_info(blob).shape for blob in model.params}
-    check(model.net, outputs, doubles(x=(2, 1, 1), h=(1,), i=(2,), **shapes), interpret=False)
+    check_derivatives(
+        model.net, outputs, doubles(x=(2, 1, 1), h=(1,), i=(2,), **shapes), interpret=False
+    )
 
 
 def test_gradient_through_a_lower_residual_layer():
@@ -81,7 +83,7 @@ def test_gradient_through_a_lower_residual_layer():
     cells = [rnn_cell.BasicRNNCell(1, 1, activation="tanh") for _ in range(3)]
     output, _ = rnn_cell.MultiRNNCell(cells, [1]).apply_over_sequence(model, "x")
     shapes = {str(blob): model.get_param_info(blob).shape for blob in model.params}
-    check(model.net, [output], doubles(x=(3, 1, 1), **shapes), interpret=False)
+    check_derivatives(model.net, [output], doubles(x=(3, 1, 1), **shapes), interpret=False)
 
 
 def test_dropout_cell_drops_outputs_and_not_states():

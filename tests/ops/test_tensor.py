@@ -7,17 +7,7 @@ from brew import core, workspace
 from brew.errors import BrewError
 from brew.plan import stages
 from tests.support.common import assert_matches, fetch_gradient, numeric_gradient, randn, run
-
-
-def ints(*values):
-    return np.array(values, np.int32)
-
-
-def one_operator(op_type, inputs, outputs=1, **arguments):
-    net, blobs = core.Net("net"), {f"in{i}": array for i, array in enumerate(inputs)}
-    getattr(net, op_type)(list(blobs), [f"out{i}" for i in range(outputs)], **arguments)
-    return net, blobs
-
+from tests.support.single_operators import doubles, ints, one_operator
 
 X, MASK, WORDS = randn(3, 2), np.array([True, False, True]), np.array([b"a", b"b"], object)
 FUSED = np.zeros((2, 10), np.uint8)
@@ -59,10 +49,6 @@ BAD_CALLS = [
 def test_bad_input_is_named(op_type, inputs, arguments, message, interpret):
     with pytest.raises(BrewError, match=message):
         run(*one_operator(op_type, inputs, **arguments), interpret=interpret)
-
-
-def doubles(*shape):
-    return randn(*shape).astype(np.float64)
 
 
 TABLE, WEIGHTED = doubles(3, 2), {"grad_on_weights": 1}

@@ -10,12 +10,12 @@ import pytest
 import brew
 from brew import core, workspace
 from brew.helpers.inputs import db_input
-from brew.proto import array_to_tensor_proto, caffe2_pb2
+from brew.proto import array_to_tensor_proto
 from brew.proto.db import Mode, create_db
-from tests.io.test_files import DTYPES, extremes
-from tests.support.common import REFERENCE, Case, assert_matches, feed, randn, run
+from tests.support.common import Case, assert_matches, feed, randn, run
+from tests.support.databases import example, write
+from tests.support.files import DTYPES, FILES, extremes
 
-FILES = REFERENCE / "files"
 DATASET = Case(FILES / "dataset" / "expected.npz")
 LABELS = DATASET.group("blob")["label"].tolist()
 
@@ -41,16 +41,6 @@ def records(db_type, path):
         found.append((cursor.key(), cursor.value()))
         cursor.next()
     return found
-
-
-def write(db_type, path, pairs, mode=Mode.new):
-    transaction = create_db(db_type, path, mode).new_transaction()
-    for key, value in pairs:
-        transaction.put(key, value)
-
-
-def example(*arrays):
-    return caffe2_pb2.TensorProtos(protos=map(array_to_tensor_proto, arrays)).SerializeToString()
 
 
 def reading(db_type, path=None, batch_size=4):
