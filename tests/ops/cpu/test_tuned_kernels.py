@@ -317,7 +317,8 @@ def test_vectors_of_another_width(tmp_path):
 
 SPILLS = r"""
 import re, numba
-from brew.ops.cpu import launch, tile
+from brew.ops.cpu.machine import launch
+from brew.ops.cpu.products import tile
 product = launch._routines[tile.panel_product.symbol]
 code = numba.cfunc(product.signature, **launch._OPTIONS)(product._function)._library.get_asm_str()
 loops = [body for _, body in re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1$", code, re.M)]
