@@ -12,7 +12,7 @@ PARENT = """
 import os, signal, threading, time
 import numpy as np, torch
 from numba.core.compiler_lock import global_compiler_lock
-import sparse_support
+from tests.support import sparse as sparse_support
 from tests.support.common import assert_matches, randn, run
 from brew import core, workspace
 from brew.proto.forking import lock_freed_by_fork
