@@ -1,6 +1,6 @@
 """Nets on disk, in protobuf's binary and text forms."""
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from brew.proto.atomic import StrPath as StrPath
 from brew.proto.atomic import replacing as replacing
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.limits import USUAL_NESTING, limits, too_deep
-from brew.proto.mistaken import ZIP, kind_of_file, kind_of_zip, real_kind
+from brew.proto.mistaken import HEAD_SIZE, ZIP, kind_of_file, kind_of_zip, real_kind
 from brew.proto.nets import all_nets, decode_step_nets, nested_too_deep
 from brew.proto.text import net_from_text
 from brew.proto.wire import LARGEST_MESSAGE, nested_deeper, serialized
@@ -25,7 +25,7 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txtpb", ".txt")
 
-_CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x19\x1b-\x1f]")
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x19\x1b-\x1f]")
 
 
 def parse_net(data: bytes, source: str = "The data") -> NetDef:
@@ -37,11 +37,13 @@ def parse_net(data: bytes, source: str = "The data") -> NetDef:
         net = parse_binary(NetDef, data, source)
         if all(op.type for op in net.op) and (net.op or _all_fields_known(net)):
             return checked(net, source)
-    text = _as_text(data)
-    if text is None:
+    encoding = json.detect_encoding(data)
+    if _CONTROL_CHARACTER.search(data[:HEAD_SIZE].decode(encoding, "ignore")):
         starts_as_net = data[:1] in (b"\x0a", b"\x12")
         reason = "it is cut short or damaged" if starts_as_net else "it is another kind of file"
     else:
+        # A byte that is no character becomes protobuf's own escape for that byte.
+        text = data.decode(encoding, "backslashreplace")
         try:
             return checked(net_from_text(text), source)
         except (text_format.ParseError, ValueError) as error:
@@ -91,18 +93,6 @@ def check_names(names: Iterable[str | bytes], source: str) -> None:
 
 def _too_deep(source: str) -> FileFormatError:
     return FileFormatError(f"{source} is refused: {too_deep()}.")
-
-
-def _as_text(data: bytes) -> str | None:
-    # What PowerShell's `>` and Notepad's "Unicode" write.
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if _CONTROL_BYTE.search(data):
-        return None
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def _all_fields_known(net: NetDef) -> bool:

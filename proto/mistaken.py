@@ -12,6 +12,7 @@ ZIP = "a zip archive. Unpack it, or open a brewnet checkpoint with brew.load_che
 _CAFFE = "a model for Caffe, the older framework"
 _TORCH = "a file from torch.save"
 
+# Those that choose a reader, and the mistakes that docs/trust.md lists.
 _BY_FIRST_BYTES = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the file itself with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|meta|script|\?xml)": (
@@ -22,15 +23,12 @@ _BY_FIRST_BYTES = {
     rb'(?s:.{4})\0{4}\{\s*"': SAFETENSORS,
     rb'(\xef\xbb\xbf)?\s*[{\[]\s*["{]': "JSON, perhaps a server's answer to a failed download",
     rb"\0{16}\0*\Z": "all zeros, as an unfinished download or a crash leaves",
-    rb"\x89HDF\r\n": "an HDF5 file",
-    rb"\x93NUMPY": "one numpy array",
     rb"\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0-\xef]": "an image",
     # `ir_version`, then the producer or the graph. No Caffe2 file starts with a number.
     rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model",
     rb"\s*ir_version *:": "an ONNX model",
     rb"\x80\x02\x8a\x0al\xfc\x9cF": _TORCH,
     rb"\x80[\x02-\x05][^\0]|\(dp\d\n|\}q[\0\x01][(UX]|ccollections\n": PICKLE,
-    rb"(?s:.{16})\xde\xc0\xef\xbe": 'the data of an LMDB. Open its folder with db_type="lmdb"',
     # The length of the first key, which is short, and after the next length the key itself.
     rb"(?s:[^\0].\0\0.{4})[^\0-\x1f]": MINIDB,
     rb"(?s:.*?)(?m:^layers? *:? *\{)": _CAFFE,
@@ -38,29 +36,24 @@ _BY_FIRST_BYTES = {
     rb"(\n[\0-\x7f][ -~]*)?\xa2\x06": _CAFFE,
 }
 
-_HEAD_SIZE = 4096
+HEAD_SIZE = 4096
 
 
 def real_kind(data: bytes) -> str | None:
     """The end of a sentence "it is ...", if the file that starts so is of a well-known kind."""
     return next(
-        (kind for start, kind in _BY_FIRST_BYTES.items() if re.match(start, data[:_HEAD_SIZE])),
+        (kind for start, kind in _BY_FIRST_BYTES.items() if re.match(start, data[:HEAD_SIZE])),
         None,
     )
 
 
 def kind_of_file(path: Path) -> str | None:
     with path.open("rb") as file:
-        return real_kind(file.read(_HEAD_SIZE))
+        return real_kind(file.read(HEAD_SIZE))
 
 
 def kind_of_zip(path: Path) -> str:
     """Like `real_kind`, for the formats that are zip archives."""
     with suppress(Exception), zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
-        if any(name.endswith("/data.pkl") for name in names):
-            return _TORCH
-        if names and all(name.endswith(".npy") for name in names):
-            return "numpy's archive of arrays"
-        return ZIP
+        return _TORCH if any(name.endswith("/data.pkl") for name in archive.namelist()) else ZIP
     return "a zip archive that is cut short or damaged"

@@ -172,7 +172,7 @@ class LMDB(Store):
                 yield environment
         except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
             kind = kind_of_file(self.path / "data.mdb")
-            cause = f"data.mdb is {kind}" if kind and "LMDB" not in kind else error
+            cause = f"data.mdb is {kind}" if kind else error
             raise FileFormatError(f"{self.name} is damaged or not an LMDB: {cause}.") from None
         except lmdb.Error as error:
             if "already open" in str(error):

@@ -19,7 +19,7 @@ from brew.io.loading import predictor_of, read_model
 from brew.io.outline import Outline, read_outline
 from brew.ops.base.spec import Spec, type_name
 from brew.proto.limits import limits, past_limit
-from brew.proto.mistaken import kind_of_file
+from brew.proto.mistaken import ZIP, kind_of_file
 from brew.proto.nets import read_from_outside
 from brew.proto.tensors import NUMPY_DTYPES
 from brew.runtime.serving.predictor import Predictor, frozen
@@ -124,8 +124,8 @@ def _arrays_in(path: Path) -> Any:
         arrays = None
     each = arrays.values() if isinstance(arrays, dict) else [arrays]
     if not all(isinstance(array, np.ndarray) for array in each):
-        kind = kind_of_file(path) or "another kind of file"
-        reason = "cut short, or holds objects" if "numpy" in kind or "zip" in kind else kind
+        kind = kind_of_file(path)
+        reason = "cut short, holds objects, or is of another kind" if kind in (None, ZIP) else kind
         raise FileFormatError(f"{path} is no .npy or .npz file of numbers: it is {reason}.")
     return arrays
 

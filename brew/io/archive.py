@@ -79,10 +79,10 @@ def read_archive(path: StrPath) -> Archive:
         manifest = json.loads(members.read(_MANIFEST))
         if manifest["format"] != FORMAT:
             raise ValueError(f"its format is {manifest['format']!r}")
-        if manifest["version"] > VERSION:
+        if (version := manifest["version"]) != VERSION:
+            advice = " Upgrade brewnet to open it." * (version > VERSION)
             raise FileFormatError(
-                f"{path} has format version {manifest['version']}, and this brewnet reads up to "
-                f"{VERSION}. Upgrade brewnet to open it."
+                f"{path} has format version {version}, and this brewnet reads {VERSION}.{advice}"
             )
         source = f"A net in {path}"
         nets = {

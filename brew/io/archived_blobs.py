@@ -17,10 +17,9 @@ from brew.ops.math.cast import FreedBlob
 from brew.ops.nested.control import Scope
 from brew.ops.training.schedule import Mutex
 from brew.plan.devices import available
-from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.reader import DBReader
 from brew.proto.stores import open_store
-from brew.proto.tensors import Array, data_type_of, tensor_proto_to_array
+from brew.proto.tensors import Array, data_type_of
 
 # These hold nothing that one run of a net leaves for the next.
 _STATELESS = {"mutex": Mutex, "scope": Scope, "freed": FreedBlob}
@@ -94,8 +93,6 @@ def _read(member: IO[bytes], size: int, entry: Mapping[str, Any]) -> Any:
             lengths = _read_array(member, size)
             strings = [member.read(length) for length in lengths.ravel().tolist()]
             return np.array(strings, object).reshape(lengths.shape)
-        case "strings":  # format version 1
-            return tensor_proto_to_array(TensorProto.FromString(member.read()))
         case "bytes":
             return member.read()
         case "reader":

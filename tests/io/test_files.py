@@ -26,6 +26,9 @@ def test_tensor_round_trip(dtype):
         lambda text: text,
         lambda text: b"\xef\xbb\xbf" + text,
         lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.decode().encode("utf-16"),
+        lambda text: text.decode().encode("utf-16-be"),
+        lambda text: "# café\n".encode("cp1252") + text,
     ],
 )
 def test_text_net_as_people_save_it(resave, tmp_path):
@@ -33,6 +36,12 @@ def test_text_net_as_people_save_it(resave, tmp_path):
     proto.write_net(net, tmp_path / "net.pbtxt")
     (tmp_path / "net.pb").write_bytes(resave((tmp_path / "net.pbtxt").read_bytes()))
     assert proto.read_net(tmp_path / "net.pb") == net
+
+
+def test_name_in_another_encoding_is_not_guessed(tmp_path):
+    (tmp_path / "net.txt").write_bytes('\nop { type: "Relu" input: "café" }'.encode("cp1252"))
+    with pytest.raises(brew.FileFormatError, match=r"fails at 2:.*utf-8"):
+        proto.read_net(tmp_path / "net.txt")
 
 
 @pytest.mark.parametrize(
@@ -137,18 +146,16 @@ def test_failed_save_keeps_the_old_checkpoint(tmp_path, monkeypatch):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [old]
 
 
-def test_checkpoint_from_the_future(tmp_path):
+@pytest.mark.parametrize(("version", "message"), [(999, "999.*Upgrade"), (1, r"1, .* reads 2\.$")])
+def test_checkpoint_of_another_version(tmp_path, version, message):
+    manifest = {"format": "brewnet checkpoint", "version": version}
     with zipfile.ZipFile(tmp_path / "run.ckpt", "w") as file:
-        file.writestr("manifest.json", json.dumps({"format": "brewnet checkpoint", "version": 999}))
-    with pytest.raises(brew.FileFormatError, match=r"version 999.*Upgrade"):
+        file.writestr("manifest.json", json.dumps(manifest))
+    with pytest.raises(brew.FileFormatError, match=f"version {message}"):
         brew.load_checkpoint(tmp_path / "run.ckpt")
 
 
-def test_files_of_format_version_1_still_open():
+def test_oldest_exported_pair_still_opens():
     expected = json.loads((FORMATS / "1" / "expected.json").read_text())
-    model = brew.load_checkpoint(FORMATS / "1" / "run.ckpt")
-    assert model.computed_params == ["bn_rm", "bn_riv"]
-    assert workspace.FetchBlob("note") == b"format 1"
-    assert losses(model) == pytest.approx(expected["next_losses"], rel=1e-3)
     logits = brew.load(FORMATS / "1")(data=BATCH["data"])["logits"]
     assert_matches(logits, np.float32(expected["logits"]))

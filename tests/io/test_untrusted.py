@@ -6,16 +6,16 @@ import pickle
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
 import brew
 from brew import proto, workspace
 from brew.ops.base.operator import operator_class, registered_operators
-from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.caffe2_pb2 import Argument, NetDef, OperatorDef
 from brew.proto.limits import Limits
-from brew.proto.wire import delimited
+from brew.proto.metanet_pb2 import MetaNetDef, NetsMap
+from brew.proto.wire import undecoded
 from tests.support.common import assert_matches, randn, run
 from tests.support.files import FILES, PREDICT, B, W, X, Y, fills, loaded, op
 
@@ -129,11 +129,17 @@ def test_limits_from_the_environment(monkeypatch):
         brew.limits.tensor_byte = 1
 
 
+def encoded(kind, **fields):
+    parts = {name: [part] for name, part in fields.items()}
+    return undecoded(kind.DESCRIPTOR)(**parts).SerializeToString()
+
+
 def nested(levels):
     """A net's bytes, put together here because protobuf would refuse to copy such a net."""
     data, head = net_of(FC).SerializeToString(), op("If", "yes", "y").SerializeToString()
     for _ in range(levels):
-        data = delimited(2, head + delimited(5, delimited(1, b"then_net") + delimited(8, data)))
+        argument = encoded(Argument, name=b"then_net", n=data)
+        data = encoded(NetDef, op=head + encoded(OperatorDef, arg=argument))
     return data + NetDef(external_output=["y"]).SerializeToString()
 
 
@@ -145,7 +151,7 @@ def nested_text(levels):
 @pytest.mark.parametrize("levels", [31, 40, 1000])
 def test_deep_nets_are_refused(levels):
     proto.write_net(fills(YES, w=W, b=B), "init")
-    meta = delimited(2, delimited(1, b"PREDICT_NET_TYPE") + delimited(2, nested(levels)))
+    meta = encoded(MetaNetDef, nets=encoded(NetsMap, key=b"PREDICT_NET_TYPE", value=nested(levels)))
     workspace.FeedBlob("!!META_NET_DEF", meta)
     workspace.RunOperatorOnce(op("Save", "!!META_NET_DEF", [], db="db", db_type="minidb"))
     Path("binary").write_bytes(nested(levels))
@@ -174,6 +180,9 @@ def test_limit_on_nesting_can_be_raised(monkeypatch):
     assert_matches(brew.load("init", "deep")(x=X)["y"], Y)
     with pytest.raises(brew.FileFormatError, match="more than 45 deep"):
         brew.load("init", "deeper")
+    Path("cut").write_bytes(nested(3000)[:-1])
+    with pytest.raises(brew.FileFormatError, match="cut short"):
+        brew.load("init", "cut")
 
 
 def test_small_files_that_unpack_to_large_ones(monkeypatch):
@@ -217,7 +226,7 @@ def written_by(write):
         (b"\x08\x09:\x02\x12\x00B\x02\x10\x11", "ONNX"),
         (b'ir_version: 9\ngraph { name: "g" }', "ONNX"),
         (b"\n\x05LeNet\xa2\x06\x06\n\x04data", "for Caffe,"),
-        (written_by(lambda file: np.save(file, W)), "numpy"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "an image"),
         (written_by(lambda file: torch.save({"w": torch.ones(1)}, file)), r"torch\.save"),
     ],
     ids=range(10),
