@@ -7,7 +7,7 @@ from typing import Any
 from brew.errors import BlobError
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names
 from brew.graph.fills import fill_digests
-from brew.graph.net import GradientMap, definition_of, gradient_map
+from brew.graph.net import GradientMap, definition_of, gradient_map, ledger_of
 from brew.helpers.common import expect_model
 from brew.io.archive import Archive, damage_reported, read_archive, write_archive
 from brew.io.finite import refuse_to_spoil
@@ -104,7 +104,7 @@ def load_checkpoint(path: StrPath) -> ModelHelper:
     workspace, net = current_workspace(), definition_of(model.net)
     fills = fill_digests(definition_of(model.param_init_net), {row.name for row in table_of(model)})
     state = [name for name in archive.blobs if name not in archive.details.get("batch", ())]
-    workspace.sources.note_owned(model.net, state, fills, likeness(net))
+    workspace.sources.note_owned(ledger_of(model.net), state, fills, likeness(net))
     for op in definition_of(model.param_init_net).op:
         workspace.aliases.note(op)
     workspace.adopt(net)

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from brew.graph.blob import Blob, BlobReference
-from brew.graph.ledger import hand_over
-from brew.graph.net import GradientMap, Net
+from brew.graph.net import GradientMap, Net, ledger_of
 from brew.model.freezing import Gradients
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ class OwnNet:
 
     def __set__(self, model: "ModelHelper", net: Net) -> None:
         if isinstance(net, Net):
-            hand_over(net, model._freezing)
+            ledger_of(net).hand_over(model._freezing)
         vars(model)[self._name] = net
 
 

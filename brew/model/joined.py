@@ -4,8 +4,7 @@ As in Caffe2 they are in none of the model's lists, so they are not trained unti
 """
 
 from brew.graph.blob import BlobReference
-from brew.graph.ledger import joined_blobs
-from brew.graph.net import Net, definition_of, writer
+from brew.graph.net import Net, definition_of, ledger_of, writer
 from brew.graph.slots import parameter_blobs
 from brew.model.parameters import ParameterInfo, ParameterTags
 from brew.ops.base.nesting import net_access
@@ -15,7 +14,7 @@ from brew.proto.nets import forward_part
 
 def joined_parameters(net: Net, init: Net) -> list[ParameterInfo]:
     """Those that their own model listed or, if they had none, that look like parameters."""
-    from_net, from_init = joined_blobs(net), joined_blobs(init)
+    from_net, from_init = ledger_of(net).joined, ledger_of(init).joined
     if not (from_net or from_init):
         return []
     forward = forward_part(definition_of(net))

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from brew.graph.fills import fill_digests
-from brew.graph.ledger import Ledger, clock, definition_of, ledger_of, owner_of
+from brew.graph.ledger import Ledger, clock
+from brew.graph.net import Net, definition_of, ledger_of
 from brew.ops.base.operator import Blobs
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import read_from_outside
@@ -61,9 +62,9 @@ class Sources(dict[str, Source]):
         return [name for name, source in self.items() if source.batch]
 
     @contextmanager
-    def noting(self, net: Ledger | NetDef, blobs: Blobs) -> Iterator[None]:
+    def noting(self, net: Net | NetDef, blobs: Blobs) -> Iterator[None]:
         """Around the single run of a net."""
-        definition, ledger, owner = definition_of(net), ledger_of(net), owner_of(net)
+        definition, ledger = definition_of(net), ledger_of(net)
         # A `Load` need not list what it writes.
         loads = any(op.type == "Load" for op in definition.op)
         before = {name: id(blob) for name, blob in blobs.items()} if loads else {}
@@ -71,9 +72,9 @@ class Sources(dict[str, Source]):
         names = [name for op in definition.op for name in op.output]
         if loads:
             names += [name for name, blob in blobs.items() if before.get(name) != id(blob)]
-        if ledger is None or owner is None:
+        if ledger is None or ledger.owner is None:
             for name in names:
                 self.note_fed(name)
         else:
-            unfilled = {*read_from_outside(definition), *(info.name for info in owner.table)}
+            unfilled = {*read_from_outside(definition), *(info.name for info in ledger.owner.table)}
             self.note_owned(ledger, names, fill_digests(definition, unfilled))

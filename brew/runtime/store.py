@@ -11,8 +11,7 @@ import torch
 from brew.autodiff.naming import FreshNames
 from brew.errors import BlobError, BrewError, OperatorError, did_you_mean
 from brew.graph.blob import Blob, blob_names
-from brew.graph.ledger import owner_of
-from brew.graph.net import Net, definition_of, origins_of
+from brew.graph.net import Net, definition_of, ledger_of, origins_of
 from brew.graph.operators import origin_of_loose
 from brew.ops.base.operator import Blobs
 from brew.ops.base.provenance import Origins
@@ -148,8 +147,8 @@ class Workspace:
 
     def guard(self, executor: Executor, net: Net | NetDef) -> None:
         """Let the model of `net`, if it has one, refuse each run of the executor made from it."""
-        if owner := owner_of(net):
-            self._guards[executor] = owner.guard(executor.definition)
+        if (ledger := ledger_of(net)) and ledger.owner:
+            self._guards[executor] = ledger.owner.guard(executor.definition)
 
     def adopt(self, net: NetDef) -> None:
         """Make way for a net that was loaded, when one of its name has been created here.

@@ -8,8 +8,7 @@ import torch
 from brew import workspace
 from brew.errors import BlobError
 from brew.graph.fills import fill_digests, filled_specs
-from brew.graph.ledger import made_at
-from brew.graph.net import definition_of
+from brew.graph.net import definition_of, ledger_of
 from brew.graph.slots import parameter_blobs
 from brew.io.checkpoint import likeness
 from brew.io.parameters import copies_of, declared_shape
@@ -106,16 +105,16 @@ class State:
         sources = current_workspace().sources
         batch = set(sources.batch())
         names = [name for name in (*self.fills, *self.access.reads) if name not in batch]
-        sources.note_owned(self.model.net, names, self.fills)
+        sources.note_owned(ledger_of(self.model.net), names, self.fills)
 
     def _is_own(self, source: Source) -> bool:
-        net = source.net and source.net()
-        if net is self.model.net:
+        net, own = source.net and source.net(), ledger_of(self.model.net)
+        if net is own:
             return True
         # What was done once the model existed was done for it, unless to another model.
-        return source.at > made_at(self.model.net) and (
+        return source.at > own.made_at and (
             source.net is None
-            or net is self.model.param_init_net
+            or net is ledger_of(self.model.param_init_net)
             or source.checkpoint == self._likeness
         )
 
@@ -131,7 +130,7 @@ class State:
         source, aside = current.sources[name], current.sources.set_aside
         if (other := source.net and source.net()) and current.has_value(name):
             aside.setdefault(other, {})[name] = source, current.read(name)
-        for net in (self.model.net, self.model.param_init_net):
+        for net in (ledger_of(self.model.net), ledger_of(self.model.param_init_net)):
             if name in aside.get(net, ()) and self._is_own(aside[net][name][0]):
                 current.sources[name], current.blobs[name] = aside[net].pop(name)
                 return True
