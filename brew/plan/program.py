@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from brew.errors import OperatorError, Origin
+from brew.ops.base.layout import Layout
 from brew.ops.base.left_out import missing_hint
 from brew.ops.base.operator import (
     CPU,
@@ -21,7 +22,6 @@ from brew.ops.base.operator import (
 from brew.ops.base.provenance import Origins, blamed_on, located
 from brew.ops.base.spec import Spec
 from brew.ops.base.storage import storage_of
-from brew.ops.cpu.site import Layout
 from brew.ops.points.sparse_grid import Voxelize
 from brew.ops.tensor.indexing import Gather
 from brew.ops.training.schedule import Iter, LearningRate

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
+from brew.ops.base.layout import layout_of
 from brew.ops.base.operator import Blobs
 from brew.ops.base.spec import Shape, ShapeUnknown, Spec
-from brew.ops.cpu.site import layout_of
 from brew.plan.blobs import not_kept, read_blob, unfinished
 from brew.plan.cpu.calls import Record
 from brew.plan.program import Program, Value

@@ -1,19 +1,31 @@
-"""The two axis orders of images, and the channels-last memory that tuned kernels work in.
+"""How axes lie in memory, the two orders of images, and the channels-last memory of kernels.
 
 A blob's shape always follows its operator's `order`. Its strides are free, so an NCHW blob
 can lie channels-last in memory and pass from one tuned kernel to the next uncopied.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from torch import Tensor
 
 from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Shape, Spec
-from brew.ops.cpu.site import Layout
 
 Order = Literal["NCHW", "NHWC"]
+# A tensor's axes as they lie in memory, the outermost first. None is their own order.
+Layout = tuple[int, ...] | None
+
+
+def strides_of(shape: Sequence[int], layout: Layout = None) -> Shape:
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if layout is None else layout):
+        strides[axis], stride = stride, stride * shape[axis]
+    return tuple(strides)
+
+
+def layout_of(strides: Sequence[int]) -> Layout:
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 
 
 def channels_last(x: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ from brew.ops.base.left_out import missing_hint
 from brew.ops.base.replay import needs_host
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Spec, widened
-from brew.ops.cpu.site import Site
 from brew.proto.arguments import argument_value, set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
@@ -126,14 +125,6 @@ class Operator:
     def updates_in_place(self, inputs: Sequence[Any]) -> bool:
         """An `atomic` operator may do its work on the workspace's own blobs, and then says so."""
         return False
-
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        """A faster way for non-empty tensors on the CPU, whose floats are float32.
-
-        It either lists native tasks at the site, or returns a kernel. If it does neither, `run`
-        is used.
-        """
-        return None
 
     def gradient(self, backward: "Backward") -> None:
         """Emit the operators that compute the inputs' gradients.

@@ -134,3 +134,7 @@ def matrix_shape(shape: Shape, axis: int) -> tuple[int, int]:
 
 def as_matrix(tensor: torch.Tensor, axis: int) -> torch.Tensor:
     return tensor.reshape(matrix_shape(tensor.shape, axis))
+
+
+def holds_floats(spec: Spec) -> bool:
+    return spec.dtype.is_floating_point and not spec.opaque

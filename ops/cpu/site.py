@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-from brew.ops.base.spec import Shape, Spec
+from brew.ops.base.layout import Layout
+from brew.ops.base.spec import Spec
 from brew.proto.tensors import Array
 
 if TYPE_CHECKING:
     from brew.ops.cpu.machine.launch import task
 
 Job = TypeVar("Job", bound=tuple[Any, ...])
-# A tensor's axes as they lie in memory, the outermost first. None is their own order.
-Layout = tuple[int, ...] | None
 # Makes the error about a bad element, from its position and its value.
 Complaint = Callable[[int, int], Exception]
 
 
 class Site(Protocol):
-    """All shapes are fixed here. An operator asks for addresses, and lists the tasks to run.
+    """All shapes are fixed here, no tensor is empty, and floats are float32.
 
+    A tuner asks for addresses and lists the tasks to run, or else returns a Python kernel.
     Inputs are numbered as the kernel's parameters are. An address may be moved on by adding bytes.
     """
 
@@ -84,24 +84,9 @@ class Site(Protocol):
         """Append a task. `cycles`, an item's rough cost, decides how threads share the items."""
 
 
-def holds_floats(spec: Spec) -> bool:
-    return spec.dtype.is_floating_point and not spec.opaque
-
-
 def holds_words(spec: Spec) -> bool:
     """Whether its elements are of the one size that kernels can rearrange."""
     return spec.dtype.itemsize == 4 and not spec.opaque
-
-
-def strides_of(shape: Sequence[int], layout: Layout = None) -> Shape:
-    strides, stride = [0] * len(shape), 1
-    for axis in reversed(range(len(shape)) if layout is None else layout):
-        strides[axis], stride = stride, stride * shape[axis]
-    return tuple(strides)
-
-
-def layout_of(strides: Sequence[int]) -> Layout:
-    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 
 
 def offsets(shape: Sequence[int], strides: Sequence[int]) -> Array:

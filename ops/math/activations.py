@@ -1,7 +1,5 @@
 """Activation functions."""
 
-from typing import ClassVar
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,9 +7,6 @@ from torch import Tensor
 from brew.ops.base.layout import ImageOperator
 from brew.ops.base.operator import GradientOperator, Operator, register
 from brew.ops.base.spec import Spec, as_matrix
-from brew.ops.cpu.elementwise import softmax, tail
-from brew.ops.cpu.site import Site
-from brew.ops.math.native_activation import NativeActivation, NativeActivationGradient
 
 aten = torch.ops.aten
 
@@ -25,55 +20,43 @@ class PointwiseGradient(GradientOperator):
 
 
 @register("X -> Y")
-class Relu(NativeActivation):
+class Relu(Operator):
     """`max(X, 0)`."""
-
-    kind = tail.RELU
 
     def run(self, x: Tensor) -> Tensor:
         return x.relu()
 
 
 @register("Y dY -> dX")
-class ReluGradient(NativeActivationGradient, PointwiseGradient):
-    kind = tail.RELU
-
+class ReluGradient(PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return aten.threshold_backward(dy, y, 0)
 
 
 @register("X -> Y")
-class Tanh(NativeActivation):
+class Tanh(Operator):
     """The hyperbolic tangent."""
-
-    kind = tail.TANH
 
     def run(self, x: Tensor) -> Tensor:
         return x.tanh()
 
 
 @register("Y dY -> dX")
-class TanhGradient(NativeActivationGradient, PointwiseGradient):
-    kind = tail.TANH
-
+class TanhGradient(PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return aten.tanh_backward(dy, y)
 
 
 @register("X -> Y")
-class Sigmoid(NativeActivation):
+class Sigmoid(Operator):
     """`1 / (1 + exp(-X))`."""
-
-    kind = tail.SIGMOID
 
     def run(self, x: Tensor) -> Tensor:
         return x.sigmoid()
 
 
 @register("Y dY -> dX")
-class SigmoidGradient(NativeActivationGradient, PointwiseGradient):
-    kind = tail.SIGMOID
-
+class SigmoidGradient(PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return aten.sigmoid_backward(dy, y)
 
@@ -81,11 +64,9 @@ class SigmoidGradient(NativeActivationGradient, PointwiseGradient):
 class _Leaky(Operator):
     alpha: float = 0.01
 
-    kind: ClassVar[int] = tail.LEAKY_RELU
-
 
 @register("X -> Y")
-class LeakyRelu(_Leaky, NativeActivation):
+class LeakyRelu(_Leaky):
     """`X` where it is positive, else `alpha * X`."""
 
     def run(self, x: Tensor) -> Tensor:
@@ -93,7 +74,7 @@ class LeakyRelu(_Leaky, NativeActivation):
 
 
 @register("Y dY -> dX")
-class LeakyReluGradient(_Leaky, NativeActivationGradient, PointwiseGradient):
+class LeakyReluGradient(_Leaky, PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return torch.where(y >= 0, dy, self.alpha * dy)
 
@@ -167,11 +148,6 @@ class Softmax(_Softmax):
     def run(self, x: Tensor) -> Tensor:
         return as_matrix(x, self.axis).softmax(1).reshape(x.shape)
 
-    def tune_cpu(self, site: Site) -> None:
-        rows, classes = site.inputs[0].as_matrix(self.axis)
-        job = softmax.Rows(classes, site.read(0), site.write(0, over=[0]))
-        softmax.each_row(site, softmax.softmax, job, rows)
-
 
 @register("Y dY -> dX")
 class SoftmaxGradient(_Softmax, PointwiseGradient):
@@ -182,9 +158,3 @@ class SoftmaxGradient(_Softmax, PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         products = as_matrix(y * dy, self.axis)
         return (products - as_matrix(y, self.axis) * products.sum(1, keepdim=True)).reshape(y.shape)
-
-    def tune_cpu(self, site: Site) -> None:
-        rows, classes = site.inputs[0].as_matrix(self.axis)
-        y, dy = site.read(0), site.read(1)
-        job = softmax.Rows(classes, y, site.write(0, over=[1, 0]), other=dy)
-        softmax.each_row(site, softmax.softmax_gradient, job, rows)

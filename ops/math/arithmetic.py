@@ -1,7 +1,6 @@
 """Arithmetic on several tensors, with Caffe2's two kinds of broadcasting."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,6 @@ from brew.ops.base.operator import GradientOperator, Operator, register
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Shape, Spec, type_name
 from brew.ops.base.stepping import Stepping
-from brew.ops.cpu.elementwise import tail
-from brew.ops.cpu.elementwise import update as cpu
-from brew.ops.cpu.site import Layout, Site, holds_floats
 from brew.proto.caffe2_pb2 import OperatorDef
 
 
@@ -98,20 +94,11 @@ class Add(_Binary):
     def run(self, a: Tensor, b: Tensor) -> Tensor:
         return a + self.aligned(a, b)
 
-    def tune_cpu(self, site: Site) -> None:
-        if holds_floats(site.inputs[0]) and site.inputs[0] == site.inputs[1]:
-            tail.add(site)
-
 
 @register("dY A B -> dA dB")
 class AddGradient(_BinaryGradient):
     def partials(self, dy: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return dy, dy
-
-    def tune_cpu(self, site: Site) -> None:
-        if all(spec == site.inputs[0] for spec in site.inputs):
-            for output in filter(self.wants, range(2)):
-                site.view(0, output, site.layout(0), site.layout(0))
 
 
 @register("A:number B:number -> Y")
@@ -212,10 +199,6 @@ class Sum(_SameShapes):
     def run(self, *inputs: Tensor) -> Tensor:
         return functools.reduce(torch.add, inputs)
 
-    def tune_cpu(self, site: Site) -> None:
-        if holds_floats(site.inputs[0]):
-            tail.add(site)
-
     def gradient(self, backward: Backward) -> None:
         backward.input_grads = dict.fromkeys(range(len(backward.inputs)), backward.output_grad())
 
@@ -226,9 +209,6 @@ class SumRelu(_SameShapes):
 
     def run(self, *inputs: Tensor) -> Tensor:
         return functools.reduce(torch.add, inputs).relu()
-
-    def tune_cpu(self, site: Site) -> None:
-        tail.add(site, tail.Activation(tail.RELU))
 
 
 @register("X* -> Y")
@@ -302,12 +282,6 @@ class WeightedSum(Stepping):
             x * weight.reshape(()) for x, weight in zip(inputs[::2], inputs[1::2], strict=True)
         )
         return functools.reduce(torch.add, terms)
-
-    def steps_natively(self, inputs: Sequence[Spec]) -> bool:
-        return len(self.input_names) == 4
-
-    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
-        return cpu.Step(cpu.WEIGHTED_SUM, site.update(0, 0, layout), site.read(3), site.read(1))
 
     def gradient(self, backward: Backward) -> None:
         inputs = [backward.output_grad(), *backward.inputs]

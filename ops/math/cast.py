@@ -10,7 +10,6 @@ from brew.errors import OperatorError, did_you_mean
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import CPU, ConstantOperator, Operator, register
 from brew.ops.base.spec import Shape, Spec
-from brew.ops.cpu.site import Site, holds_words
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.tensors import NUMPY_DTYPES, string_array
 
@@ -52,10 +51,6 @@ class _Identity(Operator):
 
     def run(self, x: Any, *_: Any) -> Any:
         return x
-
-    def tune_cpu(self, site: Site) -> None:
-        if holds_words(site.inputs[0]):
-            site.view(0, 0, site.layout(0), site.layout(0))
 
 
 @register("X:any -> Y", "Copy", "CopyFromCPUInput", "CopyCPUToGPU", "EnsureDense")

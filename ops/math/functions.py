@@ -1,7 +1,6 @@
 """Functions of one tensor, element by element."""
 
 import math
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -10,9 +9,7 @@ from brew.errors import OperatorError
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import ConstantOperator, Operator, register
 from brew.ops.base.spec import Spec
-from brew.ops.cpu.elementwise import tail
 from brew.ops.math.activations import PointwiseGradient
-from brew.ops.math.native_activation import NativeActivation, NativeActivationGradient
 from brew.ops.math.value_and_slope import Elementwise, elementwise
 
 
@@ -123,11 +120,9 @@ class _Limits(Operator):
     min: float = -float("inf")
     max: float = float("inf")
 
-    kind: ClassVar[int] = tail.CLIP
-
 
 @register("X -> Y")
-class Clip(_Limits, NativeActivation):
+class Clip(_Limits):
     """`X` held between `min` and `max`."""
 
     def run(self, x: Tensor) -> Tensor:
@@ -135,7 +130,7 @@ class Clip(_Limits, NativeActivation):
 
 
 @register("Y dY -> dX")
-class ClipGradient(_Limits, NativeActivationGradient, PointwiseGradient):
+class ClipGradient(_Limits, PointwiseGradient):
     def run(self, y: Tensor, dy: Tensor) -> Tensor:
         return dy * ((y > self.min) & (y < self.max))
 

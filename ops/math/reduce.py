@@ -7,8 +7,6 @@ from torch import Tensor
 
 from brew.ops.base.operator import GradientOperator, Operator, register
 from brew.ops.base.spec import Shape, Spec
-from brew.ops.cpu.elementwise import sums
-from brew.ops.cpu.site import Site, holds_floats
 from brew.ops.math.arithmetic import Broadcasting
 
 
@@ -39,11 +37,6 @@ class SumElements(_Total):
     def run(self, x: Tensor) -> Tensor:
         return self.share(x.sum(), x)
 
-    def tune_cpu(self, site: Site) -> None:
-        if holds_floats(x := site.inputs[0]):
-            source, scale = site.read(0, site.layout(0)), 1 / x.size if self.average else 1
-            site.run(sums.total, sums.Total(source, site.write(0), x.size, scale))
-
 
 @register("X dY:scalar -> dX")
 class SumElementsGradient(_Total, GradientOperator):
@@ -52,13 +45,6 @@ class SumElementsGradient(_Total, GradientOperator):
 
     def run(self, x: Tensor, dy: Tensor) -> Tensor:
         return self.share(dy.reshape(()), x).expand(x.shape)
-
-    def tune_cpu(self, site: Site) -> None:
-        size = site.inputs[0].size
-        job = sums.Total(
-            site.read(1), site.write(0, site.layout(0)), size, 1 / size if self.average else 1
-        )
-        site.run(sums.total_gradient, job)
 
 
 @register("X -> Y")

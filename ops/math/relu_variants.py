@@ -6,9 +6,7 @@ from torch import Tensor
 
 from brew.ops.base.operator import Operator, register
 from brew.ops.base.spec import Spec
-from brew.ops.cpu.elementwise import tail
 from brew.ops.math.activations import aten
-from brew.ops.math.native_activation import NativeActivation
 from brew.ops.math.value_and_slope import Elementwise, elementwise
 
 
@@ -88,13 +86,11 @@ class Gelu(Elementwise):
 
 
 @elementwise("Y dY")
-class HardSigmoid(NativeActivation, Elementwise):
+class HardSigmoid(Elementwise):
     """`alpha * X + beta`, held between 0 and 1."""
 
     alpha: float = 0.2
     beta: float = 0.5
-
-    kind = tail.HARD_SIGMOID
 
     def run(self, x: Tensor) -> Tensor:
         return (self.alpha * x + self.beta).clamp(0, 1)

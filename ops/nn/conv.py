@@ -7,15 +7,9 @@ import torch
 from torch import Tensor
 
 from brew.ops.base.backward import Backward
-from brew.ops.base.layout import channels_last
-from brew.ops.base.operator import GradientOperator, Kernel, register
+from brew.ops.base.operator import GradientOperator, register
 from brew.ops.base.spec import Shape, Spec
 from brew.ops.base.window import Window, WindowOperator, with_ranks
-from brew.ops.cpu.convolutions import choosing
-from brew.ops.cpu.convolutions.direct import Geometry
-from brew.ops.cpu.elementwise.sums import sum_rows
-from brew.ops.cpu.elementwise.tail import Tail
-from brew.ops.cpu.site import Site
 
 
 def emit_filter_gradient(backward: Backward, op_type: str, to_input: bool) -> None:
@@ -77,31 +71,6 @@ class _Convolution(WindowOperator):
             return x, self.torch_arguments(window.before, zeros), None
         return window.pad(x), self.torch_arguments(zeros, zeros), window
 
-    def native_geometry(self, site: Site) -> Geometry | None:
-        """None for what torch does better."""
-        (x, w), window = site.inputs[:2], self.window_over(site.inputs[0])
-        filters, inputs, _ = self.split_shape(w.shape)
-        geometry = Geometry(x.shape[0], window, self.group, inputs, filters // self.group)
-        return geometry if not self.transposed and choosing.suits(geometry) else None
-
-    def native_layouts(self, x: Spec) -> choosing.Layouts:
-        spatial = range(2, x.ndim) if self.order == "NCHW" else range(1, x.ndim - 1)
-        channels = 1 if self.order == "NCHW" else x.ndim - 1
-        return choosing.Layouts((0, *spatial, channels), (*spatial, channels, 0))
-
-    def on_channels_last(self, *images: int) -> Kernel | None:
-        """The plain kernel on channels-last memory, where torch convolves fastest."""
-        if self.rank != 2:
-            return None
-
-        def kernel(*inputs: Tensor) -> Any:
-            tensors = list(inputs)
-            for i in images:
-                tensors[i] = self.in_order(channels_last(self.channels_first(inputs[i])))
-            return self.run(*tensors)
-
-        return kernel
-
 
 class _Forward(_Convolution):
     narrows = True
@@ -113,16 +82,6 @@ class _Forward(_Convolution):
         if b is not None:
             b.expect_shape([self.expect_channels(y)], "(one per output channel)")
         return y
-
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if not (geometry := self.native_geometry(site)):
-            return self.on_channels_last(0)
-        layouts = self.native_layouts(site.inputs[0])
-        choosing.forward(site, geometry, layouts, self.native_tail(site), self.keeps_ties)
-        return None
-
-    def native_tail(self, site: Site) -> Tail:
-        return Tail(site.write(0, self.channels_last(site.outputs[0])), shift=site.read(2))
 
     def gradient(self, backward: Backward) -> None:
         emit_filter_gradient(backward, self.definition.type, not self.no_gradient_to_input)
@@ -136,19 +95,6 @@ class _Gradient(_Convolution, GradientOperator):
 
     def arrange(self, dw: Any, db: Any, dx: Any) -> list[Any]:
         return [dw, dx] if self.no_bias else [dw, db, dx]
-
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        if not (geometry := self.native_geometry(site)):
-            return self.on_channels_last(0, 2)
-        layouts = self.native_layouts(site.inputs[0])
-        dy, dx = site.read(2, layouts.images), 2 - self.no_bias
-        if self.wants(0):
-            choosing.filter_gradient(site, geometry, layouts, dy, site.write(0, layouts.filters))
-        if not self.no_bias and self.wants(1):
-            sum_rows(site, dy, geometry.pixels, site.outputs[1].size, site.write(1))
-        if self.wants(dx):
-            choosing.input_gradient(site, geometry, layouts, dy, site.write(dx, layouts.images))
-        return None
 
     def gradients(
         self, x: Tensor, w: Tensor, dy: Tensor, arguments: tuple[Any, ...], crop: Window | None

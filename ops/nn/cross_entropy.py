@@ -1,6 +1,5 @@
 """Cross-entropy losses. Their values are never stored in half precision."""
 
-import functools
 import math
 from typing import Any
 
@@ -10,11 +9,9 @@ from torch import Tensor
 
 from brew.ops.base.operator import GradientOperator, Operator, register
 from brew.ops.base.spec import Spec, as_matrix
-from brew.ops.cpu.elementwise import softmax as cpu
-from brew.ops.cpu.elementwise import sums
-from brew.ops.cpu.site import Site
 
-FLOOR = cpu.FLOOR
+# Probabilities are raised to this before their logarithm is taken.
+FLOOR = 1e-20
 
 
 def check_labels(x: Spec, label: Spec, rows: int) -> None:
@@ -26,13 +23,6 @@ def check_labels(x: Spec, label: Spec, rows: int) -> None:
 class Labelled(Operator):
     def label_column(self, label: Tensor, scores: Tensor) -> Tensor:
         return self.safe_indices("label", label, scores.shape[1]).reshape(-1, 1).long()
-
-    def checked_labels(self, site: Site, classes: int) -> cpu.Labels:
-        spec = site.inputs[1]
-        labels = cpu.Labels(site.read(1), spec.dtype == torch.int64)
-        failure = site.failure_words(functools.partial(self.bad_index, "label", classes))
-        site.run(cpu.check_labels, cpu.Check(labels, classes, failure), spec.size)
-        return labels
 
 
 class _SoftmaxLoss(Labelled):
@@ -85,19 +75,6 @@ class SoftmaxWithLoss(_SoftmaxLoss):
         loss = -(log_likelihood * self.row_weights(len(log_p), weight)).sum()
         return log_p.exp().reshape(x.shape), loss
 
-    def tune_cpu(self, site: Site) -> None:
-        if not (self.label_prob or site.has(2)):
-            rows, classes = site.inputs[0].as_matrix(self.axis)
-            job = cpu.Rows(
-                classes,
-                site.read(0),
-                site.write(0),
-                self.checked_labels(site, classes),
-                site.scratch(rows),
-            )
-            cpu.each_row(site, cpu.softmax, job, rows)
-            site.run(sums.total, sums.Total(job.other, site.write(1), rows, self.scale / rows))
-
 
 @register("X label:tensor weight? P dloss:scalar -> dX")
 class SoftmaxWithLossGradient(_SoftmaxLoss, GradientOperator):
@@ -115,13 +92,6 @@ class SoftmaxWithLossGradient(_SoftmaxLoss, GradientOperator):
         else:
             error = p.scatter_add(1, self.label_column(label, p), p.new_full((len(p), 1), -1.0))
         return (error * (dloss.reshape(()) * self.row_weights(len(p), weight))).reshape(x.shape)
-
-    def tune_cpu(self, site: Site) -> None:
-        if not (self.label_prob or site.has(2)):
-            rows, classes = site.inputs[0].as_matrix(self.axis)
-            p, labels, dloss = site.read(3), self.checked_labels(site, classes), site.read(4)
-            job = cpu.Rows(classes, p, site.write(0, over=[3]), labels, dloss, self.scale / rows)
-            cpu.each_row(site, cpu.mean_loss_gradient, job, rows)
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -145,12 +115,6 @@ class LabelCrossEntropy(Labelled):
         rows = _rows(p)
         return -rows.gather(1, self.label_column(label, rows)).clamp(min=FLOOR).log().flatten()
 
-    def tune_cpu(self, site: Site) -> None:
-        rows = site.inputs[1].size
-        classes = site.inputs[0].size // rows
-        job = cpu.Rows(classes, site.read(0), site.write(0), self.checked_labels(site, classes))
-        site.run(cpu.cross_entropy, job, rows, cycles=30)
-
 
 @register("P label:tensor dY -> dP")
 class LabelCrossEntropyGradient(Labelled, GradientOperator):
@@ -164,14 +128,6 @@ class LabelCrossEntropyGradient(Labelled, GradientOperator):
         column = self.label_column(label, rows)
         slopes = -dy.reshape(-1, 1) / rows.gather(1, column).clamp(min=FLOOR)
         return torch.zeros_like(rows).scatter_(1, column, slopes).reshape(p.shape)
-
-    def tune_cpu(self, site: Site) -> None:
-        rows = site.inputs[1].size
-        classes = site.inputs[0].size // rows
-        job = cpu.Rows(
-            classes, site.read(0), site.write(0), self.checked_labels(site, classes), site.read(2)
-        )
-        cpu.each_row(site, cpu.cross_entropy_gradient, job, rows)
 
 
 class _PairLoss(Operator):

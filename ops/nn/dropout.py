@@ -8,8 +8,6 @@ from brew.ops.base import splitmix
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import GradientOperator, Operator, register
 from brew.ops.base.spec import Spec
-from brew.ops.cpu.elementwise import dropout as cpu
-from brew.ops.cpu.site import Site
 
 
 class _Dropout(Operator):
@@ -43,24 +41,6 @@ class Dropout(_Dropout):
         mask = (draws >= self._threshold).reshape(x.shape)
         return x * mask * self._scale, mask
 
-    def tune_cpu(self, site: Site) -> None:
-        spec = site.inputs[0]
-        if self.is_test:
-            site.view(0, 0, site.layout(0), site.layout(0))
-            if self.wants(1):
-                site.constant(1, torch.ones(spec.shape, dtype=torch.bool))
-            return
-        x, mask = site.read(0), site.write(1) if self.wants(1) else site.scratch(spec.size // 4 + 1)
-        job = cpu.Dropout(
-            x,
-            site.write(0, over=[0]),
-            mask,
-            self._scale,
-            site.each_run(self.random_key),
-            self._threshold,
-        )
-        site.run(cpu.dropout, job, spec.size, cycles=2)
-
     def gradient(self, backward: Backward) -> None:
         mask = [] if self.is_test else [backward.side_output("mask")]
         inputs = [backward.output_grad(), *mask]
@@ -80,9 +60,3 @@ class DropoutGrad(_Dropout, GradientOperator):
 
     def run(self, dy: Tensor, mask: Tensor) -> Tensor:
         return dy if self.is_test else dy * mask * self._scale
-
-    def tune_cpu(self, site: Site) -> None:
-        if not self.is_test:
-            dy, mask = site.read(0), site.read(1)
-            job = cpu.Dropout(dy, site.write(0, over=[0]), mask, self._scale)
-            site.run(cpu.dropout, job, site.inputs[0].size, cycles=0.5)

@@ -11,8 +11,6 @@ from brew.ops.base.operator import register
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Shape, Spec
 from brew.ops.base.window import Window, WindowOperator
-from brew.ops.cpu.elementwise.tail import Tail
-from brew.ops.cpu.site import Site
 from brew.ops.nn.conv import Conv, ConvGradient
 from brew.ops.nn.with_activation import Activated
 
@@ -60,14 +58,6 @@ class FusedConv(Activated, _OnnxWindow, Conv):
     def run(self, x: Tensor, w: Tensor, b: Tensor | None, *others: Any) -> Tensor:
         return self.activate(super().run(x, w, b), others[0])
 
-    def native_tail(self, site: Site) -> Tail:
-        residual = site.read(3, self.channels_last(site.outputs[0]))
-        return (
-            super()
-            .native_tail(site)
-            ._replace(residual=residual, activation=self.native_activation())
-        )
-
     def gradient(self, backward: Backward) -> None:
         (x, w, *_), grad = backward.inputs, backward.output_grad()
         plain: dict[str, Any] = {"activation": None, "activation_params": None}
@@ -110,6 +100,3 @@ class ScaledConv(FusedConv):
     def run(self, x: Tensor, w: Tensor, b: Tensor | None, *others: Any) -> Tensor:
         z, scale = others
         return super().run(x, w * scale.reshape(-1, *[1] * (w.ndim - 1)), b, z)
-
-    def native_tail(self, site: Site) -> Tail:
-        return super().native_tail(site)._replace(scale=site.read(4))

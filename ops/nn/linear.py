@@ -1,5 +1,7 @@
 """Fully connected layers and matrix products."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,10 +9,16 @@ from torch import Tensor
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import GradientOperator, Operator, register
 from brew.ops.base.spec import Spec, as_matrix
-from brew.ops.cpu.elementwise.sums import sum_rows
-from brew.ops.cpu.elementwise.tail import Activation, Tail
-from brew.ops.cpu.products import dense
-from brew.ops.cpu.site import Site
+
+
+class Sizes(NamedTuple):
+    batch: int
+    features: int
+    outputs: int
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.features * self.outputs
 
 
 class _FullyConnected(Operator):
@@ -21,8 +29,8 @@ class _FullyConnected(Operator):
         """The numbers of outputs and of features."""
         return w.as_matrix(self.axis_w)
 
-    def sizes(self, x: Spec, w: Spec) -> dense.Sizes:
-        return dense.Sizes(*x.as_matrix(self.axis), self.weight_sizes(w)[0])
+    def sizes(self, x: Spec, w: Spec) -> Sizes:
+        return Sizes(*x.as_matrix(self.axis), self.weight_sizes(w)[0])
 
     def output_spec(self, x: Spec, w: Spec) -> Spec:
         if x.ndim == 1 and self.axis == 1:
@@ -61,14 +69,6 @@ class FC(_Forward):
         y = torch.addmm(b.flatten(), as_matrix(x, self.axis), as_matrix(w, self.axis_w).T)
         return y.reshape(*x.shape[: self.axis], b.numel())
 
-    def tune_cpu(self, site: Site) -> None:
-        self.multiply(site, Activation())
-
-    def multiply(self, site: Site, activation: Activation) -> None:
-        x, w = site.read(0), site.read(1, settle=True)
-        tail = Tail(site.write(0), shift=site.read(2), activation=activation)
-        dense.forward(site, self.sizes(*site.inputs[:2]), x, w, tail)
-
 
 @register("X W dY -> dW db dX?")
 class FCGradient(_Gradient):
@@ -77,15 +77,6 @@ class FCGradient(_Gradient):
         dw = (rows.T @ as_matrix(x, self.axis)).reshape(w.shape)
         dx = (rows @ as_matrix(w, self.axis_w)).reshape(x.shape) if self.wants(2) else None
         return [dw, rows.sum(0), dx]
-
-    def tune_cpu(self, site: Site) -> None:
-        sizes, dy = self.sizes(*site.inputs[:2]), site.read(2)
-        if self.wants(0):
-            dense.weight_gradient(site, sizes, site.read(0), dy, site.write(0))
-        if self.wants(1):
-            sum_rows(site, dy, sizes.batch, sizes.outputs, site.write(1))
-        if self.wants(2):
-            dense.input_gradient(site, sizes, dy, site.read(1, settle=True), site.write(2))
 
 
 class _Transposed(_FullyConnected):

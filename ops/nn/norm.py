@@ -9,9 +9,6 @@ from brew.ops.base.backward import Backward
 from brew.ops.base.layout import ImageOperator
 from brew.ops.base.operator import GradientOperator, register
 from brew.ops.base.spec import Spec
-from brew.ops.cpu.elementwise import batch_norm, lrn
-from brew.ops.cpu.elementwise.tail import Activation, Tail
-from brew.ops.cpu.site import Site
 from brew.proto.arguments import set_arguments
 
 
@@ -33,11 +30,6 @@ class _LocalResponse(ImageOperator):
     def scale(self, x: Tensor) -> Tensor:
         return self.bias + self.alpha / self.size * self.window_sums(x * x, (self.size - 1) // 2)
 
-    def native_norm(self, x: Spec) -> lrn.Norm:
-        return lrn.Norm(
-            self.expect_channels(x), self.size, self.alpha / self.size, self.beta, self.bias
-        )
-
 
 @register("X -> Y scale?")
 class LRN(_LocalResponse):
@@ -55,13 +47,6 @@ class LRN(_LocalResponse):
         scale = self.scale(x)
         return x * scale.pow(-self.beta), scale
 
-    def tune_cpu(self, site: Site) -> None:
-        layout = self.channels_last(site.inputs[0])
-        x, scale = site.read(0, layout), site.write(1, layout) if self.wants(1) else 0
-        lrn.forward(
-            site, self.native_norm(site.inputs[0]), x, site.write(0, layout, over=[0]), scale
-        )
-
 
 @register("X Y dY -> dX")
 class LRNGradient(_LocalResponse, GradientOperator):
@@ -75,12 +60,6 @@ class LRNGradient(_LocalResponse, GradientOperator):
         direct = dy * scale.pow(-self.beta)
         through_scale = self.window_sums(direct * x / scale, self.size // 2)
         return direct - 2 * self.alpha * self.beta / self.size * x * through_scale
-
-    def tune_cpu(self, site: Site) -> None:
-        layout = self.channels_last(site.inputs[0])
-        x, dy = site.read(0, layout), site.read(2, layout)
-        dx = site.write(0, layout, over=[2] * (dy != x))
-        lrn.backward(site, self.native_norm(site.inputs[0]), x, dy, dx)
 
 
 class _BatchNorm(ImageOperator):
@@ -113,18 +92,6 @@ class _BatchNorm(ImageOperator):
 
     def from_torch(self, y: Tensor, like: Tensor) -> Tensor:
         return self.in_order(y.reshape(self.channels_first(like).shape))
-
-    def trains_natively(self, x: Spec) -> bool:
-        return not (self.is_test or self.pools_batches) and x.size > self.expect_channels(x)
-
-    def native_norm(
-        self, site: Site, mean: int, inv_std: int, coefficients: int
-    ) -> batch_norm.Norm:
-        x = site.inputs[0]
-        channels, address = self.expect_channels(x), site.read(0, self.channels_last(x))
-        return batch_norm.Norm(
-            x.size // channels, channels, address, site.read(1), mean, inv_std, coefficients
-        )
 
 
 @register("X scale bias mean var sums? squares? -> Y mean_out? var_out? saved_mean? saved_inv_std?")
@@ -192,25 +159,6 @@ class SpatialBN(_BatchNorm):
         new_var = (batch_var * (count / (count - 1))).lerp(var, self.momentum)
         return [y + self.per_channel(bias, x), new_mean, new_var, batch_mean, inv_std]
 
-    def tune_cpu(self, site: Site) -> None:
-        if self.trains_natively(site.inputs[0]):
-            self.normalise(site, site.scratch(2 * site.inputs[1].size), 0, Activation())
-
-    def normalise(
-        self, site: Site, coefficients: int, residual: int, activation: Activation
-    ) -> None:
-        norm, bias = (
-            self.native_norm(site, site.write(3), site.write(4), coefficients),
-            site.read(2),
-        )
-        running = batch_norm.Running(
-            site.update(3, 1), site.update(4, 2), self.momentum, self.epsilon
-        )
-        y = site.write(0, self.channels_last(site.inputs[0]), over=[0] + [5] * bool(residual))
-        batch_norm.forward(
-            site, norm, bias, running, Tail(y, residual=residual, activation=activation)
-        )
-
     def gradient(self, backward: Backward) -> None:
         if self.is_test:
             backward.emit_automatic(sources=[0, 1, 2])
@@ -265,17 +213,3 @@ class SpatialBNGradient(_BatchNorm, GradientOperator):
             [True] * 3,
         )
         return [self.from_torch(dx, x), dscale, dbias]
-
-    def tune_cpu(self, site: Site) -> None:
-        if self.trains_natively(site.inputs[0]):
-            self.differentiate(site, 0)
-
-    def differentiate(self, site: Site, coefficients: int) -> None:
-        layout = self.channels_last(site.inputs[0])
-        norm, dy = (
-            self.native_norm(site, site.read(3), site.read(4), coefficients),
-            site.read(2, layout),
-        )
-        batch_norm.backward(
-            site, norm, dy, site.write(0, layout, over=[2, 0]), site.write(1), site.write(2)
-        )

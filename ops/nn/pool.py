@@ -11,11 +11,8 @@ from brew.ops.base.backward import Backward
 from brew.ops.base.operator import GradientOperator, register
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Shape, Spec
+from brew.ops.base.unplanned import kernel_module
 from brew.ops.base.window import Window, WindowOperator, with_ranks
-from brew.ops.cpu.convolutions import pool as cpu
-from brew.ops.cpu.elementwise.copy import copy
-from brew.ops.cpu.machine.vector import LANES
-from brew.ops.cpu.site import Site, strides_of
 
 _MASK_TYPES = {8: torch.uint8, 16: torch.uint16, 32: torch.uint32}
 
@@ -50,9 +47,6 @@ class _Pool(WindowOperator):
 
     def infer(self, x: Spec, *others: Any, **_: Any) -> Any:
         return self.output_spec(x)
-
-    def pooling(self, site: Site, x: Spec, backward: bool = False) -> cpu.Pooling:
-        return cpu.Pooling(site, self.window_over(x), x.shape[0], self.expect_channels(x), backward)
 
     def windows(self, x: Tensor, padding: float) -> tuple[Tensor, list[int]]:
         """Every window of `x`, channels first, and the axes that run within a window."""
@@ -103,30 +97,9 @@ class MaxPool(_Pool):
         fitting = [dtype for bits, dtype in _MASK_TYPES.items() if bits >= math.prod(window.kernel)]
         if x.ndim != 4 or not fitting:
             return None
-        padded = -(-self.expect_channels(x) // LANES) * LANES
+        lanes = kernel_module("cpu.machine.vector").LANES
+        padded = -(-self.expect_channels(x) // lanes) * lanes
         return Spec((x.shape[0], *window.output, padded), fitting[0])
-
-    def tune_cpu(self, site: Site) -> None:
-        """A plan that has an extra, last output for it gets the mask too."""
-        x, y, last = site.inputs[0], site.outputs[0], len(site.outputs) - 1
-        if x.ndim != 4:
-            return
-        layout = self.channels_last(x)
-        mask = site.write(last) if last == self.output_count and self.wanted[last] else 0
-        index = site.scratch(y.size) if self.wants(1) else 0
-        source, width = site.read(0, layout), site.outputs[last].dtype.itemsize
-        self.pooling(site, x).maximum(
-            source, site.write(0, layout), mask, width, self.first_only, index
-        )
-        if index:
-            copy(
-                site,
-                y.shape,
-                index,
-                strides_of(y.shape, layout),
-                site.write(1),
-                strides_of(y.shape),
-            )
 
 
 @register("X Y dY -> dX", *with_ranks("MaxPoolGradient"))
@@ -176,11 +149,6 @@ class MaskedMaxPoolGradient(_Pool):
 
     signature = Signature.parse("dY mask:tensor -> dX")
 
-    def tune_cpu(self, site: Site) -> None:
-        layout, width = self.channels_last(site.inputs[0]), site.inputs[1].dtype.itemsize
-        pooling = self.pooling(site, site.outputs[0], backward=True)
-        pooling.gather(site.read(0, layout), site.write(0, layout), site.read(1), width)
-
 
 class _Average(_Pool):
     count_include_pad: bool = False
@@ -191,16 +159,6 @@ class _Average(_Pool):
         windows = window.unfold(cells, float(self.count_include_pad))
         return windows.sum(list(range(-len(window.kernel), 0)))[0, 0].clamp(min=1)
 
-    def average(self, site: Site, source: int, backward: bool) -> None:
-        if (x := site.inputs[0]).ndim == 4:
-            layout, divisors = (
-                self.channels_last(x),
-                self.divisors(self.window_over(x)).float().numpy(),
-            )
-            self.pooling(site, x, backward).average(
-                site.read(source, layout), site.write(0, layout), divisors
-            )
-
 
 @register("X -> Y", *with_ranks("AveragePool"))
 class AveragePool(_Average):
@@ -210,9 +168,6 @@ class AveragePool(_Average):
         windows, axes = self.windows(x, 0.0)
         return self.in_order(windows.sum(axes) / self.divisors(self.window_over(x)))
 
-    def tune_cpu(self, site: Site) -> None:
-        self.average(site, 0, backward=False)
-
 
 @register("X Y dY -> dX", *with_ranks("AveragePoolGradient"))
 class AveragePoolGradient(_Average, _PoolGradient):
@@ -220,9 +175,6 @@ class AveragePoolGradient(_Average, _PoolGradient):
         window = self.window_over(x)
         shares = self.per_window(self.in_order(self.channels_first(dy) / self.divisors(window)))
         return self.in_order(window.fold(shares.expand(*shares.shape[: x.ndim], *window.kernel)))
-
-    def tune_cpu(self, site: Site) -> None:
-        self.average(site, 2, backward=True)
 
 
 class _Lp(_Pool):

@@ -4,8 +4,6 @@ from torch import Tensor
 
 from brew.errors import OperatorError, did_you_mean
 from brew.ops.base.operator import Operator, instantiate
-from brew.ops.cpu.elementwise.tail import Activation
-from brew.ops.math.native_activation import NativeActivation
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
 
@@ -48,8 +46,3 @@ class Activated(Operator):
     def activate(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         x = x if residual is None else x + residual
         return self._activation.run(x) if self._activation else x
-
-    def native_activation(self) -> Activation:
-        if isinstance(self._activation, NativeActivation):
-            return self._activation.native_activation()
-        return Activation()

@@ -1,7 +1,6 @@
 """The neighbour list that sparse convolution and pooling read, and its checks."""
 
 import functools
-import importlib
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from brew.ops.base.operator import CPU
 from brew.ops.base.spec import Spec, widened
+from brew.ops.base.unplanned import kernel_module
 from brew.ops.cuda.toolchain import triton_obstacle
 from brew.ops.points.voxel_keys import LARGEST, SiteOperator, first_row
 
@@ -75,9 +75,8 @@ class ListOperator(SiteOperator):
     def kernels(self, family: str) -> Any:
         """The module with this device's kernels for "conv" or "pool"."""
         if self.device == CPU:
-            return importlib.import_module(f"brew.ops.cpu.sparse.{family}")
-        name = f"cuda.sparse_{family}" if _has_triton() else "points.plain_kernels"
-        return importlib.import_module(f"brew.ops.{name}")
+            return kernel_module(f"cpu.sparse.{family}")
+        return kernel_module(f"cuda.sparse_{family}" if _has_triton() else "points.plain_kernels")
 
     def computed(self, tensor: Tensor, like: Tensor) -> Tensor:
         """In the type that kernels read `like` in: numba has no half types."""

@@ -1,14 +1,14 @@
 """From coordinates to the output sites of a sparse layer, and the list that links the two."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base.operator import CPU, ConstantOperator, register
 from brew.ops.base.spec import Shape, ShapeUnknown, Spec
-from brew.ops.cpu.sparse import rulebook as cpu
+from brew.ops.base.unplanned import kernel_module
 from brew.ops.points import plain_kernels
 from brew.ops.points.voxel_keys import (
     LARGEST,
@@ -106,7 +106,7 @@ class Rulebook(SiteOperator, ConstantOperator):
         raise ShapeUnknown
 
     def run(self, coords: Tensor, onto: Tensor | None) -> tuple[Tensor, ...]:
-        kernels: Any = cpu if self.device == CPU else plain_kernels
+        kernels = kernel_module("cpu.sparse.rulebook") if self.device == CPU else plain_kernels
         items = most_items(self.spatial_shape, self.out_shape)
         inputs = self.checked_sites("coords", coords, self.spatial_shape, items)
         if onto is not None:

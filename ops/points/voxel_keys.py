@@ -10,7 +10,7 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Shape, Spec
-from brew.ops.cpu.sparse.memory import shared_pool
+from brew.ops.base.unplanned import kernel_module
 
 LARGEST = 2**31 - 1
 # A key numbers a cell through all batch items, and must leave room in an int64 for sums.
@@ -93,7 +93,7 @@ class SiteOperator(Operator):
     keeps_storage = True
 
     def setup(self) -> None:
-        self._pool = shared_pool()
+        self._pool = kernel_module("cpu.sparse.memory").shared_pool()
 
     def empty(self, shape: Shape, like: Tensor) -> Tensor:
         return self._pool.empty(shape, like.dtype) if like.is_cpu else like.new_empty(shape)

@@ -12,8 +12,6 @@ from brew.ops.base.operator import GradientOperator, register
 from brew.ops.base.segments import Segmented
 from brew.ops.base.spec import Shape, ShapeUnknown, Spec, optional_spec
 from brew.ops.base.unread import Selective
-from brew.ops.cpu.elementwise import joining
-from brew.ops.cpu.site import Site, holds_words
 from brew.ops.math.arithmetic import common_type
 from brew.ops.tensor.moving import Moving, expect_vector
 from brew.ops.tensor.reshape import sizes_tensor
@@ -59,12 +57,6 @@ class Concat(_AlongAxis):
         parts = [x.unsqueeze(axis) for x in inputs] if self.add_axis else inputs
         sizes = tuple(part.shape[axis] for part in parts)
         return torch.cat(parts, axis), sizes_tensor(sizes, torch.int32)
-
-    def tune_cpu(self, site: Site) -> None:
-        if holds_words(y := site.outputs[0]) and not self.add_axis:
-            joining.concatenate(site, y.axis(self.along(y.ndim)))
-            if self.wants(1):
-                site.constant(1, sizes_tensor(site.outputs[1].integers(), torch.int32))
 
     def gradient(self, backward: Backward) -> None:
         inputs = [backward.output_grad(), backward.side_output("concat_dims")]
@@ -113,10 +105,6 @@ class Split(_AlongAxis, Selective):
         if self.add_axis:
             return x.unbind(self.along(x.ndim))
         return x.split(self.piece_sizes(Spec.of(x), optional_spec(sizes)), self.along(x.ndim))
-
-    def tune_cpu(self, site: Site) -> None:
-        if holds_words(x := site.inputs[0]) and not self.add_axis:
-            joining.split(site, x.axis(self.along(x.ndim)), self.wanted)
 
     def gradient(self, backward: Backward) -> None:
         grads = [backward.output_grad(i) for i in range(self.output_count)]

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base.backward import Backward, SparseGradient
-from brew.ops.base.operator import GradientOperator, Kernel, Operator, register
+from brew.ops.base.operator import GradientOperator, Operator, register
 from brew.ops.base.spec import Shape, Spec, optional_spec, type_name
-from brew.ops.cpu.site import Site
 from brew.ops.math.arithmetic import common_type
 from brew.ops.tensor.moving import Moving, assign_rows, expect_rows, expect_vector
 
@@ -161,9 +160,6 @@ class ScatterAssign(_Assigning):
         self.check_indices("indices", indices, len(x))
         rows = rows.reshape(indices.numel(), *x.shape[1:])
         return assign_rows(x, indices.flatten(), rows.to(x.dtype))
-
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        return self.assign if not site.inputs[0].opaque and site.in_place(0, 0) else None
 
 
 @register("X:tensor indices:int row:tensor -> X")

@@ -10,18 +10,11 @@ from brew.ops.base.arguments import MissingArgument
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import ConstantOperator, register
 from brew.ops.base.spec import Shape, Spec, matrix_shape, optional_spec
-from brew.ops.cpu.site import Site, holds_words
 from brew.ops.tensor.moving import Moving, expect_rows
 
 
 class _View(Moving):
     returns_view = True
-
-    def tune_cpu(self, site: Site) -> None:
-        if holds_words(site.inputs[0]):
-            site.view(0, 0, None, None)
-            if self.wants(1):
-                site.constant(1, sizes_tensor(site.inputs[0].shape, site.outputs[1].dtype))
 
 
 class Reshaping(_View):
@@ -213,11 +206,6 @@ class _Permuting(_View):
 
     def move(self, x: Tensor) -> Tensor:
         return x.permute(self.permutation(x.ndim))
-
-    def tune_cpu(self, site: Site) -> None:
-        if holds_words(x := site.inputs[0]):
-            old = site.layout(0)
-            site.view(0, 0, old, tuple(map(self.permutation(x.ndim).index, old or range(x.ndim))))
 
 
 @register("X:tensor -> Y")

@@ -13,9 +13,8 @@ from brew.errors import OperatorError, did_you_mean
 from brew.ops.base.operator import CPU, Blobs, ConstantOperator, WorkspaceOperator, register
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Spec
+from brew.ops.base.unplanned import kernel_module
 from brew.ops.base.unread import Selective
-from brew.ops.cpu.elementwise import counting
-from brew.ops.cpu.site import Site
 from brew.proto.arguments import argument_value, set_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
 
@@ -39,7 +38,7 @@ def _counted_in_place(counter: Tensor) -> bool:
     """A plan on another thread counts where the counter lies, and would miss a new one."""
     shared = threading.active_count() > 1 and counter.device == CPU
     if shared:
-        counting.count_now(counter)
+        kernel_module("cpu.elementwise.counting").count_now(counter)
     return shared
 
 
@@ -77,9 +76,6 @@ class Iter(ConstantOperator):
 
     def run(self, mutex: Any, iteration: Tensor) -> Tensor:
         return iteration + 1
-
-    def tune_cpu(self, site: Site) -> None:
-        counting.count(site, 1)
 
     def updates_in_place(self, inputs: Sequence[Any]) -> bool:
         overwrites = self.definition.output[0] == self.input_names[-1] and self.device == CPU
@@ -285,10 +281,6 @@ class LearningRate(ConstantOperator, Selective):
     def run(self, iteration: Tensor) -> Tensor:
         # Tensor arithmetic throughout, so that a device never has to hand the counter back.
         return self.base_lr * self.factor(iteration.reshape(()).double())
-
-    def tune_cpu(self, site: Site) -> None:
-        if self.policy == "fixed":
-            site.constant(0, self.run(torch.zeros(())).float())
 
     def factor(self, t: Tensor) -> Tensor:
         match self.policy:

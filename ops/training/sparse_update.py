@@ -4,7 +4,6 @@ A row that is listed twice takes two steps, one after the other. For it to take 
 moves all of its gradient to its first mention, and `skip_repeats` leaves out the others.
 """
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -12,10 +11,9 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.base.operator import Kernel, register
+from brew.ops.base.operator import register
 from brew.ops.base.segments import segment_sums
 from brew.ops.base.spec import Spec, widened
-from brew.ops.cpu.site import Site
 from brew.ops.training.update import AdagradStep, AdamStep, Momentum, Update
 
 
@@ -69,9 +67,6 @@ class MergeRepeats(_OnRows):
             merged += self.weight_decay * per_row(mentions.sign(), merged) * param[rows]
         return merged.reshape(grad.shape).to(grad.dtype)
 
-    def tune_cpu(self, site: Site) -> Kernel:
-        return functools.partial(self.run, scatter=True)
-
 
 class RowUpdate(_OnRows):
     """Base of operators that change some rows of a table, in place where a plan allows it."""
@@ -91,10 +86,6 @@ class RowUpdate(_OnRows):
     def in_place(self, *inputs: Tensor) -> list[Tensor]:
         others = self.update(*inputs) or ()
         return [*(inputs[i] for i in self.updated), *others]
-
-    def tune_cpu(self, site: Site) -> Kernel | None:
-        allowed = all(site.in_place(i, output) for output, i in enumerate(self.updated))
-        return self.in_place if allowed else None
 
     def rounds(self, indices: Tensor, param: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows and their positions in `indices`: all first mentions, then all second ones..."""

@@ -1,17 +1,12 @@
 """Optimizer steps for dense gradients."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from brew.ops.base.operator import Operator, register
 from brew.ops.base.spec import Spec
 from brew.ops.base.stepping import Stepping
-from brew.ops.cpu.elementwise import update as cpu
-from brew.ops.cpu.site import Layout, Site
 
 
 class Update(Operator):
@@ -59,12 +54,6 @@ class MomentumSGDUpdate(Momentum, Stepping):
         step, moment = self.step(grad, moment, lr)
         return [step, moment, param - step]
 
-    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
-        rate, moment, param = site.read(2), site.update(1, 1, layout), site.update(3, 2, layout)
-        taken = site.write(0, layout, over=spare) if self.wants(0) else 0
-        kind = cpu.NESTEROV if self.nesterov else cpu.MOMENTUM
-        return cpu.Step(kind, param, rate, first=moment, taken=taken, first_decay=self.momentum)
-
 
 class AdamStep(Update):
     beta1: float = 0.9
@@ -109,25 +98,6 @@ class Adam(AdamStep, Stepping):
     def run(self, *inputs: Tensor) -> list[Tensor]:
         return self.step(*inputs)
 
-    def steps_natively(self, inputs: Sequence[Spec]) -> bool:
-        return not self.wants(3) and inputs[5].dtype == torch.int64
-
-    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
-        param, first, second = (site.update(i, i, layout) for i in range(3))
-        return cpu.Step(
-            cpu.ADAM,
-            param,
-            site.read(4),
-            0,
-            site.read(5),
-            first,
-            second,
-            0,
-            self.beta1,
-            self.beta2,
-            self.epsilon,
-        )
-
 
 class AdagradStep(Update):
     epsilon: float = 1e-5
@@ -154,26 +124,6 @@ class Adagrad(AdagradStep, Stepping):
     def run(self, *inputs: Tensor) -> list[Tensor]:
         return self.step(*inputs)
 
-    def steps_natively(self, inputs: Sequence[Spec]) -> bool:
-        return self.output_count == 2
-
-    @property
-    def takes_decay(self) -> bool:
-        return not self.weight_decay
-
-    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
-        param, squares = (site.update(i, i, layout) for i in range(2))
-        decay = site.table(np.array(self.weight_decay, np.float32)) if self.weight_decay else 0
-        return cpu.Step(
-            cpu.ADAGRAD,
-            param,
-            site.read(3),
-            second=squares,
-            second_decay=self.decay,
-            epsilon=self.epsilon,
-            param_weight=decay,
-        )
-
 
 @register("grad squares moment lr:scalar -> step squares moment")
 class RmsProp(Update, Stepping):
@@ -192,24 +142,3 @@ class RmsProp(Update, Stepping):
         squares = squares + (1 - self.decay) * (grad * grad - squares)
         moment = self.momentum * moment + lr.reshape(()) * grad / (self.epsilon + squares).sqrt()
         return [moment, squares, moment]
-
-    @property
-    def takes_decay(self) -> bool:
-        return False
-
-    def native_step(self, site: Site, layout: Layout, spare: Sequence[int]) -> cpu.Step:
-        rate, squares, moment = site.read(3), site.update(1, 1, layout), site.update(2, 2, layout)
-        taken = site.write(0, layout, over=spare)
-        return cpu.Step(
-            cpu.RMS_PROP,
-            0,
-            rate,
-            0,
-            0,
-            moment,
-            squares,
-            taken,
-            self.momentum,
-            self.decay,
-            self.epsilon,
-        )

@@ -3,6 +3,8 @@
 import torch
 
 from brew.ops.base.operator import CPU, Kernel
+from brew.ops.base.tuning import Tuner, tuner_of
+from brew.ops.cpu import kernels  # noqa: F401
 from brew.plan.cpu.memory import Memory
 from brew.plan.cpu.placement import Placement
 from brew.plan.cpu.site import PlanSite
@@ -11,7 +13,7 @@ from brew.plan.program import Node
 
 
 def tunable_on_cpu(node: Node) -> bool:
-    """Whether all of a node's tensors are what `Operator.tune_cpu` is promised."""
+    """Whether all of a node's tensors are what `brew.ops.cpu.site.Site` promises."""
     return node.operator.device == CPU and all(
         value.spec is not None
         and value.device == CPU
@@ -21,9 +23,15 @@ def tunable_on_cpu(node: Node) -> bool:
     )
 
 
+def cpu_tuner(node: Node) -> Tuner | None:
+    specs = [value.spec for value in node.inputs if value.spec]
+    return tuner_of("cpu", node.operator, specs) if tunable_on_cpu(node) else None
+
+
 def bind(placement: Placement, position: int, node: Node, threads: int) -> None:
     site = PlanSite(placement, position, node, threads)
-    tuned = node.operator.tune_cpu(site) if tunable_on_cpu(node) else None
+    tuner = cpu_tuner(node)
+    tuned = tuner(node.operator, site) if tuner else None
     if site.is_native:
         return
     if tuned is None:

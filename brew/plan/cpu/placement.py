@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from brew.ops.base.layout import Layout, strides_of
 from brew.ops.base.operator import Kernel
 from brew.ops.base.spec import Shape, Spec
-from brew.ops.cpu.site import Layout, strides_of
 from brew.plan.cpu.calls import Command, PythonCall, Slots, Stretch
 from brew.plan.cpu.memory import OFFSET_BITS, Memory, Space
 from brew.plan.program import Node, Program, Value

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brew.ops.base.layout import Layout, strides_of
 from brew.ops.base.spec import Spec
 from brew.ops.cpu.elementwise.copy import copy, copy_bytes
 from brew.ops.cpu.machine.launch import BRANCH, FAILED, WORD, Job, task
 from brew.ops.cpu.machine.vector import F
-from brew.ops.cpu.site import Complaint, Layout, strides_of
+from brew.ops.cpu.site import Complaint
 from brew.plan.cpu.calls import Command
 from brew.plan.cpu.memory import STATE, Memory
 from brew.plan.cpu.placement import Placement

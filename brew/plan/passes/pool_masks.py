@@ -6,7 +6,7 @@ from brew.ops.nn.pool import (
     MaxPoolGradient,
     MaxPoolWithIndexGradient,
 )
-from brew.plan.cpu.binding import tunable_on_cpu
+from brew.plan.cpu.binding import cpu_tuner, tunable_on_cpu
 from brew.plan.passes.editing import Uses, new_node
 from brew.plan.program import Node, Program, Value
 
@@ -31,9 +31,7 @@ def keep_pool_masks(program: Program) -> None:
 def _mask(forward: Node, backward: Node, first_only: bool) -> Value | None:
     """The forward's mask, which it is made to keep if the two pool alike."""
     pool, gradient, x = forward.operator, backward.operator, forward.inputs[0].spec
-    if not (
-        isinstance(pool, MaxPool) and x and tunable_on_cpu(forward) and tunable_on_cpu(backward)
-    ):
+    if not (isinstance(pool, MaxPool) and x and cpu_tuner(forward) and tunable_on_cpu(backward)):
         return None
     assert isinstance(gradient, MaxPoolGradient | MaxPoolWithIndexGradient)
     own = pool.first_only, pool.order, pool.window_over(x)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from brew.ops.base.operator import Operator
-from brew.ops.base.spec import Spec
-from brew.ops.cpu.site import holds_floats
+from brew.ops.base.spec import Spec, holds_floats
 from brew.ops.fused.layers import (
     ActivatedBatchNorm,
     ActivatedFC,
@@ -20,7 +19,7 @@ from brew.ops.nn.fused_conv import FusedConv
 from brew.ops.nn.linear import FC
 from brew.ops.nn.norm import SpatialBN, SpatialBNGradient
 from brew.ops.nn.with_activation import ACTIVATIONS
-from brew.plan.cpu.binding import tunable_on_cpu
+from brew.plan.cpu.binding import cpu_tuner, tunable_on_cpu
 from brew.plan.passes.editing import Uses, absorbing, new_node, substitute
 from brew.plan.program import Node, Program, Value
 
@@ -137,7 +136,7 @@ def _open_source(
         source.operator, "activation", None
     ):
         return None
-    if isinstance(source.operator, SpatialBN) and not source.operator.trains_natively(value.spec):
+    if isinstance(source.operator, SpatialBN) and not cpu_tuner(source):
         return None
     others = (each for output in source.outputs[1:] for each in uses.readers[output])
     return source if all(uses.position[each] > uses.position[reader] for each in others) else None

@@ -3,11 +3,12 @@
 import math
 from typing import NamedTuple
 
+from brew.ops.base.layout import strides_of
 from brew.ops.base.spec import Shape
 from brew.ops.cpu.convolutions import depthwise, direct, winograd, winograd_gradient
 from brew.ops.cpu.convolutions.direct import Geometry
 from brew.ops.cpu.elementwise.tail import Tail
-from brew.ops.cpu.site import Site, strides_of
+from brew.ops.cpu.site import Site
 
 
 class Layouts(NamedTuple):

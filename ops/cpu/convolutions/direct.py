@@ -7,6 +7,7 @@ as `[*kernel, in / group, out]`.
 import math
 from typing import NamedTuple
 
+from brew.ops.base.layout import strides_of
 from brew.ops.base.spec import Shape
 from brew.ops.base.window import Window
 from brew.ops.cpu.elementwise.copy import clear, copy
@@ -14,7 +15,7 @@ from brew.ops.cpu.elementwise.tail import Tail
 from brew.ops.cpu.machine.vector import F
 from brew.ops.cpu.products.gemm import Gathered, multiply, scatter_product
 from brew.ops.cpu.products.panels import Matrix, panel_table
-from brew.ops.cpu.site import Site, offsets, strides_of
+from brew.ops.cpu.site import Site, offsets
 from brew.proto.tensors import Array
 
 

@@ -20,9 +20,7 @@ from brew.ops.cpu.machine.vector import (
 )
 from brew.ops.cpu.machine.vector_functions import exp_of_negative
 from brew.ops.cpu.site import Site
-
-# Probabilities are raised to this before their logarithm is taken.
-FLOOR = 1e-20
+from brew.ops.nn.cross_entropy import FLOOR
 
 
 class Labels(NamedTuple):

@@ -12,16 +12,7 @@ from brew.ops.cpu.products.gemm import Gathered, Operands, block_product, even, 
 from brew.ops.cpu.products.panels import Matrix, panel_table
 from brew.ops.cpu.products.tile import COLUMNS, ROWS
 from brew.ops.cpu.site import Site, offsets
-
-
-class Sizes(NamedTuple):
-    batch: int
-    features: int
-    outputs: int
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.batch * self.features * self.outputs
+from brew.ops.nn.linear import Sizes
 
 
 class _Dots(NamedTuple):

@@ -9,7 +9,8 @@ import pytest
 
 import brew
 from brew import core, workspace
-from brew.ops.base.operator import Operator, operator_class
+from brew.ops.base.operator import operator_class
+from brew.ops.base.tuning import _TUNERS
 from brew.proto import caffe2_pb2
 from tests.support.common import assert_matches, cases, feed
 
@@ -17,8 +18,7 @@ ROUNDS = 6
 
 
 def is_native(op):
-    tuned = operator_class(op.type).tune_cpu is not Operator.tune_cpu
-    return tuned or op.type == "RecurrentNetwork"
+    return ("cpu", operator_class(op.type)) in _TUNERS or op.type == "RecurrentNetwork"
 
 
 CASES = [case for case in cases("ops/*", "graphs/*") if any(map(is_native, case.net().op))]

@@ -1,0 +1,1 @@
+"""Which kernels each operator gets, at which addresses. Nothing here is compiled."""

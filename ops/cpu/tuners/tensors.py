@@ -1,0 +1,98 @@
+"""Operators that move elements or hold them, many of which cost a plan nothing."""
+
+import torch
+
+from brew.ops.base.layout import strides_of
+from brew.ops.base.operator import Kernel, Operator
+from brew.ops.base.spec import Spec
+from brew.ops.base.tuning import tunes
+from brew.ops.cpu.elementwise.copy import copy
+from brew.ops.cpu.machine.vector import F
+from brew.ops.cpu.site import Site, holds_words
+from brew.ops.fused.layers import Constant
+from brew.ops.math.alias import Alias
+from brew.ops.math.cast import (
+    AliasWithName,
+    Copy,
+    CopyOnDeviceLike,
+    EnsureCPUOutput,
+    NegateGradient,
+    StopGradient,
+)
+from brew.ops.tensor.concat import Concat, Split
+from brew.ops.tensor.indexing import ScatterAssign
+from brew.ops.tensor.reshape import (
+    NCHW2NHWC,
+    NHWC2NCHW,
+    ExpandDims,
+    Flatten,
+    FlattenToVec,
+    MergeDim,
+    PrependDim,
+    Reshape,
+    ResizeLike,
+    Squeeze,
+    Transpose,
+    sizes_tensor,
+)
+
+
+def _of_words(op: Operator, x: Spec, *_: Spec | None) -> bool:
+    return holds_words(x)
+
+
+@tunes("cpu", Constant)
+def _constant(op: Constant, site: Site) -> None:
+    for output in filter(op.wants, range(op.output_count)):
+        site.constant(output, op.results[output])
+
+
+@tunes("cpu", Copy, CopyOnDeviceLike, EnsureCPUOutput, when=_of_words)
+@tunes("cpu", Alias, AliasWithName, NegateGradient, StopGradient, when=_of_words)
+def _identity(op: Operator, site: Site) -> None:
+    site.view(0, 0, site.layout(0), site.layout(0))
+
+
+@tunes("cpu", Reshape, ResizeLike, Flatten, FlattenToVec, when=_of_words)
+@tunes("cpu", ExpandDims, Squeeze, PrependDim, MergeDim, when=_of_words)
+def _reshape(op: Operator, site: Site) -> None:
+    site.view(0, 0, None, None)
+    if op.wants(1):
+        site.constant(1, sizes_tensor(site.inputs[0].shape, site.outputs[1].dtype))
+
+
+@tunes("cpu", Transpose, NCHW2NHWC, NHWC2NCHW, when=_of_words)
+def _permute(op: Transpose | NCHW2NHWC | NHWC2NCHW, site: Site) -> None:
+    old, ndim = site.layout(0), site.inputs[0].ndim
+    site.view(0, 0, old, tuple(map(op.permutation(ndim).index, old or range(ndim))))
+
+
+@tunes("cpu", Concat, when=lambda op, *_: not op.add_axis)
+def _concat(op: Concat, site: Site) -> None:
+    if not holds_words(y := site.outputs[0]):
+        return
+    axis, layout = y.axis(op.along(y.ndim)), site.layout(0)
+    target, strides = site.write(0, layout), strides_of(y.shape, layout)
+    for at, part in enumerate(site.inputs):
+        own = site.layout(at)
+        copy(site, part.shape, site.read(at, own), strides_of(part.shape, own), target, strides)
+        target += part.shape[axis] * strides[axis] * F
+    if op.wants(1):
+        site.constant(1, sizes_tensor(site.outputs[1].integers(), torch.int32))
+
+
+@tunes("cpu", Split, when=lambda op, x, _: holds_words(x) and not op.add_axis)
+def _split(op: Split, site: Site) -> None:
+    x, layout = site.inputs[0], site.layout(0)
+    axis = x.axis(op.along(x.ndim))
+    source, strides = site.read(0, layout), strides_of(x.shape, layout)
+    for at, part in enumerate(site.outputs):
+        if op.wanted[at]:
+            target = site.write(at, layout)
+            copy(site, part.shape, source, strides, target, strides_of(part.shape, layout))
+        source += part.shape[axis] * strides[axis] * F
+
+
+@tunes("cpu", ScatterAssign, when=lambda op, x, *_: not x.opaque)
+def _scatter_assign(op: ScatterAssign, site: Site) -> Kernel | None:
+    return op.assign if site.in_place(0, 0) else None

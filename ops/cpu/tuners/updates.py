@@ -1,0 +1,108 @@
+"""Optimizers' steps, with their counter and their learning rate."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from brew.ops.base.layout import Layout
+from brew.ops.base.operator import Kernel, operator_class, registered_operators
+from brew.ops.base.stepping import Stepping
+from brew.ops.base.tuning import tunes
+from brew.ops.cpu.elementwise import counting, update
+from brew.ops.cpu.elementwise.update import Step
+from brew.ops.cpu.products import dense
+from brew.ops.cpu.site import Site
+from brew.ops.fused.layers import FusedStep
+from brew.ops.math.arithmetic import WeightedSum
+from brew.ops.training.schedule import Iter, LearningRate
+from brew.ops.training.sparse_update import MergeRepeats, RowUpdate
+from brew.ops.training.update import Adagrad, Adam, MomentumSGDUpdate, RmsProp
+
+
+def takes_decay(op: Stepping) -> bool:
+    """Whether the kernel can do a weight decay in the same pass."""
+    return not (isinstance(op, RmsProp) or (isinstance(op, Adagrad) and op.weight_decay))
+
+
+def _placed(op: Stepping, site: Site, layout: Layout, spare: Sequence[int]) -> Step:
+    """Place every output. Those that are new may go over the inputs `spare`."""
+
+    def state(input: int, output: int) -> int:
+        return site.update(input, output, layout)
+
+    match op:
+        case WeightedSum():
+            return Step(update.WEIGHTED_SUM, state(0, 0), site.read(3), site.read(1))
+        case MomentumSGDUpdate():
+            rate, moment, param = site.read(2), state(1, 1), state(3, 2)
+            taken = site.write(0, layout, over=spare) if op.wants(0) else 0
+            kind = update.NESTEROV if op.nesterov else update.MOMENTUM
+            return Step(kind, param, rate, first=moment, taken=taken, first_decay=op.momentum)
+        case Adam():
+            param, first, second = (state(i, i) for i in range(3))
+            step = Step(update.ADAM, param, site.read(4), 0, site.read(5), first, second)
+            return step._replace(first_decay=op.beta1, second_decay=op.beta2, epsilon=op.epsilon)
+        case Adagrad():
+            param, squares = state(0, 0), state(1, 1)
+            decay = site.table(np.array(op.weight_decay, np.float32)) if op.weight_decay else 0
+            step = Step(update.ADAGRAD, param, site.read(3), param_weight=decay, second=squares)
+            return step._replace(second_decay=op.decay, epsilon=op.epsilon)
+    assert isinstance(op, RmsProp)
+    rate, squares, moment = site.read(3), state(1, 1), state(2, 2)
+    taken = site.write(0, layout, over=spare)
+    step = Step(update.RMS_PROP, 0, rate, first=moment, second=squares, taken=taken)
+    return step._replace(first_decay=op.momentum, second_decay=op.decay, epsilon=op.epsilon)
+
+
+@tunes("cpu", WeightedSum, when=lambda op, *inputs: len(inputs) == 4)
+@tunes("cpu", Adam, when=lambda op, *inputs: not op.wants(3) and inputs[5].dtype == torch.int64)
+@tunes("cpu", Adagrad, when=lambda op, *_: op.output_count == 2)
+@tunes("cpu", MomentumSGDUpdate, RmsProp)
+def _step(op: Stepping, site: Site) -> None:
+    layout = site.layout(op.param_input)
+    grad = site.read(op.grad_input, layout)
+    step = _placed(op, site, layout, [op.grad_input])
+    update.update(site, step, grad, site.inputs[op.param_input].size)
+
+
+@tunes("cpu", FusedStep)
+def _fused_step(op: FusedStep, site: Site) -> None:
+    inner, sizes = op._step, op.sizes
+    inner.wanted = op.wanted
+    layout = None if sizes else site.layout(inner.param_input)
+    grad = site.read(inner.grad_input, layout)
+    others = [site.read(at) for at in range(len(inner.input_names), len(site.inputs))]
+    step = _placed(inner, site, layout, [] if sizes else [inner.grad_input])
+    if op._decays:
+        step = step._replace(grad_weight=others[0], param_weight=others[1])
+    if sizes:
+        dense.descend(site, sizes, others[-1], grad, step)
+    else:
+        update.update(site, step, grad, site.inputs[inner.param_input].size)
+
+
+@tunes("cpu", MergeRepeats)
+def _merge_repeats(op: MergeRepeats, site: Site) -> Kernel:
+    return functools.partial(op.run, scatter=True)
+
+
+# The kernel is each one's own `update`, so it suits them all.
+_ROW_UPDATES = [c for c in map(operator_class, registered_operators()) if issubclass(c, RowUpdate)]
+
+
+@tunes("cpu", *_ROW_UPDATES)
+def _update_rows(op: RowUpdate, site: Site) -> Kernel | None:
+    allowed = all(site.in_place(i, output) for output, i in enumerate(op.updated))
+    return op.in_place if allowed else None
+
+
+@tunes("cpu", Iter)
+def _iter(op: Iter, site: Site) -> None:
+    counting.count(site, 1)
+
+
+@tunes("cpu", LearningRate, when=lambda op, _: op.policy == "fixed")
+def _fixed_rate(op: LearningRate, site: Site) -> None:
+    site.constant(0, op.run(torch.zeros(())).float())
