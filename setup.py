@@ -41,7 +41,8 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=[
-        *find_packages(include=["brew", "brew.*"], exclude=["brew.compat*"]),
+        "brew",
+        *find_packages(include=["brew.*"], exclude=["brew.compat*", "brew.ops*", "brew.proto"]),
         "caffe2",
         *(f"caffe2.{name}" for name in find_packages("brew/compat")),
         "brew.proto",

@@ -7,7 +7,7 @@ its update, and `brew.workspace` runs it.
 import os as _os
 
 # Python started in a checkout finds this folder before the installed package, and in a checkout
-# `ops` and `proto` lie beside it.
+# `ops` and `proto` lie beside it, until `make` has linked them in.
 if not _os.path.isdir(_os.path.join(__path__[0], "ops")):
     __path__.append(_os.path.dirname(__path__[0]))
 
