@@ -1,7 +1,8 @@
 """Which axes of a net's inputs may vary in the ONNX model."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -16,6 +17,7 @@ Axes = dict[str, dict[int, str]]
 GivenAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 BATCH, TIME = "batch", "time"
+_WEIGHTS = ("W", "slope", "default")
 
 
 def given_axes(given: GivenAxes, inputs: Mapping[str, Tensor]) -> Axes:
@@ -69,7 +71,7 @@ def _with_fewer_inputs(axes: Axes, inputs: Mapping[str, Tensor]) -> list[Axes]:
     # Beside a larger batch, an axis of size 1 is there to be broadcast.
     long = [name for name in sizes if name in alike or sizes[name] != 1]
     several = [name for name in sizes if inputs[name].numel() > 1]
-    choices = (long, alike, several, *([name] for name in sizes))
+    choices = (long, alike, several, list(sizes), *([name] for name in sizes))
     return [{name: axes[name] for name in names} for names in choices]
 
 
@@ -81,7 +83,7 @@ def _sizes_and_weights(net: NetDef) -> set[str]:
         found.update(
             names[at]
             for slot, at in operator.input_slots
-            if at is not None and (slot.kind in ("sizes", "scalar") or slot.name in ("W", "slope"))
+            if at is not None and (slot.kind in ("sizes", "scalar") or slot.name in _WEIGHTS)
         )
         if getattr(operator, "input_as_shape", False):
             found.update(names[:1])
@@ -112,7 +114,18 @@ def _recurrent_inputs(net: NetDef) -> tuple[set[str], set[str]]:
     return sequences, states
 
 
-def enlarged(x: Tensor, axes: Mapping[int, str]) -> Tensor:
-    """`x` repeated along its dynamic axes, which keeps indices and lengths valid."""
-    counts = [1 if axis not in axes else 3 if axes[axis] == TIME else 2 for axis in range(x.ndim)]
-    return x.repeat(counts) if axes else x
+def enlarged(inputs: Mapping[str, Tensor], axes: Axes, others: Iterable[Any]) -> dict[str, Tensor]:
+    """Each row repeated along the dynamic axes, which keeps indices, lengths and order valid."""
+    taken: set[int] = set()
+    if any(inputs[name].shape[axis] == 1 for name in axes for axis in axes[name]):
+        # An axis that is only there to be broadcast must not grow to the size that it meets.
+        tensors = [x for x in (*inputs.values(), *others) if isinstance(x, Tensor)]
+        taken = {size for x in tensors for size in x.shape}
+    counts = (count for count in itertools.count(2) if count not in taken)
+    of_batch, of_time = next(counts), next(counts)
+    larger = dict(inputs)
+    for name, named in axes.items():
+        for axis, role in named.items():
+            count = of_time if role == TIME else of_batch
+            larger[name] = larger[name].repeat_interleave(count, axis)
+    return larger

@@ -70,9 +70,10 @@ def _export(
     dims: dict[Wire, Dims] = {}
     # An output's axis is named after the input's axis that it grew with.
     axis_names: dict[tuple[int, ...], str] = {}
+    larger = enlarged(example, axes, model.weights.values())
     for name, x in example.items():
         named = axes.get(name, {})
-        samples = [x, enlarged(x, named)] if any(axes.values()) else [x]
+        samples = [x, larger[name]] if any(axes.values()) else [x]
         if not all(x.shape[axis] for axis in named):
             raise FixedSize(f"the example of {name!r} is empty.")
         scope[name] = tracer.variable(name, samples)

@@ -163,6 +163,25 @@ def test_chosen_axes():
         of_net(net).to_onnx(None, {"x": randn(1, 2, 4, 6)}, dynamic_axes={"X": [0]})
 
 
+def test_row_that_is_broadcast_is_no_batch():
+    (net := core.Net("net")).Mul(["scale", "x"], "y")
+    predictor, scale = of_net(net), randn(1)
+    session = session_of(predictor.to_onnx(None, {"scale": scale, "x": randn(2)}))
+    assert session.get_inputs()[0].shape == [1]
+    assert_agree(session, predictor, scale=scale, x=randn(5))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "example", "larger"),
+    [("LengthsSum", [3], [2, 0, 3]), ("SortedSegmentSum", [0, 0, 1], [0, 1, 2, 2, 3])],
+)
+def test_segments_vary_in_number(op_type, example, larger):
+    getattr(net := core.Net("net"), op_type)(["x", "segments"], "y")
+    predictor = of_net(net)
+    session = session_of(predictor.to_onnx(None, {"x": randn(3, 2), "segments": np.int32(example)}))
+    assert_agree(session, predictor, x=randn(5, 2), segments=np.int32(larger))
+
+
 def test_net_with_a_fixed_batch_says_so():
     net = core.Net("fixed")
     net.Reshape("x", ["y", "old"], shape=[2, 3])

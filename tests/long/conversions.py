@@ -10,17 +10,16 @@ from tests.support.conversions import check_onnx, check_torch, convertible_cases
 
 
 def main():
-    count, failures = 0, 0
+    grown, failures = 0, 0
     for case in convertible_cases():
-        count += 1
         for check in (check_onnx, check_torch):
             workspace.ResetWorkspace()
             try:
-                check(case)
+                grown += bool(check(case))
             except Exception as error:
                 failures += 1
                 print(f"{case}: {check.__name__} FAILS\n{error}")
-    print(f"{count} cases, {failures} failures")
+    print(f"{len(convertible_cases())} cases, {grown} also on a larger batch, {failures} failures")
     return bool(failures)
 
 

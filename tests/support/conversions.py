@@ -1,9 +1,9 @@
 """Comparing `to_onnx` and `to_torch` with a recorded case."""
 
 import functools
+import itertools
 import re
 import warnings
-from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -16,6 +16,8 @@ from brew import workspace
 from tests.support.common import cases, run
 
 RANDOM = {"GaussianFill", "UniformFill"}
+# Larger than the factors that the export tries for itself.
+GROWTH = 7
 
 
 def session_of(model):
@@ -63,6 +65,7 @@ def predictor_of(case):
 
 
 def check_onnx(case):
+    """Returns whether the model takes a larger batch, which it must if the net does."""
     inputs, outputs = case.group("in"), case.group("out")
     with warnings.catch_warnings():
         # Many single operators have no batch axis.
@@ -72,15 +75,48 @@ def check_onnx(case):
     for name, got in zip(outputs, session.run(None, inputs), strict=True):
         case.check(got, outputs[name], name)
 
-    larger = {}
-    for each in model.graph.input:
-        dims = each.type.tensor_type.shape.dim
-        larger[each.name] = np.tile(inputs[each.name], [5 if dim.dim_param else 1 for dim in dims])
-    # An axis of size 1 can seem dynamic when it is broadcast against one of size 2.
-    with suppress(brew.OperatorError):
-        run(case.net(), larger, interpret=True)
-        for name, got in zip(outputs, session.run(None, larger), strict=True):
-            case.check(got, workspace.FetchBlob(name), f"{name}, on a larger batch")
+    dynamic = {
+        each.name: [at for at, dim in enumerate(each.type.tensor_type.shape.dim) if dim.dim_param]
+        for each in model.graph.input
+    }
+    if not any(dynamic.values()):
+        names = batch_that_can_grow(case)
+        assert not names, f"The model's shapes are fixed, but the net takes more rows of {names}."
+        return False
+    larger = enlarged(inputs, dynamic)
+    run(case.net(), larger, interpret=True)
+    for name, got in zip(outputs, session.run(None, larger), strict=True):
+        case.check(got, workspace.FetchBlob(name), f"{name}, on a larger batch")
+    return True
+
+
+def enlarged(inputs, axes):
+    larger = dict(inputs)
+    for name in axes:
+        for axis in axes[name]:
+            larger[name] = larger[name].repeat(GROWTH, axis)
+    return larger
+
+
+def batch_that_can_grow(case):
+    """The first input and those that must grow with it, if the interpreter lets it."""
+    inputs = case.group("in")
+    names = [name for name, array in inputs.items() if array.ndim]
+    # The export says so if an example is empty.
+    if not names or not all(array.size for array in inputs.values()):
+        return None
+    for count in range(len(names)):
+        for others in itertools.combinations(names[1:], count):
+            batch = [names[0], *others]
+            try:
+                run(case.net(), enlarged(inputs, dict.fromkeys(batch, (0,))), interpret=True)
+            except brew.OperatorError:
+                continue
+            # More rows of a shape give another rank, and are no batch.
+            outputs = case.group("out").items()
+            if all(workspace.FetchBlob(name).ndim == want.ndim for name, want in outputs):
+                return batch
+    return None
 
 
 def check_torch(case):
