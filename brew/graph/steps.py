@@ -94,7 +94,7 @@ class ExecutionStep:
         self._proto.concurrent_substeps = concurrent_substeps
 
     def SetNumConcurrentInstances(self, num_concurrent_instances: int) -> None:
-        """Run that many copies of the step, each in a thread."""
+        """Run that many copies of a step of substeps, each in a thread."""
         self._proto.num_concurrent_instances = num_concurrent_instances
 
     def SetCreateWorkspace(self, create_workspace: bool) -> None:

@@ -114,7 +114,8 @@ class _Step:
     def __init__(self, step: ExecutionStep, context: _Context, instance: bool = False) -> None:
         self._step = step
         self._periodic: list[_Periodic] = []
-        self._fans_out = step.num_concurrent_instances > 1 and not instance
+        # As in Caffe2, a step of nets has one instance, whatever it asks for.
+        self._fans_out = step.num_concurrent_instances > 1 and bool(step.substep) and not instance
         if self._fans_out:
             self._context = context
             count = step.num_concurrent_instances

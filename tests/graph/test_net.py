@@ -160,8 +160,8 @@ def test_stop_blob_is_seen_after_every_net():
 def test_concurrent_steps_overlap_and_report_errors():
     barrier = threading.Barrier(3, timeout=20)
     meet = calling(barrier.wait)
-    pair = core.execution_step("pair", meet, num_iter=2, num_concurrent_instances=2)
     single = core.execution_step("single", meet, num_iter=2)
+    pair = core.execution_step("pair", single, num_concurrent_instances=2)
     workspace.RunPlan(core.execution_step("all", [pair, single], concurrent_substeps=True))
     endless = core.execution_step("endless", calling(lambda: None), should_stop_blob="never")
     failing = core.to_execution_step(calling(lambda: 1 / 0))
