@@ -73,7 +73,8 @@ from brew.helpers.sparse_grid import (
 )
 from brew.helpers.training import accuracy, add_weight_decay, iter
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
-from brew.io.nets import export, load
+from brew.io.loading import load
+from brew.io.nets import export
 from brew.io.parameters import load_weights, save_weights
 from brew.io.single_device import export_single_device
 from brew.io.weights import read_weights

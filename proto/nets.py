@@ -87,10 +87,10 @@ def copy_of_net(net: NetDef) -> NetDef:
     return copy
 
 
+def is_forward(op: OperatorDef) -> bool:
+    return not op.is_gradient_op and not any("_autogen_grad" in name for name in op.output)
+
+
 def forward_part(net: NetDef) -> NetDef:
     """The operators before the first that belongs to a gradient."""
-
-    def is_forward(op: OperatorDef) -> bool:
-        return not op.is_gradient_op and not any("_autogen_grad" in name for name in op.output)
-
     return NetDef(name=net.name, op=itertools.takewhile(is_forward, net.op))

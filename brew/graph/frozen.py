@@ -6,12 +6,14 @@ from torch import Tensor
 
 from brew.autodiff.naming import FreshNames
 from brew.graph.cutting import Cut, flow_of
+from brew.graph.rewrite import all_operators
+from brew.graph.slots import statistics_blobs
 from brew.ops.base.automatic import remove_tapes
 from brew.ops.base.nesting import net_access
 from brew.ops.base.operator import Blobs
 from brew.ops.base.provenance import Origins
 from brew.proto.caffe2_pb2 import NetDef
-from brew.proto.nets import all_nets, copy_of_net
+from brew.proto.nets import copy_of_net
 
 # The argument of an init net that lists the computed parameters.
 COMPUTED = "computed_params"
@@ -20,8 +22,7 @@ COMPUTED = "computed_params"
 def computed_blobs(init: NetDef, net: NetDef, weights: Blobs) -> frozenset[str]:
     """The weights that are not trained: those that `init` lists, and any that cannot be."""
     listed = {name.decode() for arg in init.arg if arg.name == COMPUTED for name in arg.strings}
-    ops = [op for each in all_nets(net) for op in each.op]
-    statistics = {name for op in ops if op.type == "SpatialBN" for name in op.input[3:5]}
+    statistics = statistics_blobs(all_operators(net))
     state = {name for op in net.op for name in op.output}
     return frozenset(
         name

@@ -235,7 +235,7 @@ class Net:
         copy = renamed_copy(source, name, positions, remap, remap_funcs or {})
         if update_external_list:
             copy.external_input[:] = read_from_outside(copy)
-            copy.external_output[:] = unread_outputs(copy.op)
+            copy.external_output[:] = unread_outputs(copy, side_outputs=True)
         clone = type(self)(copy, inplace=True)
         for definition, position in zip(copy.op, positions, strict=True):
             clone._ledger.origins.record(definition, origins[position])

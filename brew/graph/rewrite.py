@@ -1,11 +1,15 @@
 """Renaming the blobs of operators, and going through those of a net."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
+from brew.ops.base.operator import is_registered
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import decode_step_nets, nested_nets
 
 Rename = Callable[[str], str]
+
+# Most operators' later outputs are bookkeeping, such as a mask. Not so these.
+_SEVERAL_RESULTS = frozenset({"Split", "SplitByLengths", "SoftmaxWithLoss", "TopK", "Moments"})
 
 
 def all_operators(net: NetDef) -> Iterator[OperatorDef]:
@@ -14,6 +18,14 @@ def all_operators(net: NetDef) -> Iterator[OperatorDef]:
         yield definition
         for nested in nested_nets(definition):
             yield from all_operators(nested)
+
+
+def all_registered(*definitions: OperatorDef) -> bool:
+    """Whether these operators exist, and all those that they hold."""
+    return all(
+        is_registered(op.type) and all(all_registered(*net.op) for net in nested_nets(op))
+        for op in definitions
+    )
 
 
 def rename_blobs(definition: OperatorDef, rename: Rename) -> None:
@@ -40,10 +52,12 @@ def rename_externals(net: NetDef, rename: Rename) -> None:
         names[:] = map(rename, list(names))
 
 
-def unread_outputs(operators: Iterable[OperatorDef]) -> list[str]:
+def unread_outputs(net: NetDef, *, side_outputs: bool = False) -> list[str]:
+    """What the net computes and does not go on to use."""
     unread: dict[str, None] = {}
-    for definition in operators:
-        for name in definition.input:
+    for op in net.op:
+        for name in op.input:
             unread.pop(name, None)
-        unread |= dict.fromkeys(definition.output)
+        every = side_outputs or op.type in _SEVERAL_RESULTS
+        unread |= dict.fromkeys(op.output if every else op.output[:1])
     return list(unread)

@@ -1,6 +1,6 @@
 """Telling a net's parameters from its data, by where its operators read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from brew.errors import OperatorError
@@ -26,3 +26,8 @@ def parameter_blobs(net: NetDef) -> set[str]:
     layers = (op for op in net.op if op.type not in _NO_LAYERS)
     found = {name for op in layers for slot, name in _slots(op) if slot.name in _PARAMETER_SLOTS}
     return found.difference(op.input[0] for op in net.op if op.input)
+
+
+def statistics_blobs(operators: Iterable[OperatorDef]) -> set[str]:
+    """The running means and variances of batch norms."""
+    return {name for op in operators if op.type == "SpatialBN" for name in op.input[3:5]}

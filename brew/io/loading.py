@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from brew.errors import BlobError, FileFormatError, did_you_mean
 from brew.graph.blob import BlobOrBlobs, blob_names
+from brew.graph.rewrite import all_operators
 from brew.graph.slots import parameter_blobs
 from brew.io.pair import INIT_FILE, PREDICT_FILE, fed_parameters, present, with_own_weights
 from brew.io.predictor_file import READER_BLOB, read_parts
@@ -126,7 +127,7 @@ def _from_pair(first: Path, second: Path) -> ModelFiles:
         raise FileFormatError(
             f"{first} and {second} are the same net: pass the init net and the predict net."
         )
-    made = [name for net in all_nets(init) for op in net.op for name in op.output]
+    made = [name for op in all_operators(init) for name in op.output]
     # What Load or Python makes shows only once it has run. With no operators, all is to be fed.
     is_known = init.op and not any(op.type in ("Load", "Python") for op in init.op)
     return ModelFiles(
@@ -154,7 +155,7 @@ def _doubt(init: NetDef, predict: NetDef, source: Path) -> str | None:
     """A net's lists come last in its file, and a file that ends between operators still parses."""
     if predict.external_input or predict.external_output:
         return None
-    used = {name for net in all_nets(predict) for op in net.op for name in op.input}
+    used = {name for op in all_operators(predict) for name in op.input}
     used.update(name for op in init.op for name in op.input if name not in op.output)
     weights = [name for op in init.op if _holds_trained_values(op) for name in op.output]
     if unused := [name for name in weights if name not in used]:

@@ -10,13 +10,13 @@ import torch
 from brew.errors import BlobError
 from brew.graph.blob import Blob, BlobReference, blob_name, blob_names
 from brew.graph.net import Net, definition_of, writer
+from brew.graph.rewrite import unread_outputs
 from brew.graph.slots import parameter_blobs
 from brew.io.fills import add_fill
 from brew.ops.base.operator import CPU
 from brew.plan.blobs import to_blob
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import copy_of_net, read_from_outside
-from brew.runtime.serving.interface import unread_outputs
 from brew.runtime.store import AnyNet, as_net
 
 

@@ -7,15 +7,12 @@ from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.cutting import in_test_mode, pruned
 from brew.graph.net import definition_of, writer
 from brew.helpers.common import expect_model
-from brew.io.loading import load
 from brew.io.pair import write_pair
 from brew.model.helper import ModelHelper, all_computed, all_parameters
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import StrPath
 from brew.proto.nets import all_nets
 from brew.runtime.current import current_workspace
-
-__all__ = ["export", "load"]
 
 
 def export(model: ModelHelper, path: StrPath, inputs: BlobOrBlobs, outputs: BlobOrBlobs) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from brew.graph.frozen import Frozen, computed_blobs
+from brew.graph.rewrite import all_registered, unread_outputs
 from brew.io.loading import ModelFiles, check_model, read_model
 from brew.io.predictor_file import META_BLOB
 from brew.io.weights import holds_weights, store_at
@@ -17,7 +18,7 @@ from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import read_net
 from brew.proto.nets import all_nets, read_from_outside
 from brew.proto.reader import DBReader
-from brew.runtime.serving.interface import inputs_of, label_blobs, unread_outputs
+from brew.runtime.serving.interface import inputs_of, label_blobs
 from brew.runtime.serving.trust import admit
 from brew.runtime.store import Workspace
 
@@ -96,6 +97,5 @@ def _runnable(init: NetDef) -> tuple[NetDef, set[str]]:
 
 def _blobs_read(net: NetDef) -> list[str]:
     """In the order of `external_input`, as far as that lists them."""
-    supported = all(is_registered(op.type) for each in all_nets(net) for op in each.op)
-    read = net_access(net).reads if supported else read_from_outside(net)
+    read = net_access(net).reads if all_registered(*net.op) else read_from_outside(net)
     return [name for name in dict.fromkeys([*net.external_input, *read]) if name in read]

@@ -6,7 +6,8 @@ from pathlib import Path
 from brew.errors import BlobError, BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import Net, definition_of
-from brew.graph.slots import parameter_blobs
+from brew.graph.rewrite import unread_outputs
+from brew.graph.slots import parameter_blobs, statistics_blobs
 from brew.io.nets import predict_net_of
 from brew.io.pair import write_pair
 from brew.io.predictor_file import read_parts
@@ -16,7 +17,7 @@ from brew.plan.blobs import to_blob
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import StrPath, read_net
 from brew.proto.nets import all_nets, copy_of_net, forward_part, read_from_outside
-from brew.runtime.serving.interface import label_blobs, table_blobs, unread_outputs
+from brew.runtime.serving.interface import label_blobs, table_blobs
 
 
 def export_single_device(
@@ -67,8 +68,7 @@ def export_single_device(
         raise BlobError(f"The outputs depend on {missing}, which {weights} does not hold.")
     blobs = {name: to_blob(name, found[name], CPU) for name in stored if name in found}
     predict.external_input[:] = [*given, *lacking, *blobs]
-    statistics = {name for op in predict.op if op.type == "SpatialBN" for name in op.input[3:]}
-    write_pair(path, predict, blobs, statistics)
+    write_pair(path, predict, blobs, statistics_blobs(predict.op))
 
 
 def _read(net: StrPath | Net | NetDef) -> tuple[NetDef, list[str]]:

@@ -5,7 +5,7 @@ As in Caffe2 they are in none of the model's lists, so they are not trained unti
 
 from brew.graph.blob import BlobReference
 from brew.graph.net import Net, definition_of, ledger_of, writer
-from brew.graph.slots import parameter_blobs
+from brew.graph.slots import parameter_blobs, statistics_blobs
 from brew.model.parameters import ParameterInfo, ParameterTags
 from brew.ops.base.nesting import net_access
 from brew.proto.caffe2_pb2 import OperatorDef
@@ -19,7 +19,7 @@ def joined_parameters(net: Net, init: Net) -> list[ParameterInfo]:
         return []
     forward = forward_part(definition_of(net))
     in_layers = parameter_blobs(forward)
-    statistics = {name for op in forward.op if op.type == "SpatialBN" for name in op.input[3:5]}
+    statistics = statistics_blobs(forward.op)
     rows = []
     for name in net_access(forward).reads:
         listed = from_net.get(name) or from_init.get(name)

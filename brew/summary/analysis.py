@@ -12,6 +12,7 @@ from brew.graph.fills import filled_specs
 from brew.graph.frozen import Frozen
 from brew.graph.inference import infer_outputs
 from brew.graph.net import Net, definition_of, origins_of
+from brew.graph.rewrite import all_registered
 from brew.ops.base.nesting import operator_access
 from brew.ops.base.operator import Operator, instantiate, is_registered, operator_class
 from brew.ops.base.provenance import blamed_on
@@ -19,7 +20,6 @@ from brew.ops.base.spec import Spec
 from brew.ops.flops import COUNTED, count_flops
 from brew.ops.math.cast import strings_spec
 from brew.ops.nested.recurrent import RecurrentNetwork
-from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import all_nets, forward_part, read_from_outside
 from brew.summary.table import Parameter, Row, Summary
 
@@ -45,7 +45,7 @@ def summarize(
     rows, unclaimed = [], dict(parameters)
     for definition, origin in zip(model.net.op, model.origins.of(model.net.op), strict=True):
         flops, reads = None, list(definition.input)
-        if _is_supported(NetDef(op=[definition])):
+        if all_registered(definition):
             with blamed_on(definition, origin, model.net.name):
                 reads = list(operator_access(definition).reads)
                 flops = _step(instantiate(definition), specs, untyped)
@@ -110,10 +110,6 @@ def _spec(name: str, value: Any) -> Spec:
     if not all(isinstance(size, int | np.integer) and size >= 0 for size in value):
         raise BlobError(f"Input {name!r} is {value!r:.60}, but expected an array or a shape.")
     return Spec(tuple(map(int, value)))
-
-
-def _is_supported(net: NetDef) -> bool:
-    return all(is_registered(op.type) for each in all_nets(net) for op in each.op)
 
 
 def _tags_by_slot(model: Frozen) -> dict[str, str]:

@@ -10,8 +10,6 @@ from brew.ops.base.nesting import net_access, operator_access
 from brew.ops.base.operator import Blobs, is_registered, operator_class
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
-# Most operators' later outputs are bookkeeping, such as a mask. Not so these.
-_SEVERAL_RESULTS = frozenset({"Split", "SplitByLengths", "SoftmaxWithLoss", "TopK", "Moments"})
 _IDEMPOTENT = frozenset({"Cast", "Clip", "Copy", "StopGradient"})
 
 
@@ -79,14 +77,3 @@ def inputs_of(net: NetDef, init: NetDef, read: Sequence[str], blobs: Blobs) -> I
 
 def is_blank(blob: object) -> bool:
     return isinstance(blob, torch.Tensor) and not blob.is_meta and not (blob != 0).any()
-
-
-def unread_outputs(net: NetDef, *, side_outputs: bool = False) -> list[str]:
-    """What the net computes and does not go on to use."""
-    unread: dict[str, None] = {}
-    for op in net.op:
-        for name in op.input:
-            unread.pop(name, None)
-        every = side_outputs or op.type in _SEVERAL_RESULTS
-        unread |= dict.fromkeys(op.output if every else op.output[:1])
-    return list(unread)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from brew.autodiff.naming import Forward, Step
 from brew.errors import BrewError
 from brew.graph.cutting import Cut, fed_values, flow_of, in_test_mode, last_values
+from brew.graph.rewrite import all_registered
 from brew.graph.slots import parameter_blobs
 from brew.ops.base.nesting import net_access
 from brew.ops.base.operator import is_registered, operator_class
 from brew.ops.math.alias import Aliases
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
-from brew.proto.nets import all_nets, forward_part, nested_nets
+from brew.proto.nets import forward_part
 from brew.runtime.serving.interface import label_blobs
 from brew.runtime.serving.training_part import TrainingPart
 from brew.runtime.serving.trust import is_risky
@@ -187,7 +188,7 @@ def _without_needless_risks(init: NetDef, read: Collection[str]) -> NetDef:
     doubtful = {
         position
         for position, op in enumerate(init.op)
-        if op.output and not _makes_unlisted_blobs(op) and (_is_unknown(op) or is_risky(op))
+        if op.output and not _makes_unlisted_blobs(op) and (not all_registered(op) or is_risky(op))
     }
     if not doubtful:
         return init
@@ -209,8 +210,3 @@ def _without_needless_risks(init: NetDef, read: Collection[str]) -> NetDef:
     if not dropped:
         return init
     return _with_operators(init, [op for at, op in enumerate(init.op) if at not in dropped], [])
-
-
-def _is_unknown(op: OperatorDef) -> bool:
-    inner = (each for net in nested_nets(op) for part in all_nets(net) for each in part.op)
-    return not all(is_registered(each.type) for each in (op, *inner))

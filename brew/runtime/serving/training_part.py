@@ -3,11 +3,12 @@
 from collections.abc import Collection
 
 from brew.autodiff.naming import Forward
+from brew.graph.rewrite import unread_outputs
 from brew.ops.base.backward import Symbol
 from brew.ops.base.operator import GradientOperator, is_registered, operator_class
 from brew.ops.training.update import Update
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
-from brew.runtime.serving.interface import unread_outputs
+from brew.proto.nets import is_forward
 
 # What these write before the gradients is for the gradients' and the updates' use.
 _PREPARING = frozenset({"Copy", "Iter", "AtomicIter", "LearningRate", "SaveState"})
@@ -66,7 +67,7 @@ class TrainingPart:
 
 
 def _trains(op: OperatorDef) -> bool:
-    if op.is_gradient_op or any("_autogen_grad" in name for name in op.output):
+    if not is_forward(op):
         return True
     # Forward nets use that one too.
     is_known = is_registered(op.type) and op.type != "ScatterWeightedSum"
