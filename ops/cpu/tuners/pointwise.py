@@ -9,24 +9,10 @@ from brew.ops.cpu.elementwise import dropout, sums, tail
 from brew.ops.cpu.elementwise.tail import Activation
 from brew.ops.cpu.site import Site
 from brew.ops.fused.layers import ActivatedSum
-from brew.ops.math.activations import (
-    LeakyRelu,
-    LeakyReluGradient,
-    Relu,
-    ReluGradient,
-    Sigmoid,
-    SigmoidGradient,
-    Tanh,
-    TanhGradient,
-)
+from brew.ops.math import activations as acts
+from brew.ops.math import reduce
 from brew.ops.math.arithmetic import Add, AddGradient, Sum, SumRelu
 from brew.ops.math.functions import Clip, ClipGradient
-from brew.ops.math.reduce import (
-    AveragedLoss,
-    AveragedLossGradient,
-    SumElements,
-    SumElementsGradient,
-)
 from brew.ops.math.relu_variants import HardSigmoid
 from brew.ops.nn.dropout import Dropout, DropoutGrad
 from brew.ops.nn.with_activation import ACTIVATIONS, Activated
@@ -53,12 +39,13 @@ def _as_activation(op: Operator) -> Activation:
     return Activation(_KINDS[name], *(getattr(op, argument) for argument in ACTIVATIONS[name]))
 
 
-@tunes("cpu", Relu, Tanh, Sigmoid, LeakyRelu, Clip, HardSigmoid)
+@tunes("cpu", acts.Relu, acts.Tanh, acts.Sigmoid, acts.LeakyRelu, Clip, HardSigmoid)
 def _activation(op: Operator, site: Site) -> None:
     tail.activate(site, _as_activation(op))
 
 
-@tunes("cpu", ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient, ClipGradient)
+@tunes("cpu", acts.ReluGradient, acts.TanhGradient, acts.SigmoidGradient)
+@tunes("cpu", acts.LeakyReluGradient, ClipGradient)
 def _activation_gradient(op: Operator, site: Site) -> None:
     tail.differentiate_activation(site, _as_activation(op))
 
@@ -80,14 +67,14 @@ def _add_gradient(op: AddGradient, site: Site) -> None:
         site.view(0, output, site.layout(0), site.layout(0))
 
 
-@tunes("cpu", SumElements, AveragedLoss, when=lambda op, x: holds_floats(x))
-def _total(op: SumElements, site: Site) -> None:
+@tunes("cpu", reduce.SumElements, reduce.AveragedLoss, when=lambda op, x: holds_floats(x))
+def _total(op: reduce.SumElements, site: Site) -> None:
     size, x = site.inputs[0].size, site.read(0, site.layout(0))
     site.run(sums.total, sums.Total(x, site.write(0), size, 1 / size if op.average else 1))
 
 
-@tunes("cpu", SumElementsGradient, AveragedLossGradient)
-def _total_gradient(op: SumElementsGradient, site: Site) -> None:
+@tunes("cpu", reduce.SumElementsGradient, reduce.AveragedLossGradient)
+def _total_gradient(op: reduce.SumElementsGradient, site: Site) -> None:
     size, dy, dx = site.inputs[0].size, site.read(1), site.write(0, site.layout(0))
     site.run(sums.total_gradient, sums.Total(dy, dx, size, 1 / size if op.average else 1))
 

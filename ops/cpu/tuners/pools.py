@@ -7,13 +7,7 @@ from brew.ops.base.window import WindowOperator
 from brew.ops.cpu.convolutions.pool import Pooling
 from brew.ops.cpu.elementwise.copy import copy
 from brew.ops.cpu.site import Site
-from brew.ops.nn.pool import (
-    AveragePool,
-    AveragePoolGradient,
-    MaskedMaxPoolGradient,
-    MaxPool,
-    MaxPoolWithIndex,
-)
+from brew.ops.nn import pool
 
 
 def _on_images(op: WindowOperator, x: Spec, *_: Spec) -> bool:
@@ -24,8 +18,8 @@ def _pooling(op: WindowOperator, site: Site, x: Spec, backward: bool = False) ->
     return Pooling(site, op.window_over(x), x.shape[0], op.expect_channels(x), backward)
 
 
-@tunes("cpu", MaxPool, MaxPoolWithIndex, when=_on_images)
-def _maximum(op: MaxPool, site: Site) -> None:
+@tunes("cpu", pool.MaxPool, pool.MaxPoolWithIndex, when=_on_images)
+def _maximum(op: pool.MaxPool, site: Site) -> None:
     """A plan that has an extra, last output for it gets the mask too."""
     x, y, last = site.inputs[0], site.outputs[0], len(site.outputs) - 1
     layout = op.channels_last(x)
@@ -37,16 +31,16 @@ def _maximum(op: MaxPool, site: Site) -> None:
         copy(site, y.shape, index, strides_of(y.shape, layout), site.write(1), strides_of(y.shape))
 
 
-@tunes("cpu", MaskedMaxPoolGradient)
-def _maximum_gradient(op: MaskedMaxPoolGradient, site: Site) -> None:
+@tunes("cpu", pool.MaskedMaxPoolGradient)
+def _maximum_gradient(op: pool.MaskedMaxPoolGradient, site: Site) -> None:
     layout, width = op.channels_last(site.inputs[0]), site.inputs[1].dtype.itemsize
     pooling = _pooling(op, site, site.outputs[0], backward=True)
     pooling.gather(site.read(0, layout), site.write(0, layout), site.read(1), width)
 
 
-@tunes("cpu", AveragePool, AveragePoolGradient, when=_on_images)
-def _average(op: AveragePool | AveragePoolGradient, site: Site) -> None:
-    x, backward = site.inputs[0], isinstance(op, AveragePoolGradient)
+@tunes("cpu", pool.AveragePool, pool.AveragePoolGradient, when=_on_images)
+def _average(op: pool.AveragePool | pool.AveragePoolGradient, site: Site) -> None:
+    x, backward = site.inputs[0], isinstance(op, pool.AveragePoolGradient)
     layout, divisors = op.channels_last(x), op.divisors(op.window_over(x)).float().numpy()
     pooling = _pooling(op, site, x, backward)
     pooling.average(site.read(2 if backward else 0, layout), site.write(0, layout), divisors)

@@ -12,16 +12,7 @@ from brew.ops.cpu.products.panels import Matrix
 from brew.ops.cpu.products.tile import ITSELF
 from brew.ops.cpu.recurrences import gru, lstm, sweep
 from brew.ops.cpu.site import Site
-from brew.ops.fused.recurrent_layers import (
-    GRULayer,
-    GRULayerGradient,
-    HistoryGradient,
-    InitialGradient,
-    LSTMLayer,
-    LSTMLayerGradient,
-    NoGradient,
-    Steps,
-)
+from brew.ops.fused import recurrent_layers as layers
 
 
 def _sweep(site: Site, gates: int, drop_states: bool) -> sweep.Sweep:
@@ -41,8 +32,8 @@ def _weights(site: Site, input: int, units: int) -> Matrix:
     return Matrix(site.read(input, settle=True), units)
 
 
-@tunes("cpu", LSTMLayer)
-def _lstm(op: LSTMLayer, site: Site) -> None:
+@tunes("cpu", layers.LSTMLayer)
+def _lstm(op: layers.LSTMLayer, site: Site) -> None:
     over = _sweep(site, 4, op.drop_states)
     h, c, gates, units = _history(site, 4, 0), _history(site, 5, 1), site.write(2), over.units
     w, sums = _weights(site, 2, units), Matrix(gates, 4 * units)
@@ -53,8 +44,8 @@ def _lstm(op: LSTMLayer, site: Site) -> None:
     sweep.run(site, lstm.forward, job, phases=1, gates=4)
 
 
-@tunes("cpu", LSTMLayerGradient)
-def _lstm_gradient(op: LSTMLayerGradient, site: Site) -> None:
+@tunes("cpu", layers.LSTMLayerGradient)
+def _lstm_gradient(op: layers.LSTMLayerGradient, site: Site) -> None:
     over = _sweep(site, 4, op.drop_states)
     dgates, dh, dc, units = site.write(0), site.update(5, 1), site.update(6, 2), over.units
     w, dsums = _weights(site, 2, units), Matrix(dgates, 4 * units)
@@ -63,8 +54,8 @@ def _lstm_gradient(op: LSTMLayerGradient, site: Site) -> None:
     sweep.run(site, lstm.backward, job, phases=2, gates=4)
 
 
-@tunes("cpu", GRULayer)
-def _gru(op: GRULayer, site: Site) -> None:
+@tunes("cpu", layers.GRULayer)
+def _gru(op: layers.GRULayer, site: Site) -> None:
     over, linear = _sweep(site, 3, op.drop_states), op.linear_before_reset
     h, gates, inner, units = _history(site, 8, 0), site.write(1), site.write(2), over.units
     ends = [(h, Matrix(gates + gate * units * F, 3 * units)) for gate in range(3)]
@@ -86,8 +77,8 @@ def _gru(op: GRULayer, site: Site) -> None:
     sweep.run(site, gru.forward, job, phases=2, gates=3)
 
 
-@tunes("cpu", GRULayerGradient)
-def _gru_gradient(op: GRULayerGradient, site: Site) -> None:
+@tunes("cpu", layers.GRULayerGradient)
+def _gru_gradient(op: layers.GRULayerGradient, site: Site) -> None:
     over, linear = _sweep(site, 3, op.drop_states), op.linear_before_reset
     dgates, dh, dinner, units = site.write(0), site.update(7, 1), site.write(2), over.units
     ends = [(Matrix(dgates + gate * units * F, 3 * units), dh, ITSELF) for gate in range(3)]
@@ -101,13 +92,13 @@ def _gru_gradient(op: GRULayerGradient, site: Site) -> None:
     sweep.run(site, gru.backward, job, phases=3, gates=3)
 
 
-@tunes("cpu", Steps)
-def _steps(op: Steps, site: Site) -> None:
+@tunes("cpu", layers.Steps)
+def _steps(op: layers.Steps, site: Site) -> None:
     site.view(0, 0, None, None, op.first * strides_of(site.inputs[0].shape)[0])
 
 
-@tunes("cpu", HistoryGradient)
-def _history_gradient(op: HistoryGradient, site: Site) -> None:
+@tunes("cpu", layers.HistoryGradient)
+def _history_gradient(op: layers.HistoryGradient, site: Site) -> None:
     size, target = site.outputs[0].size, site.write(0)
     if site.inputs[0].size < size:
         clear(site, target, size - site.inputs[0].size)
@@ -120,13 +111,13 @@ def _history_gradient(op: HistoryGradient, site: Site) -> None:
             copy_bytes(site, source, end, count * F)
 
 
-@tunes("cpu", NoGradient)
-def _no_gradient(op: NoGradient, site: Site) -> None:
+@tunes("cpu", layers.NoGradient)
+def _no_gradient(op: layers.NoGradient, site: Site) -> None:
     clear(site, site.write(0), site.outputs[0].size)
 
 
-@tunes("cpu", InitialGradient)
-def _initial_gradient(op: InitialGradient, site: Site) -> None:
+@tunes("cpu", layers.InitialGradient)
+def _initial_gradient(op: layers.InitialGradient, site: Site) -> None:
     _, batch, units = site.inputs[0].shape
     size = site.outputs[0].size
     sum_rows(site, site.read(0), batch * units // size, size, site.write(0))

@@ -10,31 +10,11 @@ from brew.ops.cpu.elementwise.copy import copy
 from brew.ops.cpu.machine.vector import F
 from brew.ops.cpu.site import Site, holds_words
 from brew.ops.fused.layers import Constant
+from brew.ops.math import cast
 from brew.ops.math.alias import Alias
-from brew.ops.math.cast import (
-    AliasWithName,
-    Copy,
-    CopyOnDeviceLike,
-    EnsureCPUOutput,
-    NegateGradient,
-    StopGradient,
-)
+from brew.ops.tensor import reshape
 from brew.ops.tensor.concat import Concat, Split
 from brew.ops.tensor.indexing import ScatterAssign
-from brew.ops.tensor.reshape import (
-    NCHW2NHWC,
-    NHWC2NCHW,
-    ExpandDims,
-    Flatten,
-    FlattenToVec,
-    MergeDim,
-    PrependDim,
-    Reshape,
-    ResizeLike,
-    Squeeze,
-    Transpose,
-    sizes_tensor,
-)
 
 
 def _of_words(op: Operator, x: Spec, *_: Spec | None) -> bool:
@@ -47,22 +27,24 @@ def _constant(op: Constant, site: Site) -> None:
         site.constant(output, op.results[output])
 
 
-@tunes("cpu", Copy, CopyOnDeviceLike, EnsureCPUOutput, when=_of_words)
-@tunes("cpu", Alias, AliasWithName, NegateGradient, StopGradient, when=_of_words)
+@tunes("cpu", cast.Copy, cast.CopyOnDeviceLike, cast.EnsureCPUOutput, when=_of_words)
+@tunes("cpu", Alias, cast.AliasWithName, when=_of_words)
+@tunes("cpu", cast.NegateGradient, cast.StopGradient, when=_of_words)
 def _identity(op: Operator, site: Site) -> None:
     site.view(0, 0, site.layout(0), site.layout(0))
 
 
-@tunes("cpu", Reshape, ResizeLike, Flatten, FlattenToVec, when=_of_words)
-@tunes("cpu", ExpandDims, Squeeze, PrependDim, MergeDim, when=_of_words)
+@tunes("cpu", reshape.Reshape, reshape.ResizeLike, reshape.Flatten, when=_of_words)
+@tunes("cpu", reshape.FlattenToVec, reshape.ExpandDims, reshape.Squeeze, when=_of_words)
+@tunes("cpu", reshape.PrependDim, reshape.MergeDim, when=_of_words)
 def _reshape(op: Operator, site: Site) -> None:
     site.view(0, 0, None, None)
     if op.wants(1):
-        site.constant(1, sizes_tensor(site.inputs[0].shape, site.outputs[1].dtype))
+        site.constant(1, reshape.sizes_tensor(site.inputs[0].shape, site.outputs[1].dtype))
 
 
-@tunes("cpu", Transpose, NCHW2NHWC, NHWC2NCHW, when=_of_words)
-def _permute(op: Transpose | NCHW2NHWC | NHWC2NCHW, site: Site) -> None:
+@tunes("cpu", reshape.Transpose, reshape.NCHW2NHWC, reshape.NHWC2NCHW, when=_of_words)
+def _permute(op: reshape.Transpose | reshape.NCHW2NHWC | reshape.NHWC2NCHW, site: Site) -> None:
     old, ndim = site.layout(0), site.inputs[0].ndim
     site.view(0, 0, old, tuple(map(op.permutation(ndim).index, old or range(ndim))))
 
@@ -78,7 +60,7 @@ def _concat(op: Concat, site: Site) -> None:
         copy(site, part.shape, site.read(at, own), strides_of(part.shape, own), target, strides)
         target += part.shape[axis] * strides[axis] * F
     if op.wants(1):
-        site.constant(1, sizes_tensor(site.outputs[1].integers(), torch.int32))
+        site.constant(1, reshape.sizes_tensor(site.outputs[1].integers(), torch.int32))
 
 
 @tunes("cpu", Split, when=lambda op, x, _: holds_words(x) and not op.add_axis)
