@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -7,6 +8,8 @@ from brew import workspace
 
 # Triton reads this as it is imported, which nothing above does.
 os.environ["TRITON_INTERPRET"] = "1"
+# A job that was started in the background ignores Ctrl-C, and so would every child of the tests.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
