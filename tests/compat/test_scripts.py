@@ -1,4 +1,7 @@
-"""Scripts in the manner of Caffe2's users give what Caffe2 printed for them (`scripts/*.json`)."""
+"""Scripts in the manner of Caffe2's users give what Caffe2 printed for them.
+
+Under Caffe2's own Python, `python -I tests/scripts/NAME.py` prints `NAME.json`.
+"""
 
 import json
 import runpy
