@@ -1,4 +1,4 @@
-"""How the classifier example reads images. `test_weights.py` runs it whole."""
+"""How the classifier example reads images. `tests/io/test_weights.py` runs it whole."""
 
 import runpy
 

@@ -1,6 +1,8 @@
 """A few steps of training with each optimizer and regularizer, in Caffe2 or in brewnet.
 
-Run under Caffe2's own Python, this file records `reference/optimizer_runs.npz`.
+Under Caffe2's own Python, this records `tests/reference/optimizer_runs.npz`:
+
+    python -I tests/support/optimizer_runs.py
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""One of the two processes of `test_parallel.py`: `parallel_job.py FOLDER RANK`.
+"""One of the two processes of `test_parallel.py`: `-m tests.support.parallel_job FOLDER RANK`.
 
 It runs each scenario and stores what that returns. In the end process 1 is killed.
 """

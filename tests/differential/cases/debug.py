@@ -1,7 +1,7 @@
 from tests.differential.call import EXEMPT, Call, calls
 
 for name in ("Print", "Assert", "EnforceFinite"):
-    EXEMPT[name] = "it has no output; test_debug_operators.py checks its effect"
+    EXEMPT[name] = "it has no output; tests/ops/test_debug.py checks its effect"
 
 
 @calls("Summarize")

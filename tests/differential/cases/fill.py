@@ -120,7 +120,7 @@ def lengths_range(random, op_type):
     return Call([random.indices(5, random.size(0, 6))], seeded=())
 
 
-# Random values are compared in shape and type. test_math_operators.py checks their distributions.
+# Random values are compared in shape and type. tests/ops/test_math.py checks their spread.
 @calls("XavierFill", "MSRAFill")
 def scaled_random(random, op_type):
     return shaped(random, random.shape(2, 4), at_random=True)

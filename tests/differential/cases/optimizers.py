@@ -5,6 +5,19 @@ from tests.differential.call import EXEMPT, Call, calls
 EXEMPT |= dict.fromkeys(
     ["FP16MomentumSGDUpdate", "FP32MomentumSGDUpdate"], "Caffe2 has it only on CUDA"
 )
+EXEMPT["MergeRepeats"] = "Caffe2 has no such operator. See tests/model/test_optimizers.py."
+EXEMPT |= dict.fromkeys(
+    [
+        "CheckOverflow",
+        "RestoreStateIf",
+        "SaveState",
+        "ScaledSeed",
+        "SkipUpdatesIf",
+        "Unscale",
+        "UpdateLossScale",
+    ],
+    "Caffe2 has no such operator. See tests/plan/test_half_storage.py.",
+)
 EXEMPT |= dict.fromkeys(
     [
         "CreateMutex",
