@@ -157,6 +157,9 @@ class AdagradOptimizer(Scheduled):
         self.output_effective_lr = output_effective_lr
         self.output_effective_lr_and_update = output_effective_lr_and_update
 
+    def _has_momentum(self) -> bool:
+        return self.decay != 1
+
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         if self.rowWise:
             _check_row_wise(info)
@@ -227,14 +230,17 @@ class DecayAdagradOptimizer(Scheduled):
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.weight_decay, self.bias_correction_first = weight_decay, bias_correction_first
 
+    def _has_momentum(self) -> bool:
+        return True
+
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, iteration) = info.blob, self._rate(net, init, info, -1)
-        sparse, grad, _ = self._operands(net, info)
+        sparse, grad, once = self._operands(net, info)
         if sparse:
             expect_unset("beta1", self.beta1, "dense gradients", info.name)
             expect_unset("weight_decay", self.weight_decay, "dense gradients", info.name)
             state = [param, self._state(init, param, "_squared_sum")]
-            net.SparseAdagrad([*state, *grad, lr], state, epsilon=float(self.epsilon))
+            net.SparseAdagrad([*state, *grad, lr], state, epsilon=float(self.epsilon), **once)
             return
         # The first is spelt as in Caffe2's checkpoints.
         state = [
@@ -264,6 +270,9 @@ class AdadeltaOptimizer(Scheduled):
     ) -> None:
         super().__init__(alpha, policy, kwargs, sparse_dedup_aggregator, engine)
         self.epsilon, self.decay = epsilon, decay
+
+    def _has_momentum(self) -> bool:
+        return True
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, _) = info.blob, self._rate(net, init, info, -1)

@@ -1,7 +1,7 @@
 """Which parameters a model has frozen, and the refusal to train them all the same."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from brew.errors import BrewError, Origin, user_line
@@ -25,6 +25,10 @@ class Freezing:
         self.gradients: dict[str, str] = {}
         # Those that a training net has run without. Thawing one does not add its update.
         self._passed_over: set[str] = set()
+        # Those that were frozen whenever an optimizer was added, and those that one was given.
+        self.left_out: set[str] = set()
+        self.optimized: set[str] = set()
+        self.has_run = False
 
     def is_frozen(self, name: str) -> bool:
         info = self.table.get(name)
@@ -41,6 +45,7 @@ class Freezing:
         untouched: set[str] = set()
 
         def refuse_frozen() -> None:
+            self.has_run = True
             for lines in (self.table.frozen_at, self.withheld_at):
                 for name in sorted(lines.keys() - untouched) if lines else ():
                     if name in written() and self._updates(accesses(), name):
@@ -55,13 +60,15 @@ class Freezing:
             for name in sorted(self._passed_over - self.table.frozen_at.keys() - self.withheld):
                 waits = self._gradient(name) in written() and name not in written()
                 if waits and not self.is_frozen(name) and trains():
-                    raise BrewError(
-                        f"Parameter {name!r} is no longer frozen, but net {net.name!r} has no "
-                        "operators that train it. Build the model and its optimizer again: the "
-                        "new one goes on from the weights in the workspace."
-                    )
+                    raise _thawed(name, net)
 
         return refuse_frozen
+
+    def refuse_thawed(self, net: NetDef, written: Collection[str]) -> None:
+        """Not for `guard`: Caffe2's scripts freeze by shortening the list only for a while."""
+        for name in sorted((self.left_out & self.gradients.keys()) - self.optimized):
+            if self.table.get(name) and not self.is_frozen(name) and name not in written:
+                raise _thawed(name, net)
 
     def _gradient(self, name: str) -> str:
         return self.gradients.get(name, f"{name}_grad")
@@ -73,6 +80,14 @@ class Freezing:
             if not reached.isdisjoint(access.reads):
                 reached.update(access.writes)
         return parameter in reached
+
+
+def _thawed(name: str, net: NetDef) -> BrewError:
+    return BrewError(
+        f"Parameter {name!r} is no longer frozen, but net {net.name!r} has no operators that train "
+        "it. Freeze it again, or build the model and its optimizer again: the new one goes on "
+        "from the weights in the workspace."
+    )
 
 
 class Gradients(dict[BlobReference, Gradient]):

@@ -8,11 +8,11 @@ from typing import TypeVar
 from brew.errors import BrewError
 from brew.graph.blob import Blob, GradientSlice
 from brew.model.clipping import clipped, clipping_ratio
-from brew.model.helper import ModelHelper
+from brew.model.helper import ModelHelper, all_parameters, freezing_of
 from brew.model.loss_scaling import on_device_of_writer
 from brew.model.optimizer_base import Optimizer, values_of
 from brew.model.options import positive
-from brew.model.parameters import ParameterInfo
+from brew.model.parameters import ParameterInfo, ParameterTags
 from brew.model.weight_decay import WeightDecayBuilder, decayed_weights
 from brew.proto.caffe2_pb2 import DeviceOption
 
@@ -60,6 +60,11 @@ def optimize(
                 clipped(model.net, info, ratio) if ratio and not chosen._clips_by_rate else info
             )
             chosen(model.net, model.param_init_net, scaled)
+        chosen._is_finished = parameters is None and not model.skip_sparse_optim
+    freezing = freezing_of(model)
+    frozen = (info.name for info in all_parameters(model) if ParameterTags.FROZEN in info.tags)
+    freezing.left_out.update(frozen, freezing.withheld)
+    freezing.optimized.update(info.name for info in rows)
     return optimizer
 
 

@@ -5,15 +5,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from brew.errors import BrewError
+from brew.errors import BrewError, user_line
 from brew.graph.blob import Blob, BlobReference, GradientSlice, ScopedBlobReference
-from brew.graph.net import Net, writer
+from brew.graph.net import Net, definition_of, origins_of, writer
 from brew.graph.scope import CurrentDeviceScope, DeviceOption, DeviceScope
 from brew.model.options import check_option, checked_policy
 from brew.model.parameters import ParameterInfo
 from brew.proto import caffe2_pb2
 from brew.proto.arguments import make_argument
 from brew.proto.caffe2_pb2 import PROTO_CPU, PROTO_CUDA, TensorProto
+
+# They read a gradient only for its rows.
+_REGULARIZERS = ("EnsureClipped", "SparseNormalize", "SparseLpRegularizer")
 
 _instance_numbers: "defaultdict[str, itertools.count[int]]" = defaultdict(itertools.count)
 
@@ -38,11 +41,14 @@ class Optimizer:
         self._instance_num = next(_instance_numbers[type(self).__name__])
         self._lr_multiplier: Blob | None = None
         self._local_lr_multiplier: Blob | None = None
+        # It has been applied to a whole model.
+        self._is_finished = False
 
     @property
     def attributes(self) -> dict[str, Any]:
         """The optimizer's settings and state, by name."""
-        return {name: value for name, value in vars(self).items() if name != "_instance_num"}
+        hidden = ("_instance_num", "_is_finished", "_model")
+        return {name: value for name, value in vars(self).items() if name not in hidden}
 
     def __call__(
         self,
@@ -98,15 +104,14 @@ class Optimizer:
         iter_val: int = 0,
         **kwargs: Any,
     ) -> tuple[BlobReference, BlobReference]:
-        """The learning rate and the iteration. Their operators are added the first time."""
+        """The rate, negated as in Caffe2, and the iteration. Their operators are added once."""
+        base_lr = -float(base_learning_rate)
         policy = checked_policy(self, policy, kwargs)
         iteration = iteration_counter(net, param_init_net, iter_val)
-        name = learning_rate_blob or self._rate_name(net, base_learning_rate)
+        name = learning_rate_blob or self._rate_name(net, base_lr)
         lr = ScopedBlobReference(name, net)
         if not net.BlobIsDefined(lr):
-            net.LearningRate(
-                iteration, lr, base_lr=float(base_learning_rate), policy=policy, **kwargs
-            )
+            net.LearningRate(iteration, lr, base_lr=base_lr, policy=policy, **kwargs)
         lr = self._scaled(net, lr, self._lr_multiplier, "scaled_lr")
         return self._scaled(net, lr, self._local_lr_multiplier, "local_scaled_lr"), iteration
 
@@ -203,6 +208,33 @@ def values_of(info: ParameterInfo) -> BlobReference:
     """The blob that holds the numbers of a parameter's gradient."""
     assert info.grad is not None
     return info.grad.values if isinstance(info.grad, GradientSlice) else info.grad
+
+
+def update_position(net: Net, info: ParameterInfo) -> int | None:
+    """Where the net already changes a parameter by its gradient."""
+    if writer(net, info.blob) is None:
+        return None
+    grad = str(values_of(info))
+    reached, found = {grad}, None
+    for at, op in enumerate(definition_of(net).op):
+        if op.is_gradient_op and grad in op.output:
+            reached, found = {grad}, None
+        elif not (reached.isdisjoint(op.input) or op.type.endswith(_REGULARIZERS)):
+            reached.update(op.output)
+            found = at if found is None and info.name in op.output else found
+    return found
+
+
+def refuse_to_follow(net: Net, position: int | None, message: str) -> None:
+    """If there is an operator at `position`, raise with its line and the present one."""
+    if position is not None:
+        first = origins_of(net).of(definition_of(net).op)[position]
+        raise BrewError(
+            f"{message} To change a model's training, as when a notebook cell is run again, build "
+            "the model anew: fit goes on from the weights in the workspace."
+            + f"\n  the first was added at {first}" * bool(first)
+            + f"\n  the second at {user_line()}"
+        )
 
 
 def dense_grad(info: ParameterInfo, user: str) -> BlobReference:

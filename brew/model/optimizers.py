@@ -1,9 +1,9 @@
 """The base of the built-in optimizers, and gradient descent in its forms.
 
 Each takes `weight_decay`. Other keywords that it does not name must be those of its `policy`. With
-momentum or `sparse_dedup_aggregator` ("sum" or "mean"), a row that a sparse gradient lists twice
-takes one step. With `lars`, the offset of a `Lars` operator, each dense parameter has a rate of its
-own.
+state that decays, or `sparse_dedup_aggregator` ("sum" or "mean"), a row that a sparse gradient
+lists twice takes one step. With `lars`, the offset of a `Lars` operator, each dense parameter has a
+rate of its own.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,16 @@ import numpy as np
 
 from brew.errors import BrewError
 from brew.graph.blob import BlobReference, GradientSlice
-from brew.graph.net import Net
-from brew.model.optimizer_base import Optimizer, check_aggregator, constant, dense_grad
+from brew.graph.net import Net, ledger_of
+from brew.model.freezing import Freezing
+from brew.model.optimizer_base import (
+    Optimizer,
+    check_aggregator,
+    constant,
+    dense_grad,
+    refuse_to_follow,
+    update_position,
+)
 from brew.model.options import check_option, checked_policy, expect_unset, not_negative
 from brew.model.parameters import ParameterInfo, ParameterType
 from brew.model.weight_decay import Decay, decay_to_add
@@ -53,8 +61,16 @@ class Descent(Optimizer):
         self.alpha, self.engine = alpha, engine
         self.weight_decay = not_negative("weight_decay", weight_decay or 0.0)
         self.sparse_dedup_aggregator = sparse_dedup_aggregator
+        # The model that it was last applied to.
+        self._model: object = None
 
     def scale_learning_rate(self, scale: float) -> None:
+        if self._is_finished or (isinstance(self._model, Freezing) and self._model.has_run):
+            raise BrewError(
+                "scale_learning_rate is for updates that are yet to be added, and this optimizer's "
+                "are all in their net. To change the rate in training, build it with "
+                "allow_lr_injection=True and call optimizer.set_lr_injection(factor)."
+            )
         self.alpha *= scale
 
     def _check(self, net: Net, rows: Sequence[ParameterInfo]) -> None:
@@ -64,9 +80,15 @@ class Descent(Optimizer):
             if kind not in kinds and (value := getattr(self, name, None)) is not None:
                 expect_unset(name, value or name == "lars", f"{kind} gradients", rows[0].name)
         for info in rows:
+            self._refuse_second_update(net, info)
             self._decay_of(net, info)
 
+    def _refuse_second_update(self, net: Net, info: ParameterInfo) -> None:
+        message = f"The net already updates {info.name!r}, and would do so twice."
+        refuse_to_follow(net, update_position(net, info), message)
+
     def _has_momentum(self) -> bool:
+        """State that decays must do so once in a step, however often a row is listed."""
         return False
 
     @property
@@ -78,6 +100,8 @@ class Descent(Optimizer):
         return 0.0 if self._operator_decays else decay_to_add(net, info, self.weight_decay)
 
     def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        self._refuse_second_update(net, param_info)
+        self._model = ledger_of(net).owner
         if self.alpha:
             self._decay_dense(net, param_init_net, param_info)
             self._update(net, param_init_net, param_info)
@@ -127,7 +151,7 @@ class Scheduled(Descent):
         """The rate and the iteration. Operators that add their step need a negative rate."""
         if self.lars is not None:
             self._add_local_lr_multiplier(self._lars_factor(net, init, info, self.lars))
-        return self.build_lr(net, init, sign * self.alpha, policy=self.policy, **self.init_kwargs)
+        return self.build_lr(net, init, -sign * self.alpha, policy=self.policy, **self.init_kwargs)
 
     def _lars_factor(
         self, net: Net, init: Net, info: ParameterInfo, offset: float

@@ -1,13 +1,19 @@
 """Weight decay as a term of the gradient: from `add_weight_decay`, or an optimizer's keyword."""
 
-import itertools
 from dataclasses import dataclass
 
 from brew.errors import BrewError
 from brew.graph.blob import BlobReference
-from brew.graph.net import Net, definition_of
+from brew.graph.net import Net, definition_of, writer
 from brew.model.helper import ModelHelper
-from brew.model.optimizer_base import Optimizer, constant, dense_grad, values_of
+from brew.model.optimizer_base import (
+    Optimizer,
+    constant,
+    dense_grad,
+    refuse_to_follow,
+    update_position,
+    values_of,
+)
 from brew.model.parameters import ParameterInfo, ParameterTags
 
 
@@ -19,6 +25,7 @@ class WeightDecayBuilder(Optimizer):
         self.weight_decay = weight_decay
 
     def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        _refuse_late_decay(net, param_info)
         Decay.on_device(param_init_net, self.weight_decay).add(net, param_info)
 
 
@@ -65,14 +72,19 @@ def decayed_weights(model: ModelHelper, scope: str = "") -> list[ParameterInfo]:
             f"add_weight_decay is for model.weights, and no trained parameter is among them. Add "
             f"those to decay, such as {others[0]!r}, or pass weight_decay to the optimizer."
         )
-    last_first = reversed(definition_of(model.net).op)
-    after = list(itertools.takewhile(lambda op: not op.is_gradient_op, last_first))
-    read = {name for op in after for name in op.input}
-    written = {name for op in after for name in op.output}
     for info in weights:
-        if info.name in written and str(values_of(info)) in read:
-            raise BrewError(
-                f"The net already updates {info.name!r}, so weight decay would have no effect. "
-                "Add it before the optimizer."
-            )
+        _refuse_late_decay(model.net, info)
     return weights
+
+
+def _refuse_late_decay(net: Net, info: ParameterInfo) -> None:
+    refuse_to_follow(
+        net,
+        update_position(net, info),
+        f"The net already updates {info.name!r}, so weight decay would have no effect. "
+        "Add it before the optimizer.",
+    )
+    last = writer(net, values_of(info))
+    if last and last.type == "WeightedSum" and last.input[::2] == [last.output[0], info.name]:
+        message = f"The net already decays {info.name!r}, and would do so twice."
+        refuse_to_follow(net, list(definition_of(net).op).index(last), message)

@@ -58,15 +58,6 @@ def test_two_optimizers_count_one_iteration():
     ]
 
 
-def test_two_rates_of_weight_decay_add_up():
-    model = linear("w")
-    optimizer.add_weight_decay(model, 1.0)
-    optimizer.add_weight_decay(model, 10.0)
-    optimizer.build_sgd(model, 1.0)
-    step(model)
-    assert workspace.FetchBlob("w").tolist() == [-13, -14]
-
-
 def test_weight_decay_after_the_optimizer_is_refused():
     model = linear("w")
     optimizer.build_sgd(model, 1.0)

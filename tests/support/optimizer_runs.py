@@ -46,8 +46,8 @@ OPTIMIZERS = {
     "gftrl": ("dense", "gftrl", {"lambda1": 0.1, "lambda2": 0.0}),
 }
 
-# These have momentum, so they sum a row's mentions. Caffe2 has to be told to.
-SUMMED = ("multi_precision_sgd", "adam", "storm")
+# Their state decays, so they sum a row's mentions. Caffe2 has to be told to.
+SUMMED = ("multi_precision_sgd", "adam", "storm", "adadelta")
 
 # The parameter, then the arguments.
 REGULARIZERS = {
@@ -105,6 +105,9 @@ def run(api, name, is_caffe2=False):
         parts, builder, options = OPTIMIZERS[name]
         if is_caffe2 and builder in SUMMED:
             options = dict(options, sparse_dedup_aggregator="sum")
+        if is_caffe2 and name == "decay_adagrad_table":
+            # It is plain Adagrad on a table, and cannot be told to sum.
+            builder, options = "adagrad", {"epsilon": 0.1, "sparse_dedup_aggregator": "sum"}
         model, loss = _model(api, parts, random)
         model.AddGradientOperators([loss])
         rate = {"alpha" if "ftrl" in builder else "base_learning_rate": 0.1}
