@@ -10,6 +10,7 @@ from brew.graph.fills import fill_digests
 from brew.graph.net import GradientMap, definition_of, gradient_map, ledger_of
 from brew.helpers.common import expect_model
 from brew.io.archive import Archive, damage_reported, read_archive, write_archive
+from brew.io.examples import last_batch
 from brew.io.finite import refuse_to_spoil
 from brew.io.shards import place_in_job, take_own_shards
 from brew.model.helper import ModelHelper, all_parameters, freezing_of, set_gradients, table_of
@@ -31,8 +32,9 @@ def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = (
     """Write one file with both nets, every parameter, and the optimizer's and random state.
 
     Whatever else the net reads from the workspace goes in too, such as a recurrent state that
-    is carried from step to step, and so do the extra `blobs`. An older file at `path` stays
-    whole until the new one is, and is never replaced by state that has ceased to be finite.
+    is carried from step to step, and so do the extra `blobs`; but not a batch that `fit` has fed.
+    An older file at `path` stays whole until the new one is, and is never replaced by state that
+    has ceased to be finite.
     """
     expect_model(model, "save_checkpoint")
     workspace, table = current_workspace(), all_parameters(model)
@@ -45,8 +47,9 @@ def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = (
         saved = {name: workspace.read(name) for name in required}
     except BlobError as error:
         raise BlobError(f"Cannot save {path}. {error}") from None
+    present = workspace.blobs.keys() - last_batch(net)
     for name in [*(name for op in init.op for name in op.output), *net_access(net).reads]:
-        if name in workspace.blobs and not isinstance(workspace.blobs[name], Unavailable):
+        if name in present and not isinstance(workspace.blobs[name], Unavailable):
             saved[name] = workspace.blobs[name]
     saved |= {_OWN_READER + name: reader for name, reader in workspace.own_readers(net).items()}
     details = {

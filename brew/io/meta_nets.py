@@ -8,11 +8,13 @@ from brew.errors import BrewError
 from brew.graph.blob import BlobOrBlobs, blob_name, blob_names, one_or_more
 from brew.graph.net import Net, definition_of
 from brew.io import predictor_file as keys
+from brew.io.examples import data_blobs
 from brew.io.mobile import BlobSource, present_shape
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.metanet_pb2 import MetaNetDef
 from brew.proto.nets import copy_of_net, read_from_outside
+from brew.proto.tensors import data_type_of
 from brew.runtime.store import as_net
 
 TRAIN_INIT_PLAN = "TRAIN_INIT_PLAN_TYPE"
@@ -44,7 +46,7 @@ class PredictorExportMeta(_Fields):
     Args:
         predict_net: The net that computes the outputs.
         parameters: The blobs to store. Any other array that the net reads, and that is not among
-            `inputs`, is stored too.
+            `inputs`, is stored too. One that holds labels or other examples becomes an input.
         inputs: The blobs to pass in.
         outputs: The blobs that come back.
         shapes: Shapes for the inputs' and outputs' placeholders. By default their present ones.
@@ -122,12 +124,22 @@ class PredictorExportMeta(_Fields):
 
 
 def stored_blobs(workspace: BlobSource, model: PredictorExportMeta) -> list[str]:
-    """The listed parameters, and the other arrays without which the net could not run."""
+    """The listed parameters, and the other arrays that the net needs and that are no data."""
+    data = _unlisted_data(workspace, model)
+    return [*model.parameters, *(name for name in _unlisted(workspace, model) if name not in data)]
+
+
+def _unlisted_data(workspace: BlobSource, model: PredictorExportMeta) -> list[str]:
+    data = data_blobs(model.predict_net, model.inputs, model.outputs)
+    return [name for name in _unlisted(workspace, model) if name in data]
+
+
+def _unlisted(workspace: BlobSource, model: PredictorExportMeta) -> list[str]:
     inits = [net for net in (model.extra_init_net, model.global_init_net) if net is not None]
     provided = {name for net in inits for op in definition_of(net).op for name in op.output}
     provided.update(model.parameters, model.inputs, model.outputs)
     others = [name for name in read_from_outside(model.predict_net) if name not in provided]
-    return [*model.parameters, *(n for n in others if present_shape(workspace, n) is not None)]
+    return [name for name in others if present_shape(workspace, name) is not None]
 
 
 def create_predict_net(predictor_export_meta: PredictorExportMeta) -> NetDef:
@@ -150,6 +162,9 @@ def create_predict_init_net(ws: BlobSource, predictor_export_meta: PredictorExpo
         shape = model.shapes.get(name, present_shape(ws, name))
         fill = net.op.add(type="ConstantFill", output=[name])
         set_arguments(fill, shape=[1] if shape is None else shape, value=0.0)
+    for name in _unlisted_data(ws, model):
+        blob, fill = ws.FetchBlob(name), net.op.add(type="ConstantFill", output=[name])
+        set_arguments(fill, shape=blob.shape, dtype=data_type_of(blob))
     return _followed_by(net, model.extra_init_net)
 
 
@@ -170,6 +185,8 @@ def meta_net_def(workspace: BlobSource, model: PredictorExportMeta) -> MetaNetDe
     }.items():
         meta.nets.add(key=key, value=net)
     meta.blobs.add(key=model.parameters_name(), value=stored)
-    meta.blobs.add(key=model.inputs_name(), value=model.inputs)
+    meta.blobs.add(
+        key=model.inputs_name(), value=[*model.inputs, *_unlisted_data(workspace, model)]
+    )
     meta.blobs.add(key=model.outputs_name(), value=model.outputs)
     return meta

@@ -12,6 +12,7 @@ from brew.graph.blob import Blob, BlobReference, blob_name, blob_names
 from brew.graph.net import Net, definition_of, writer
 from brew.graph.rewrite import unread_outputs
 from brew.graph.slots import parameter_blobs
+from brew.io.examples import data_blobs
 from brew.io.fills import add_fill
 from brew.ops.base.operator import CPU
 from brew.plan.blobs import to_blob
@@ -71,7 +72,7 @@ def _rest_of_model(net: NetDef, params: list[Blob], read: list[str]) -> list[str
         and not read_from_outside(definition_of(maker))
     }
     # Scripts also make up their data in the init net.
-    data = {op.input[0] for op in net.op if op.input}
+    data = {op.input[0] for op in net.op if op.input} | data_blobs(net, [], _outputs(net))
     parameters = parameter_blobs(net)
     return [
         name

@@ -31,15 +31,15 @@ def save_weights(model: ModelHelper, path: StrPath) -> None:
 def load_weights(
     model: ModelHelper, source: StrPath | Mapping[str, Any], *, strict: bool = True
 ) -> list[str]:
-    """Feed the model's parameters, frozen or not, and return the names that `source` lacks.
+    """Feed the model's parameters, frozen or not, and return the names of those that were not fed.
 
     Nothing is fed unless all is well.
 
     Args:
         model: Its parameters keep their devices and element types.
         source: Any file that `brew.read_weights` reads, or arrays or torch tensors by name.
-        strict: Refuse a source that lacks a parameter. With False those keep their values, so run
-            `param_init_net` first.
+        strict: Refuse a source that lacks a parameter, or has it in another shape. With False
+            those keep their values, or get them from `param_init_net` in `fit`.
     """
     expect_model(model, "load_weights")
     stored = dict(source) if isinstance(source, Mapping) else read_weights(source)
@@ -58,13 +58,22 @@ def load_weights(
         )
     specs, blobs = filled_specs(definition_of(model.param_init_net)), {}
     for name, value in found.items():
-        blobs[name] = _as_parameter(model, rows[name], specs.get(name), value, label)
+        blob, shape = _as_parameter(model, rows[name], specs.get(name), value)
+        if shape not in (None, Spec.of(blob).shape):
+            if not strict:
+                continue
+            raise BlobError(
+                f"{label} has {name!r} as {Spec.of(blob)}, but the model's shape is {shape}. "
+                "For a new head, strict=False skips such parameters and returns their names."
+            )
+        blobs[name] = blob
         if rows[name].blob_copy:
             blobs |= copies_of(rows[name], to_blob(name, value, blobs[name].device))
     workspace = current_workspace()
     for name, blob in blobs.items():
         workspace.aliases.store(workspace.blobs, name, blob)
-    return missing
+        workspace.sources.note_fed(name, loaded=True)
+    return [name for name in names if name not in blobs]
 
 
 def copies_of(info: ParameterInfo, value: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -82,8 +91,9 @@ def declared_shape(info: ParameterInfo, filled: Spec | None) -> tuple[int, ...] 
 
 
 def _as_parameter(
-    model: ModelHelper, info: ParameterInfo, filled: Spec | None, value: Any, label: str
-) -> Any:
+    model: ModelHelper, info: ParameterInfo, filled: Spec | None, value: Any
+) -> tuple[Any, tuple[int, ...] | None]:
+    """The value on the parameter's device and in its type, and the shape that it should have."""
     workspace, name = current_workspace(), info.name
     held = workspace.read(name) if workspace.has_value(name) else None
     shape = declared_shape(info, filled)
@@ -97,10 +107,6 @@ def _as_parameter(
             fill.device_option if fill and fill.HasField("device_option") else option
         )
     blob = to_blob(name, value, device)
-    if shape not in (None, Spec.of(blob).shape):
-        raise BlobError(
-            f"{label} has {name!r} as {Spec.of(blob)}, but the model's shape is {shape}."
-        )
     if dtype is None and isinstance(blob, torch.Tensor) and blob.is_floating_point():
         dtype = torch.float32
-    return blob.to(dtype) if dtype and isinstance(blob, torch.Tensor) else blob
+    return blob.to(dtype) if dtype and isinstance(blob, torch.Tensor) else blob, shape

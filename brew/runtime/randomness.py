@@ -1,6 +1,8 @@
 """Random state: a seed, and a count of the keys that have been drawn from it."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from brew.ops.base.splitmix import mix
@@ -20,11 +22,20 @@ class Stream:
             # Mixed twice, so that nearby seeds give unrelated streams.
             return mix(mix(self.seed, 1), self.drawn)
 
+    @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Afterwards it is as if nothing had been drawn."""
+        before = self.seed, self.drawn
+        try:
+            yield
+        finally:
+            self.seed, self.drawn = before
+
 
 # Operators with no `random_seed` draw from here. It outlives `ResetWorkspace`.
 process_stream = Stream(secrets.randbits(64))
 
 
 def seed(value: int) -> None:
-    """Make parameter fills and dropout masks repeatable from here on."""
+    """Make fills, dropout masks and your operators' draws from torch repeatable from here on."""
     process_stream.seed, process_stream.drawn = int(value), 0

@@ -25,6 +25,8 @@ class Source(NamedTuple):
     checkpoint: bytes | None = None
     # It is what a batch of `fit` left behind.
     batch: bool = False
+    # It is what `load_weights` fed.
+    loaded: bool = False
 
 
 class Sources(dict[str, Source]):
@@ -36,9 +38,11 @@ class Sources(dict[str, Source]):
             weakref.WeakKeyDictionary()
         )
 
-    def note_fed(self, name: str) -> None:
+    def note_fed(self, name: str, loaded: bool = False) -> None:
         earlier = self.get(name)
-        self[name] = Source(next(clock), self.runs, fill=earlier.fill if earlier else None)
+        self[name] = Source(
+            next(clock), self.runs, fill=earlier.fill if earlier else None, loaded=loaded
+        )
 
     def note_batch(self, names: Iterable[str]) -> None:
         self.update({name: self[name]._replace(batch=True) for name in names if name in self})
@@ -57,6 +61,9 @@ class Sources(dict[str, Source]):
 
     def is_fed(self, name: str) -> bool:
         return name in self and self[name].net is None and not self[name].batch
+
+    def is_loaded(self, name: str) -> bool:
+        return name in self and self[name].loaded
 
     def batch(self) -> list[str]:
         return [name for name, source in self.items() if source.batch]

@@ -126,11 +126,22 @@ class Cursor:
                 )
         self.generators.restore(state["generators"])
 
-    def skip_to(self, step: int, epoch: int) -> None:
-        """The best that can be done when the place within the epoch is not known."""
-        self.epoch, self._origin = epoch, (epoch, self._origin[1])
+    def skip_to(self, step: int, epoch: int | None) -> None:
+        """Without a stored place: to the start of `epoch`, or else past `step` batches."""
         if self.is_endless:
             self._taken, self._iterator = step, self._open(step)
+            return
+        if epoch is not None:
+            step = 0
+        elif len(self):
+            epoch, step = divmod(step, len(self))
+        self.epoch = epoch or 0
+        self._origin = self.epoch, self._origin[1]
+        while step:
+            if self.next() is END:
+                self.end_epoch()
+            else:
+                step -= 1
 
 
 def _is_iterable(source: Any) -> bool:

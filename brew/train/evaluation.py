@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from brew import workspace
@@ -24,6 +23,7 @@ from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import read_from_outside
 from brew.runtime.current import current_workspace
 from brew.runtime.executor import Executor
+from brew.train.counting import add_counts
 from brew.train.feeding import Inputs, Means
 from brew.train.leftovers import refuse_leftovers
 
@@ -39,8 +39,8 @@ def evaluate(
 ) -> dict[str, float]:
     """Each metric's mean over `batches`, in test mode. The model and its state do not change.
 
-    Batches and `inputs` are as for `fit`. A batch counts by the length of its first part. Metrics
-    that need gradients or ignore the batch, such as a learning rate, are left out.
+    Batches and `inputs` are as for `fit`. A batch counts by the examples that the metric is a mean
+    over. Metrics that need gradients or ignore the batch, such as a learning rate, are left out.
     """
     expect_model(model, "evaluate")
     return Evaluator(model, inputs, blob_names(metrics))(batches)
@@ -76,8 +76,7 @@ class Evaluator:
                 checked.add(fed)
             means = means or Means(net.metrics)
             net.run(parts)
-            shape = np.shape(next(iter(parts.values()), 0))
-            means.add((_SCOPE + name for name in net.metrics), shape[0] if shape else 1)
+            means.add((_SCOPE + name for name in net.metrics), [*map(net.weight_of, net.metrics)])
         if means is None:
             raise BrewError(
                 "There are no batches to validate on. A generator runs out after one pass: use a "
@@ -102,6 +101,9 @@ class _TestNet:
         self._reads = [
             name for name in net_access(part).reads if name not in {*parameters, *self._carried}
         ]
+        self._counts = add_counts(part, fed, self.metrics)
+        reads = (name for op in reversed(part.op) for name in reversed(op.input))
+        self._last_read_first = [name for name in reads if name in fed]
         part.MergeFrom(NetDef(arg=whole.arg, device_option=whole.device_option))
         set_storage(part, model.storage)
         written = {name for op in part.op for name in op.output}
@@ -109,7 +111,7 @@ class _TestNet:
         source = Net(part, inplace=True)
         origins_of(source).absorb(origins_of(model.net))
         net = source.Clone(_SCOPE + whole.name, {name: _SCOPE + name for name in (*written, *fed)})
-        keep = [_SCOPE + name for name in self.metrics]
+        keep = [_SCOPE + name for name in (*self.metrics, *self._counts.values())]
         self._executor = Executor(definition_of(net), origins_of(net), {}, keep=keep)
 
     def refuse_training_data(self, in_training: bool) -> None:
@@ -137,6 +139,19 @@ class _TestNet:
         for name, value in parts.items():
             workspace.FeedBlob(_SCOPE + name, value)
         current_workspace().run_created(self._executor)
+
+    def weight_of(self, metric: str) -> Any:
+        """The number of examples behind a metric in the batch that has just run."""
+        read = current_workspace().read
+        if not isinstance(blob := read(_SCOPE + metric), torch.Tensor):
+            return 1
+        if metric in self._counts:
+            return read(_SCOPE + self._counts[metric]).to(blob.device, torch.float64).sum()
+        if blob.numel() > 1:
+            return blob.numel()
+        # An operator of the user's own took the mean. What is read last is the labels, if any.
+        shapes = (getattr(read(_SCOPE + name), "shape", ()) for name in self._last_read_first)
+        return next((shape[0] for shape in shapes if shape), 1)
 
 
 def _carried_states(model: ModelHelper, part: NetDef, fed: Collection[str]) -> list[str]:

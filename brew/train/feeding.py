@@ -66,19 +66,22 @@ class Means:
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
         self._sums: list[Any] = [0.0] * len(names)
-        self.weight = 0
+        self._weights: list[Any] = [0] * len(names)
+        self.count = 0
 
-    def add(self, blobs: Iterable[str], weight: int = 1) -> None:
+    def add(self, blobs: Iterable[str], weights: Sequence[Any] | None = None) -> None:
         for at, blob in enumerate(map(current_workspace().read, blobs)):
             if not isinstance(blob, torch.Tensor):
                 raise BlobError(f"The metric {self._names[at]!r} is not a numeric tensor.")
+            weight = 1 if weights is None else weights[at]
             self._sums[at] += blob.double().mean() * weight
-        self.weight += weight
+            self._weights[at] += weight
+        self.count += 1
 
     def over(self, world: World) -> dict[str, float]:
         for total in self._sums:
             if isinstance(total, torch.Tensor):
                 raise_pending(total.device)
-        own = torch.tensor([*map(float, self._sums), self.weight], dtype=torch.float64)
-        totals = world.sum(own)
-        return dict(zip(self._names, (totals[:-1] / totals[-1]).tolist(), strict=True))
+        own = torch.tensor([*map(float, self._sums + self._weights)], dtype=torch.float64)
+        sums, weights = world.sum(own).view(2, -1)
+        return dict(zip(self._names, (sums / weights).tolist(), strict=True))

@@ -13,12 +13,13 @@ from brew.errors import BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
 from brew.helpers.common import expect_model
-from brew.model.helper import ModelHelper
+from brew.model.helper import ModelHelper, freezing_of
 from brew.ops.base.signals import HeldSignals
 from brew.ops.training.world import World
 from brew.plan.blobs import expect_listed_blobs
 from brew.proto.files import StrPath
 from brew.runtime.current import current_workspace
+from brew.runtime.randomness import process_stream
 from brew.runtime.readers import hand_over
 from brew.train.batches import END, Batches, Cursor
 from brew.train.evaluation import Evaluator, world_of
@@ -48,7 +49,7 @@ def fit(
     log_dir: StrPath | None = None,
     log_every: int = 10,
     progress: bool = True,
-    callback: Callable[[History], bool | None] | None = None,
+    callback: Callable[[History], object] | None = None,
 ) -> History:
     """Train a model that has its gradient and optimizer operators, in the current workspace.
 
@@ -73,7 +74,7 @@ def fit(
         log_every: Steps over which each reported value of a metric is averaged.
         progress: Show a progress bar.
         callback: Called with the history after each step and its validation. Returning True
-            ends the run.
+            ends the run, and any other value is passed over.
     """
     expect_model(model, "fit")
     counts = {"steps": steps, "epochs": epochs, "validate_every": validate_every}
@@ -88,6 +89,7 @@ def fit(
             f"Model {model.name!r} updates none of its parameters: call "
             "model.AddGradientOperators([loss]) and add an optimizer first."
         )
+    freezing_of(model).refuse_thawed(definition_of(model.net), access.writes)
     cursor, names, world = Cursor(batches), blob_names(metrics), world_of(model)
     expect_listed_blobs("metrics", names, f"model {model.name!r}", [*access.writes, *access.reads])
     if cursor.is_endless and steps is None:
@@ -124,7 +126,7 @@ def fit(
         signals = file and stack.enter_context(HeldSignals([signal.SIGINT, signal.SIGTERM]))
         limits = [steps, epochs and epochs * len(cursor)]
         reporter.open(min(filter(None, limits), default=None), stack)
-        history, stop = reporter.history, False
+        history, stop, first_step = reporter.history, False, reporter.history.step
         while (steps is None or history.step < steps) and (epochs is None or cursor.epoch < epochs):
             stop, batch = run.next_batch(stop or bool(signals))
             if stop:
@@ -142,6 +144,8 @@ def fit(
             stop = run.call_back()
             if history.step % checkpoint_every == 0:
                 run.save()
+        if file and history.step == first_step and not stop:
+            file.refuse_untried_settings(first_step)
         run.log()
         if not run.any_process(bool(signals)) and run.validate():
             run.call_back()
@@ -161,7 +165,7 @@ class _Run:
     metrics: list[str]
     measure: Measure | None
     file: RunFile | None
-    callback: Callable[[History], bool | None] | None
+    callback: Callable[[History], object] | None
 
     def __post_init__(self) -> None:
         self._means, self._fed = Means(self.metrics), frozenset[str]()
@@ -177,7 +181,11 @@ class _Run:
         if "batches" in record:
             self.cursor.seek(record["batches"])
         else:
-            self.cursor.skip_to(record["step"], record.get("epoch", 0))
+            self.cursor.skip_to(record["step"], record.get("epoch"))
+        self.reporter.history.validation = {
+            name: {int(step): value for step, value in values.items()}
+            for name, values in record.get("validation", {}).items()
+        }
         self.reporter.history.step, self.reporter.history.epoch = record["step"], self.cursor.epoch
 
     def any_process(self, condition: bool) -> bool:
@@ -213,7 +221,7 @@ class _Run:
         self.reporter.history.epoch, self._unsaved = self.cursor.epoch, True
 
     def log(self) -> None:
-        if self._means.weight:
+        if self._means.count:
             self.reporter.record("train", self._means.over(self.world))
             self._means = Means(self.metrics)
 
@@ -229,7 +237,7 @@ class _Run:
             return False
         try:
             # So that training takes the same course however often it is validated.
-            with self.cursor.generators.undisturbed():
+            with self.cursor.generators.undisturbed(), process_stream.undisturbed():
                 self.reporter.record("validation", self.measure())
         except Exception:
             # The steps so far are good. Several processes could save only all together.
@@ -245,13 +253,23 @@ class _Run:
         if self.callback is None:
             return False
         self._unsaved = True
-        return bool(self.callback(self.reporter.history))
+        answer = self.callback(self.reporter.history)
+        # Comparing arrays gives numpy's or torch's kind of True.
+        return str(getattr(answer, "dtype", type(answer).__name__)).endswith("bool") and bool(
+            answer
+        )
 
     def save(self) -> None:
         if self.file and self._unsaved:
             self.reporter.flush()
-            record = {"step": self.reporter.history.step, "batches": self.cursor.state()}
-            self.file.save(record | {"seen_at": self._seen_at})
+            history = self.reporter.history
+            record = {
+                "step": history.step,
+                "batches": self.cursor.state(),
+                "seen_at": self._seen_at,
+            }
+            validation = {str(name): values for name, values in history.validation.items()}
+            self.file.save(record | {"validation": validation})
             self._unsaved = False
 
 

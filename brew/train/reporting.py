@@ -18,7 +18,8 @@ class History:
         step: The steps that have been taken, those before resuming included.
         epoch: The epochs that have been finished.
         train: For each metric, by step, its mean since the step before in the table.
-        validation: For each metric, by step, its value on the validation batches.
+        validation: For each metric, by step, its value on the validation batches, those before
+            resuming included.
     """
 
     step: int = 0

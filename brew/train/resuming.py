@@ -1,18 +1,48 @@
 """What a run that resumes takes from its script, and not from the file."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import torch
 
+from brew.errors import BrewError
 from brew.graph.fills import fill_digests
 from brew.graph.net import definition_of
 from brew.io.archive import Archive
 from brew.ops.base.spec import Spec
-from brew.proto.caffe2_pb2 import NetDef
+from brew.plan.blobs import from_blob
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.reader import DBReader
 from brew.runtime.current import current_workspace
 from brew.train.starting import State
+
+
+def crc_of(blob: Any) -> int:
+    return zlib.crc32(from_blob("", blob).tobytes() if isinstance(blob, torch.Tensor) else b"")
+
+
+def loaded_weights(state: State) -> dict[str, int]:
+    """A CRC of each parameter that is as `load_weights` fed it."""
+    workspace = current_workspace()
+    names = (name for name in state.rows if workspace.sources.is_loaded(name))
+    return {name: crc_of(workspace.read(name)) for name in names if workspace.has_value(name)}
+
+
+def recipe_of(net: NetDef, init: NetDef, parameters: Collection[str]) -> int:
+    """A CRC of which parameters are updated, and how. Other blobs' names may be numbered anew."""
+    trained = sorted({name for op in net.op for name in op.output if name in parameters})
+    needed, steps = set(trained), []
+    for op in reversed([*(op for op in init.op if op.type == "ConstantFill"), *net.op]):
+        if not needed.isdisjoint(op.output):
+            needed.update(op.input)
+            numbers = [(x.name, x.f, x.i, *x.floats, *x.ints) for x in op.arg]
+            steps.append((op.type, _policy(op), sorted(numbers)))
+    return zlib.crc32(repr((trained, steps)).encode())
+
+
+def _policy(op: OperatorDef) -> bytes | None:
+    return next((each.s for each in op.arg if each.name == "policy"), None)
 
 
 def fed_settings(state: State) -> dict[str, int]:
@@ -21,7 +51,7 @@ def fed_settings(state: State) -> dict[str, int]:
     names = set(state.access.reads).difference(state.access.writes, state.parameters)
     blobs = {name: workspace.blobs.get(name) for name in names if workspace.sources.is_fed(name)}
     return {
-        name: zlib.crc32(workspace.fetch(name).tobytes())
+        name: crc_of(blob)
         for name, blob in blobs.items()
         if isinstance(blob, torch.Tensor) and blob.ndim <= 1
     }
@@ -45,8 +75,25 @@ def refilled(state: State, archive: Archive) -> set[str]:
     before, now = _methods(archive.nets["net"]), _methods(definition_of(state.model.net))
     trained = [name for name in state.rows if name in before and name in now]
     if any(before[name] != now[name] for name in trained):
-        names |= state.of_optimizer
-    return names
+        return names | state.of_optimizer
+    return names | _restarted_by_thawing(state, names)
+
+
+def _restarted_by_thawing(state: State, afresh: set[str]) -> set[str]:
+    """Adam and its kin correct all moments by one count, so none may start unless all do."""
+    ops, names = definition_of(state.model.net).op, set[str]()
+    for counter in {op.output[0] for op in ops if op.type in ("Iter", "AtomicIter")} - afresh:
+        readers = [op for op in ops if counter in op.input and counter not in op.output]
+        updates = [op for op in readers if len(op.output) > 1 and op.output[0] in state.parameters]
+        if thawed := [op.output[0] for op in updates if op.output[1] in afresh]:
+            if any(op not in updates and _policy(op) != b"fixed" for op in readers):
+                raise BrewError(
+                    f"The checkpoint has no moments for {thawed[0]!r}, which was frozen. New ones "
+                    "need a new step count, and that would restart the schedule. Start a second "
+                    "stage: brew.load_weights from this checkpoint, and fit with another."
+                )
+            names.update([counter], *(op.output for op in updates))
+    return names & state.of_optimizer
 
 
 def _methods(net: NetDef) -> Mapping[str, str]:

@@ -22,12 +22,21 @@ from brew.proto.nets import forward_part
 from brew.proto.reader import DBReader
 from brew.runtime.current import current_workspace
 from brew.runtime.randomness import process_stream
-from brew.train.resuming import fed_settings, follow_readers, refilled
+from brew.train.resuming import (
+    crc_of,
+    fed_settings,
+    follow_readers,
+    loaded_weights,
+    recipe_of,
+    refilled,
+)
 from brew.train.starting import State
 
 # Blobs in the checkpoint: JSON, and for each further process a small checkpoint of its own.
 _RECORD = "fit/record"
 _PROCESS = "fit/process_{}"
+# Stands for the nets among the names of settings.
+_RECIPE = ""
 _RANDOM_STATE = ("process_stream", "seeded_streams")
 
 Record = dict[str, Any]
@@ -37,7 +46,11 @@ class RunFile:
     def __init__(self, path: StrPath, state: State, blobs: Sequence[str], world: World) -> None:
         self.path, self._state, self._model, self._world = Path(path), state, state.model, world
         self._blobs = [*blobs, _RECORD]
-        self._settings = fed_settings(state)
+        self._settings, self._first_weights = fed_settings(state), loaded_weights(state)
+        recipe = recipe_of(definition_of(state.model.net), state.init, state.parameters)
+        self._wanted = self._settings | {_RECIPE: recipe}
+        # Each value that a setting has had. A script may train several stages into one file.
+        self._tried: dict[str, list[int]] = {}
         self._changing = sorted(set(state.access.reads).intersection(state.access.writes))
         # Such as a running minimum, which the script has fed with its start.
         self._infinite = self._infinite_now()
@@ -59,7 +72,10 @@ class RunFile:
         """Process 0 writes one file for all, so that no crash can leave them at different steps."""
         workspace, world = current_workspace(), self._world
         self._refuse_divergence(record["step"])
+        for name in self._wanted.keys() - set(workspace.sources.batch()):
+            self._tried[name] = sorted({*self._tried.get(name, ()), self._wanted[name]})
         record = record | {"processes": world.size, "settings": self._settings}
+        record |= {"tried": self._tried, "first_weights": self._first_weights}
         workspace.blobs[_RECORD] = json.dumps(record).encode()
         states = world.gather_bytes(self._own_state() if world.rank else b"")
         if world.rank == 0:
@@ -67,6 +83,26 @@ class RunFile:
             workspace.blobs.update(others)
             save_checkpoint(self._model, self.path, [*self._blobs, *others])
         world.barrier()
+
+    def refuse_untried_settings(self, step: int) -> None:
+        """For a run that has resumed, and found no step left."""
+        if any(crc not in self._tried.get(name, [crc]) for name, crc in self._wanted.items()):
+            raise BrewError(
+                f"{self.path} is at step {step} already, so nothing was trained with the script's "
+                "new settings or frozen parameters. steps and epochs count from the start of the "
+                "run: raise them to go on, or choose another path for a new run."
+            )
+
+    def _refuse_to_replace_loaded(self, archive: Archive, record: Record) -> None:
+        loaded = self._first_weights
+        self._first_weights = record.get("first_weights", loaded)
+        for name, crc in loaded.items():
+            if crc != self._first_weights.get(name) and crc != crc_of(archive.blobs.get(name)):
+                raise BrewError(
+                    f"Resuming from {self.path} would replace the {name!r} that load_weights has "
+                    "fed, and that run began with other weights. To train these, choose another "
+                    "path or pass resume=False. To go on with that run, do not load them."
+                )
 
     def _refuse_divergence(self, step: int) -> None:
         workspace, state = current_workspace(), self._state
@@ -113,10 +149,16 @@ class RunFile:
                 f"{self.path} is the checkpoint of another model: {difference}. "
                 "Choose another path, or pass resume=False to replace it."
             )
+        self._refuse_to_replace_loaded(archive, record)
         step = int(archive.blobs.get("optimizer_iteration", 0))
         if self._world.rank:
             self._make_own(archive, has_own=processes == self._world.size)
             record = json.loads(archive.blobs.get(_RECORD, b"{}"))
+        if processes is None:
+            nets = archive.nets["net"], archive.nets["param_init_net"]
+            self._tried = {_RECIPE: [recipe_of(*nets, state.parameters)]}
+        elif processes == self._world.size:
+            self._tried = record.get("tried", {})
         before = record.get("settings", self._settings)
         changed = {name for name, crc in self._settings.items() if before.get(name) != crc}
         afresh = refilled(state, archive)
@@ -137,7 +179,8 @@ class RunFile:
             f"{self.path} was written by {processes} processes, and there are now "
             f"{self._world.size}. Training goes on from the start of the epoch."
         )
-        return {"step": record["step"], "epoch": record["batches"]["epoch"]}
+        epoch = record.pop("batches")["epoch"]
+        return dict(record, epoch=epoch)
 
     def _make_own(self, archive: Archive, has_own: bool) -> None:
         """Otherwise every process would carry the states of process 0, and draw its masks."""

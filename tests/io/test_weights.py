@@ -80,6 +80,14 @@ def test_what_does_not_fit_changes_nothing(saved):
     assert brew.load_weights(small_model(), arrays, strict=False) == ["bn_rm"]
 
 
+def test_a_new_head_is_skipped_unless_strict(saved):
+    path, arrays = saved
+    with pytest.raises(brew.BlobError, match="strict=False skips"):
+        brew.load_weights(small_model(5), path)
+    assert brew.load_weights(small_model(5), path, strict=False) == ["gpu_0/y_w", "gpu_0/y_b"]
+    assert set(workspace.Blobs()) == {name for name in arrays if name.startswith("bn")}
+
+
 def test_torch_tensors_in_and_out():
     fed = torch.arange(6.0, requires_grad=True).reshape(2, 3).T.bfloat16()
     workspace.FeedBlob("x", fed)

@@ -98,7 +98,7 @@ def test_resuming_gives_the_bits_of_never_stopping(source, tmp_path):
         options = {"checkpoint": tmp_path / "run", "validation": validation, "validate_every": 2}
         history = fit(model, SOURCES[source](), steps=steps, **options)
     assert history.step == 13
-    assert min(history.validation["loss"]) == 8
+    assert list(history.validation["loss"]) == [2, 3, 4, 5, 6, 7, 8, 10, 12, 13]
     assert_same_bits(parameters(model), want)
 
 
@@ -155,8 +155,11 @@ def test_ctrl_c_saves_and_then_interrupts(tmp_path):
     assert list(fit(model, BATCHES, **options).train["loss"]) == [2, 3, 4]
 
 
-def test_a_callback_ends_the_run():
-    assert fit(classifier(), BATCHES, epochs=9, callback=lambda h: h.step == 7).step == 7
+@pytest.mark.parametrize(
+    ("kind", "end"), [(bool, 7), (np.bool_, 7), (torch.tensor, 7), (int, 10), (str, 10)]
+)
+def test_only_true_from_a_callback_ends_the_run(kind, end):
+    assert fit(classifier(), BATCHES, epochs=2, callback=lambda h: kind(h.step == 7)).step == end
 
 
 def test_a_diverged_run_leaves_its_good_checkpoint(tmp_path):

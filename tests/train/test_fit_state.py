@@ -149,7 +149,7 @@ def test_a_batch_never_reads_what_a_training_batch_left(tmp_path):
     with pytest.raises(brew.BlobError, match=r"training batch .* also reads 'weight'"):
         fit(model, [WEIGHTED[0], BATCHES[1]])
     workspace.ResetWorkspace()
-    with pytest.raises(brew.BlobError, match="also reads 'weight'"):
+    with pytest.raises(brew.BrewError, match="SoftmaxWithLoss: blob 'weight' is not in the"):
         brew.evaluate(brew.load_checkpoint(tmp_path / "run"), BATCHES)
     assert count() == 4
     feed(WEIGHTED[0])
@@ -214,7 +214,9 @@ def test_the_callback_sees_each_validation_before_the_next_step(batches, options
 
 
 def test_the_callback_stops_the_run_at_the_validation_that_it_saw():
-    history = fit(built(), BATCHES, epochs=3, validation=BATCHES, callback=lambda h: h.validation)
+    history = fit(
+        built(), BATCHES, epochs=3, validation=BATCHES, callback=lambda h: bool(h.validation)
+    )
     assert history.step == count() == 4
 
 
