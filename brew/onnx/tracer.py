@@ -120,7 +120,7 @@ class Tracer:
     def _outputs(self, operator: Operator, scope: Scope) -> list[Traced]:
         definition = operator.definition
         inputs = [read(scope, name) for name in operator.input_names]
-        settled = not (operator.draws_random or operator.stands_alone)
+        settled = operator.pure and not (operator.draws_random or operator.stands_alone)
         if settled and all(each.constant for each in inputs):
             blobs = self._run(operator, [each.samples[0] for each in inputs])
             return list(map(self.constant, definition.output, blobs))

@@ -71,6 +71,11 @@ def to_blob(name: str, value: Any, device: torch.device) -> Any:
         return value.encode() if isinstance(value, str) else value
     if isinstance(value, torch.Tensor):
         return value.detach().to(device, copy=True, memory_format=torch.contiguous_format)
+    if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
+        raise BlobError(
+            f"Cannot feed {name!r}. It has masked elements, and a blob has no mask. "
+            "Say what stands for them, with array.filled(value)."
+        )
     try:
         array = (
             tensor_proto_to_array(value) if isinstance(value, TensorProto) else np.asarray(value)

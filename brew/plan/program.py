@@ -22,8 +22,10 @@ from brew.ops.base.operator import (
 from brew.ops.base.provenance import Origins, blamed_on, located
 from brew.ops.base.spec import Spec
 from brew.ops.base.storage import storage_of
+from brew.ops.math.cast import Cast
 from brew.ops.points.sparse_grid import Voxelize
 from brew.ops.tensor.indexing import Gather
+from brew.ops.tensor.moving import Moving
 from brew.ops.training.schedule import Iter, LearningRate
 from brew.plan.devices import torch_device
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -120,10 +122,15 @@ def build_program(
 def _mark_gathers_of_sites(program: Program) -> None:
     sites: set[Value] = set()
     for node in program.nodes:
-        if isinstance(node.operator, Voxelize):
+        operator = node.operator
+        if isinstance(operator, Voxelize):
             sites.update(node.outputs[3:])
-        elif isinstance(node.operator, Gather) and node.inputs[1] in sites:
-            node.operator.indexes_sites = True
+        elif isinstance(operator, Gather) and node.inputs[1] in sites:
+            operator.indexes_sites = True
+        elif not sites.isdisjoint(node.inputs) and (
+            operator.returns_view or isinstance(operator, Moving | Cast)
+        ):
+            sites.update(node.outputs)
 
 
 def _move_schedules(operators: list[Operator]) -> None:

@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from brew.errors import OperatorError, warn
 from brew.ops.base.arguments import IGNORED
 from brew.ops.base.operator import (
@@ -32,6 +34,7 @@ _SYNONYMS = {
     "epsilon": ("eps",),
     "group": ("num_group", "num_groups"),
     "kernel": ("kernel_size", "ksize", "pool_size"),
+    "kernels": ("kernel_shape",),
     "no_bias": ("bias", "use_bias", "bias_term"),
     "order": ("data_format",),
     "pad": ("padding", "paddings"),
@@ -39,6 +42,8 @@ _SYNONYMS = {
     "std": ("stddev", "stdev", "sigma"),
     "top_k": ("k",),
 }
+# These say the opposite of the argument that they stand for.
+_OPPOSITES = frozenset({*_SYNONYMS["no_bias"], "keep_prob"})
 # The Caffe2 model of DLRM gives these to Adagrad, and trains without them.
 _NO_SLIPS = frozenset({"decay_", "weight_decay_"})
 _MOST_LISTED = 5
@@ -67,6 +72,13 @@ def likely_meant(name: str, known: Iterable[str]) -> str | None:
     return spellings[alike[0]] if alike and name not in _NO_SLIPS else None
 
 
+def _is_redundant(name: str, value: Any, in_effect: Any) -> bool:
+    """Whether a near miss asks for just what happens anyway, and so misleads nobody."""
+    if name in _OPPOSITES:
+        return isinstance(value, int | float) and abs(1 - value - (in_effect or 0)) < 1e-6
+    return bool(np.array_equal(value, in_effect))
+
+
 def is_an_argument(name: str) -> bool:
     """Whether any operator takes it."""
     classes = map(operator_class, registered_operators())
@@ -86,8 +98,18 @@ def _strangers(definition: OperatorDef) -> Iterator[tuple[str, bool]]:
         if accepted and not (name == "values" and argument_value(argument)):
             continue
         lost, sentence = False, f"{definition.type} has no argument {name!r}."
-        if meant := likely_meant(name, cls.arguments):
-            lost = meant not in given or argument_value(argument) != argument_value(given[meant])
+        slots = [slot.name for slot in cls.signature.inputs.slots]
+        if name in _SYNONYMS["no_bias"] and "b" in slots:
+            lacks_bias = len(definition.input) <= slots.index("b")
+            lost = not _is_redundant(name, argument_value(argument), lacks_bias)
+            sentence += " Its bias is an input, which a convolution's no_bias=True leaves out."
+        elif meant := likely_meant(name, cls.arguments):
+            # A default gives way to other forms of the argument, as that of `pad` does to `pads`.
+            stem = meant.split("_")[0].removesuffix("s")
+            is_open = not any(stem in each for each in given.keys() & cls.arguments.keys())
+            default = cls.arguments[meant].default if is_open else None
+            in_effect = argument_value(given[meant]) if meant in given else default
+            lost = not _is_redundant(name, argument_value(argument), in_effect)
             sentence += f" Did you mean {meant!r}?"
         if lost or not accepted:
             yield sentence, lost

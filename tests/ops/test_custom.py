@@ -111,3 +111,49 @@ def test_validation_export_and_torch_switch_its_mode(tmp_path):
     assert module(x).unique().tolist() == [1]
     assert module.train()(x).unique().tolist() == [0, 2]
     assert module.eval()(x).unique().tolist() == [1]
+
+
+def test_its_draws_follow_the_seed_and_checkpoints_and_leave_torchs_alone(tmp_path, interpret):
+    def draw():
+        run(model.net, {"x": ONES}, interpret=interpret)
+        return workspace.FetchBlob("y").tolist()
+
+    model, before = brew.ModelHelper("drop"), torch.get_rng_state()
+    model.AddGradientOperators([model.net.DropRows("x", "y")])
+    brew.seed(1)
+    first = draw()
+    brew.save_checkpoint(model, tmp_path / "run")
+    second = draw()
+    assert first != second and torch.equal(torch.get_rng_state(), before)
+    torch.rand(1)
+    brew.load_checkpoint(tmp_path / "run")
+    assert draw() == second
+    brew.seed(1)
+    assert draw() == first
+
+
+def test_onnx_does_not_fold_a_draw_into_a_constant(tmp_path):
+    model = brew.ModelHelper("drop")
+    model.net.Add(["x", model.net.Grow(brew.fc(model, "x", "unused", 1, 1) + "_w")], "y")
+    workspace.RunNetOnce(model.param_init_net)
+    brew.export(model, tmp_path, "x", "y")
+    with pytest.raises(brew.OperatorError, match="no ONNX form: Grow"):
+        brew.load(tmp_path).to_onnx(None, {"x": ONES[:1]})
+
+
+@ops.register("X -> Y")
+class AddOneInPlace(ops.Operator):
+    def run(self, x):
+        return x.add_(1)
+
+
+def test_it_may_change_only_an_input_that_is_its_output(interpret):
+    net = core.Net("in_place")
+    net.AddOneInPlace("x", "x")
+    run(net, {"x": ONES}, interpret=interpret)
+    assert_matches(workspace.FetchBlob("x"), 2 * ONES)
+    for source in ("x", net.Negative("x", "inner")):
+        other = net.Clone("other")
+        other.AddOneInPlace(source, "y")
+        with pytest.raises(brew.OperatorError, match=f"changed the input '{source}' in place"):
+            run(other, {"x": ONES}, interpret=interpret)

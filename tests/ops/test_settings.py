@@ -47,6 +47,7 @@ LOST = [
     ("Conv", {"kernel": 2}, {"strid": 2}),
     ("Conv", {"kernel": 2}, {"padding": 1}),
     ("Conv", {"kernel": 2}, {"pda": 1}),
+    ("Conv", {"kernel": 2, "pads": [1, 1, 1, 1]}, {"padding": 0}),
     ("Conv", {"kernel": 2, "strides": [1, 1]}, {"stride_h": 2}),
     ("ConvTranspose", {"kernel": 2}, {"dilation": 2}),
     ("Im2Col", {"kernel": 2}, {"pad_t": 1}),
@@ -97,6 +98,10 @@ def test_names_that_resemble_nothing_still_run():
         (lambda m: brew.spatial_bn(m, "x", "y", 3, init_scal=0.0), "Did you mean 'init_scale'"),
         (lambda m: brew.prelu(m, "x", "y", num_channel=3), "Did you mean 'num_channels'"),
         (lambda m: brew.dropout(m, "x", "y", is_test=0, keep_prob=0.9), "Did you mean 'ratio'"),
+        (lambda m: brew.dropout(m, "x", "y", is_test=0, ratio=0.9, keep_prob=0.9), "keep_prob"),
+        (lambda m: brew.conv(m, "x", "y", 2, 2, 3, kernel_shape=[3, 3]), "mean 'kernels'"),
+        (lambda m: brew.conv(m, "x", "y", 2, 2, 3, bias=False), "no_bias=True"),
+        (lambda m: brew.fc(m, "x", "y", 2, 2, bias=False), "no argument 'bias'"),
         (lambda m: brew.conv(m, "x", "y", 2, 2, 3, groups=2), "Did you mean 'group'"),
         (lambda m: brew.fc(m, "x", "y", 2, 2, ("GaussianFill", {"stddev": 2})), "mean 'std'"),
         (lambda m: gru_cell.GRU(m, "x", None, None, 2, 2, forget_bias=1), "no forget gate"),
@@ -105,6 +110,12 @@ def test_names_that_resemble_nothing_still_run():
 def test_a_helper_swallows_no_keyword(build, message):
     with pytest.raises(brew.BrewError, match=message):
         build(brew.ModelHelper())
+
+
+@pytest.mark.parametrize("slip", [{"padding": 0}, {"bias": 1}, {"bias": 0, "no_bias": True}])
+def test_a_near_miss_that_asks_for_what_happens_anyway_only_warns(slip):
+    with pytest.warns(brew.BrewWarning, match="It is ignored"):
+        brew.conv(brew.ModelHelper(), "x", "y", 2, 2, 3, **slip)
 
 
 def test_freeze_bias_is_applied_by_each_layer_that_has_a_bias():

@@ -270,3 +270,12 @@ def test_cast_to_float16_on_the_cpu(interpret):
     run(net, {"x": x}, interpret=interpret)
     assert_matches(workspace.FetchBlob("half"), x.astype(np.float16), rtol=0, atol=0)
     assert_matches(workspace.FetchBlob("back"), np.float32(np.float16(x)), rtol=0, atol=0)
+
+
+def test_an_array_with_masked_elements_is_refused():
+    masked = np.ma.masked_equal(np.float32([1, -9999]), -9999)
+    for value in (masked, [masked, masked]):
+        with pytest.raises(brew.BlobError, match=r"'x'.*masked"):
+            workspace.FeedBlob("x", value)
+    workspace.FeedBlob("x", masked[:1])
+    assert workspace.FetchBlob("x").tolist() == [1]
