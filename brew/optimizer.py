@@ -3,14 +3,15 @@
 import numpy as _np
 
 from brew import workspace as _workspace
-from brew.model.adaptive_optimizers import (
+from brew.model.optimizers.adaptive import (
     AdadeltaOptimizer,
     AdagradOptimizer,
     AdamOptimizer,
     DecayAdagradOptimizer,
     RmsPropOptimizer,
 )
-from brew.model.builders import (
+from brew.model.optimizers.base import AuxOptimizerParams, Optimizer, reset_optimizer_instance_count
+from brew.model.optimizers.builders import (
     build_adadelta,
     build_adagrad,
     build_adam,
@@ -25,21 +26,15 @@ from brew.model.builders import (
     build_wngrad,
     build_yellowfin,
 )
-from brew.model.optimize import add_weight_decay, get_param_device
-from brew.model.optimizer_base import AuxOptimizerParams, Optimizer, reset_optimizer_instance_count
-from brew.model.optimizers import (
+from brew.model.optimizers.descent import (
     FP16SgdOptimizer,
     MultiPrecisionSgdOptimizer,
     SgdOptimizer,
 )
-from brew.model.weight_decay import WeightDecayBuilder
-from brew.model.whole_parameter_optimizers import (
-    FtrlOptimizer,
-    GFtrlOptimizer,
-    StormOptimizer,
-    WngradOptimizer,
-    YellowFinOptimizer,
-)
+from brew.model.optimizers.ftrl import FtrlOptimizer, GFtrlOptimizer
+from brew.model.optimizers.optimize import add_weight_decay, get_param_device
+from brew.model.optimizers.self_tuning import StormOptimizer, WngradOptimizer, YellowFinOptimizer
+from brew.model.optimizers.weight_decay import WeightDecayBuilder
 from brew.proto.tensors import Array as _Array
 
 __all__ = [

@@ -6,9 +6,9 @@ from brew.graph.blob import Blob, BlobOrBlobs, BlobReference
 from brew.graph.scope import CurrentNameScope, DeviceOption
 from brew.helpers.registry import helper
 from brew.model.helper import ModelHelper
-from brew.model.optimize import on_device_of
-from brew.model.optimizer_base import named_constant
-from brew.model.weight_decay import Decay, decayed_weights
+from brew.model.optimizers.base import named_constant
+from brew.model.optimizers.optimize import on_device_of
+from brew.model.optimizers.weight_decay import Decay, decayed_weights
 from brew.ops.base.arguments import IGNORED
 from brew.proto.caffe2_pb2 import PROTO_CPU, TensorProto
 

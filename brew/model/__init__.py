@@ -1,3 +1,3 @@
-"""`ModelHelper`, its parameter table, initializers and optimizers."""
+"""`ModelHelper`, its parameter table, initializers, regularizers and optimizers."""
 
 __all__: list[str] = []

@@ -7,7 +7,7 @@ from typing import Any
 from brew.errors import BrewError
 from brew.graph.blob import BlobReference, GradientSlice
 from brew.graph.net import Net
-from brew.model.optimizer_base import iteration_counter
+from brew.model.optimizers.base import iteration_counter
 from brew.model.options import check_option, not_negative, positive
 from brew.model.regularizer_base import Gradient, Regularizer, unused_blob
 

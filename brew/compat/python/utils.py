@@ -19,7 +19,7 @@ from brew.errors import FileFormatError
 from brew.graph.blob import Blob, BlobReference, ScopedBlobReference
 from brew.graph.net import Net
 from brew.graph.scope import DeviceOption, DeviceScope
-from brew.model.optimizer_base import iteration_counter
+from brew.model.optimizers.base import iteration_counter
 from brew.proto.arguments import argument_value, make_argument
 from brew.proto.caffe2_pb2 import PROTO_CPU, Argument, OperatorDef, TensorProto
 from brew.proto.files import StrPath, replacing

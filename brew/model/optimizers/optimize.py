@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from brew.errors import BrewError
 from brew.graph.blob import Blob, GradientSlice
-from brew.model.clipping import clipped, clipping_ratio
 from brew.model.helper import ModelHelper, all_parameters, freezing_of
 from brew.model.loss_scaling import on_device_of_writer
-from brew.model.optimizer_base import Optimizer, values_of
+from brew.model.optimizers.base import Optimizer, values_of
+from brew.model.optimizers.clipping import clipped, clipping_ratio
+from brew.model.optimizers.weight_decay import WeightDecayBuilder, decayed_weights
 from brew.model.options import positive
 from brew.model.parameters import ParameterInfo, ParameterTags
-from brew.model.weight_decay import WeightDecayBuilder, decayed_weights
 from brew.proto.caffe2_pb2 import DeviceOption
 
 SomeOptimizer = TypeVar("SomeOptimizer", bound=Optimizer)

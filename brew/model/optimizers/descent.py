@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from brew.errors import BrewError
-from brew.graph.blob import BlobReference, GradientSlice
+from brew.graph.blob import Blob, BlobReference, GradientSlice
 from brew.graph.net import Net, ledger_of
 from brew.model.freezing import Freezing
-from brew.model.optimizer_base import (
+from brew.model.optimizers.base import (
     Optimizer,
     check_aggregator,
     constant,
@@ -23,9 +23,9 @@ from brew.model.optimizer_base import (
     refuse_to_follow,
     update_position,
 )
+from brew.model.optimizers.weight_decay import Decay, decay_to_add
 from brew.model.options import check_option, checked_policy, expect_unset, not_negative
 from brew.model.parameters import ParameterInfo, ParameterType
-from brew.model.weight_decay import Decay, decay_to_add
 from brew.proto.caffe2_pb2 import TensorProto
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -87,7 +87,7 @@ class Descent(Optimizer):
         message = f"The net already updates {info.name!r}, and would do so twice."
         refuse_to_follow(net, update_position(net, info), message)
 
-    def _has_momentum(self) -> bool:
+    def _sums_mentions(self) -> bool:
         """State that decays must do so once in a step, however often a row is listed."""
         return False
 
@@ -118,7 +118,7 @@ class Descent(Optimizer):
         if not isinstance(info.grad, GradientSlice):
             return "", [info.grad], {}
         decay = self._decay_of(net, info)
-        if not (decay or self._has_momentum() or self.sparse_dedup_aggregator):
+        if not (decay or self._sums_mentions() or self.sparse_dedup_aggregator):
             return "Sparse", list(info.grad), {}
         merged = net.MergeRepeats(
             [info.blob, *info.grad],
@@ -127,6 +127,14 @@ class Descent(Optimizer):
             weight_decay=decay or None,
         )
         return "Sparse", [info.grad.indices, merged], {"skip_repeats": True}
+
+
+class Unscheduled(Descent):
+    """An optimizer whose rate is no blob."""
+
+    def add_lr_multiplier(self, lr_multiplier: Blob | None) -> None:
+        if lr_multiplier is not None:
+            raise BrewError(f"{type(self).__name__} has no learning rate to multiply.")
 
 
 class Scheduled(Descent):
@@ -190,7 +198,7 @@ class SgdOptimizer(Scheduled):
     def base_learning_rate(self, rate: float) -> None:
         self.alpha = rate
 
-    def _has_momentum(self) -> bool:
+    def _sums_mentions(self) -> bool:
         return bool(self.momentum)
 
     @property

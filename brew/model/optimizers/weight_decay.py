@@ -6,7 +6,7 @@ from brew.errors import BrewError
 from brew.graph.blob import BlobReference
 from brew.graph.net import Net, definition_of, writer
 from brew.model.helper import ModelHelper
-from brew.model.optimizer_base import (
+from brew.model.optimizers.base import (
     Optimizer,
     constant,
     dense_grad,

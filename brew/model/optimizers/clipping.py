@@ -8,7 +8,7 @@ from brew.graph.net import Net
 from brew.graph.scope import NameScope
 from brew.model.helper import ModelHelper
 from brew.model.loss_scaling import on_device_of_writer
-from brew.model.optimizer_base import Optimizer, values_of
+from brew.model.optimizers.base import Optimizer, values_of
 from brew.model.parameters import ParameterInfo
 
 

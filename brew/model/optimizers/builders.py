@@ -4,23 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from brew.graph.blob import Blob
-from brew.model.adaptive_optimizers import (
+from brew.model.helper import ModelHelper
+from brew.model.optimizers.adaptive import (
     AdadeltaOptimizer,
     AdagradOptimizer,
     AdamOptimizer,
     DecayAdagradOptimizer,
     RmsPropOptimizer,
 )
-from brew.model.helper import ModelHelper
-from brew.model.optimize import optimize
-from brew.model.optimizers import FP16SgdOptimizer, MultiPrecisionSgdOptimizer, SgdOptimizer
-from brew.model.whole_parameter_optimizers import (
-    FtrlOptimizer,
-    GFtrlOptimizer,
-    StormOptimizer,
-    WngradOptimizer,
-    YellowFinOptimizer,
-)
+from brew.model.optimizers.descent import FP16SgdOptimizer, MultiPrecisionSgdOptimizer, SgdOptimizer
+from brew.model.optimizers.ftrl import FtrlOptimizer, GFtrlOptimizer
+from brew.model.optimizers.optimize import optimize
+from brew.model.optimizers.self_tuning import StormOptimizer, WngradOptimizer, YellowFinOptimizer
 
 
 def build_sgd(

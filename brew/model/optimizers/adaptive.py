@@ -5,8 +5,8 @@ from typing import Any
 from brew.errors import BrewError
 from brew.graph.blob import BlobReference
 from brew.graph.net import Net, writer
-from brew.model.optimizer_base import constant, dense_grad
-from brew.model.optimizers import Scheduled
+from brew.model.optimizers.base import constant, dense_grad
+from brew.model.optimizers.descent import Scheduled
 from brew.model.options import check_option, expect_unset, floats_of, refuse_if_set
 from brew.model.parameters import ParameterInfo, ParameterTags, ParameterType
 from brew.proto.caffe2_pb2 import TensorProto
@@ -71,7 +71,7 @@ class AdamOptimizer(Scheduled):
         self.normalized_lr_adaption = normalized_lr_adaption
         self.rowWise, self.enableRAdam, self.use_smart_decay = rowWise, enableRAdam, use_smart_decay
 
-    def _has_momentum(self) -> bool:
+    def _sums_mentions(self) -> bool:
         return True
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
@@ -157,7 +157,7 @@ class AdagradOptimizer(Scheduled):
         self.output_effective_lr = output_effective_lr
         self.output_effective_lr_and_update = output_effective_lr_and_update
 
-    def _has_momentum(self) -> bool:
+    def _sums_mentions(self) -> bool:
         return self.decay != 1
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
@@ -230,7 +230,7 @@ class DecayAdagradOptimizer(Scheduled):
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.weight_decay, self.bias_correction_first = weight_decay, bias_correction_first
 
-    def _has_momentum(self) -> bool:
+    def _sums_mentions(self) -> bool:
         return True
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
@@ -271,7 +271,7 @@ class AdadeltaOptimizer(Scheduled):
         super().__init__(alpha, policy, kwargs, sparse_dedup_aggregator, engine)
         self.epsilon, self.decay = epsilon, decay
 
-    def _has_momentum(self) -> bool:
+    def _sums_mentions(self) -> bool:
         return True
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:

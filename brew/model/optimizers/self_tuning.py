@@ -1,13 +1,12 @@
-"""The optimizers that tune one rate for a whole parameter, and those that make it sparse."""
+"""The optimizers that tune one rate for a whole parameter."""
 
 from typing import Any
 
 from brew.errors import BrewError
-from brew.graph.blob import Blob
 from brew.graph.net import Net
-from brew.model.adaptive_optimizers import reported
-from brew.model.optimizer_base import dense_grad, iteration_counter
-from brew.model.optimizers import Descent, Scheduled
+from brew.model.optimizers.adaptive import reported
+from brew.model.optimizers.base import dense_grad, iteration_counter
+from brew.model.optimizers.descent import Scheduled, Unscheduled
 from brew.model.options import checked_policy, floats_of
 from brew.model.parameters import ParameterInfo
 
@@ -71,7 +70,7 @@ class StormOptimizer(Scheduled):
     def lr(self, rate: float) -> None:
         self.alpha = rate
 
-    def _has_momentum(self) -> bool:
+    def _sums_mentions(self) -> bool:
         return True
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
@@ -87,15 +86,7 @@ class StormOptimizer(Scheduled):
         )
 
 
-class _Unscheduled(Descent):
-    """An optimizer whose rate is no blob."""
-
-    def add_lr_multiplier(self, lr_multiplier: Blob | None) -> None:
-        if lr_multiplier is not None:
-            raise BrewError(f"{type(self).__name__} has no learning rate to multiply.")
-
-
-class YellowFinOptimizer(_Unscheduled):
+class YellowFinOptimizer(Unscheduled):
     """Momentum SGD that tunes its own rate and momentum, starting from `alpha` and `mu`."""
 
     def __init__(
@@ -135,42 +126,3 @@ class YellowFinOptimizer(_Unscheduled):
             curv_win_width=self.curv_win_width,
             zero_debias=self.zero_debias,
         )
-
-
-class FtrlOptimizer(_Unscheduled):
-    """FTRL-Proximal, with the L1 penalty `lambda1` and the L2 penalty `lambda2`."""
-
-    _operator = "Ftrl"
-
-    def __init__(
-        self,
-        alpha: float = 0.01,
-        beta: float = 1e-4,
-        lambda1: float = 0,
-        lambda2: float = 0,
-        sparse_dedup_aggregator: str | None = None,
-        engine: str = "",
-        weight_decay: float = 0.0,
-    ) -> None:
-        super().__init__(alpha, sparse_dedup_aggregator, engine, weight_decay)
-        self.beta, self.lambda1, self.lambda2 = beta, lambda1, lambda2
-
-    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
-        prefix, grad, once = self._operands(net, info)
-        pairs = self._state(init, info.blob, f"_{self._operator.lower()}_nz", extra_shape=[2])
-        getattr(net, prefix + self._operator)(
-            [info.blob, pairs, *grad],
-            [info.blob, pairs],
-            **floats_of(self, "alpha", "beta", "lambda1", "lambda2"),
-            **once,
-        )
-
-
-class GFtrlOptimizer(FtrlOptimizer):
-    """FTRL with a group lasso, in which each column of a weight goes to 0 as a whole."""
-
-    _operator = "GFtrl"
-
-    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
-        dense_grad(info, "GFtrl")
-        super()._update(net, init, info)
