@@ -4,6 +4,7 @@ Triton must not be interpreting, so this is a program of its own. It prints what
 Each kernel is built for every storage and architecture, and each further variant once.
 """
 
+import functools
 import json
 
 import torch
@@ -40,13 +41,13 @@ class Driver:
 driver, built, variants = Driver(), {}, set()
 
 
-def compile_launch(storage, kernel, programs, arguments, constants):
+def compile_launch(storage, kernel, grid, arguments, constants):
     name = kernel.fn.__name__
     variant = (name, *map(constants.get, BRANCHES), *(each is None for each in arguments))
     targets = [] if variant in variants else ARCHITECTURES[-1:]
     variants.add(variant)
     for driver.architecture in targets if (name, storage, 80) in built else ARCHITECTURES:
-        binary = kernel.warmup(*arguments, grid=(programs,), **constants)
+        binary = kernel.warmup(*arguments, grid=grid, **constants)
         assert binary.asm["cubin"]
         built.setdefault((name, storage, driver.architecture), []).append(binary.asm["ptx"])
 
@@ -74,7 +75,7 @@ def remaining_variants():
     sparse(torch.float16, links=400, weighted=False, channels=(1, 1))
     for update in ("sgd", "nesterov", "adam", "adagrad"):
         train(models.embedding_block("float16", update))
-    x = torch.empty(8, 8, dtype=torch.float16, device="meta")
+    x = torch.empty(8, 8, dtype=torch.float16, device="cuda")
     for name in ("Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"):
         apply_tail(x, x, None, x, Activation(name, 0.5, 1))
     # Over 2**31 elements, and over 65,535 images.
@@ -91,7 +92,7 @@ def remaining_variants():
 def main():
     triton.runtime.driver.set_active(driver)
     for storage in ("float16", "bfloat16", "float32"):
-        with gpu.on_meta(lambda *launch, storage=storage: compile_launch(storage, *launch)):
+        with gpu.stand_in(computes=False, launched=functools.partial(compile_launch, storage)):
             for build in models.ALL:
                 train(build(storage))
             (net := core.Net("check")).CheckOverflow("logits_b", "loss")

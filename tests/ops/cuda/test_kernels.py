@@ -46,7 +46,7 @@ def compare(net, blobs, dtype, kernels, ulps=1):
         return {name: x for name, x in fetched.items() if isinstance(x, np.ndarray)}
 
     wanted = results(net, interpret=True)
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         got = results(gpu.on_gpu(net))
     assert log.kernels >= set(kernels)
     precision = 1e-5 if dtype == torch.float32 else ulps * torch.finfo(dtype).eps

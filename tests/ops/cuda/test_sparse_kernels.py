@@ -1,4 +1,4 @@
-"""The sparse operators' GPU path, under the stand-ins of `gpu`, against the CPU's."""
+"""The sparse operators' GPU path, on the stand-in, against the CPU's."""
 
 import contextlib
 from unittest import mock
@@ -45,14 +45,14 @@ def without_triton():
 
 @pytest.mark.parametrize("case", cases(*(f"sparse/{name}" for name in SOME)), ids=repr)
 def test_recorded_case_in_triton(case):
-    with gpu.interpreted() as log, core.DeviceScope(gpu.CUDA):
+    with gpu.stand_in() as log, core.DeviceScope(gpu.CUDA):
         check_recorded_case(case)
     assert log.kernels and log.kernels <= KERNELS
 
 
 @pytest.mark.parametrize("case", cases("sparse/*"), ids=repr)
 def test_recorded_case_without_triton(case):
-    with gpu.interpreted() as log, core.DeviceScope(gpu.CUDA), without_triton() as checked:
+    with gpu.stand_in() as log, core.DeviceScope(gpu.CUDA), without_triton() as checked:
         check_recorded_case(case)
     assert not log.kernels and checked.called
 
@@ -77,7 +77,7 @@ def results(net, tensors):
 def test_each_storage_matches_the_cpu(dtype, tolerance, links, triton):
     net, blobs = all_list_operators(links)
     want = results(net, stored(blobs, dtype))
-    with gpu.interpreted() as log, contextlib.nullcontext() if triton else without_triton():
+    with gpu.stand_in() as log, contextlib.nullcontext() if triton else without_triton():
         got = results(gpu.on_gpu(net), stored(blobs, dtype))
     assert log.kernels == (KERNELS if triton else set())
     assert got["list_conv"].dtype == got["feats_grad"].dtype == dtype
@@ -91,7 +91,7 @@ def test_the_scratch_limit_changes_no_bit(monkeypatch):
     blobs = random_list(np.random.default_rng(0), 200, 40, 60, 2, (3, 2))
     want, got, launches = run_list("list_conv", blobs, normalize=True), {}, {}
     for limit in (0, 64):
-        with gpu.interpreted() as log, core.DeviceScope(gpu.CUDA):
+        with gpu.stand_in() as log, core.DeviceScope(gpu.CUDA):
             got[limit] = run_list("list_conv", blobs, normalize=True, max_temp_mem_MB=limit)
         launches[limit] = len(log.launches)
     assert launches == {0: 12, 64: 4}
@@ -110,7 +110,7 @@ def test_long_rows_and_nans(mode):
         {"x": x, "coords": random_coords(np.random.default_rng(0), 300, (20, 20))}, torch.float32
     )
     want = results(net, blobs)
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         got = results(gpu.on_gpu(net), blobs)
     assert log.launches[0][1]["LINKS"] > 1
     torch.testing.assert_close(got, want, equal_nan=True)
@@ -118,10 +118,10 @@ def test_long_rows_and_nans(mode):
 
 def test_no_list_operator_mixes_devices():
     net, blobs = all_list_operators()
-    with gpu.on_meta() as log:
+    with gpu.stand_in(computes=False) as log:
         got = results(gpu.on_gpu(net), stored(blobs, torch.float16))
-    assert log.kernels == KERNELS and not log.strays
-    assert all(blob.is_meta for blob in got.values())
+        assert all(blob.is_cuda for blob in got.values())
+    assert log.kernels == KERNELS
 
 
 def unet(storage=None):
@@ -152,7 +152,7 @@ def losses(net, counts):
 
 def test_a_net_trains_in_half_storage_and_keeps_its_plans():
     want = list(losses(unet().net, [20, 12, 30]))
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         steps = losses(net := gpu.on_gpu(unet("float16").net), [20, 12, 30])
         got, plans = [next(steps)], gpu.plans_of(net)
         got += steps
@@ -164,12 +164,11 @@ def test_a_net_trains_in_half_storage_and_keeps_its_plans():
 
 
 def test_operators_that_depend_on_data_make_tensors_only_beside_their_inputs():
-    """They cannot run on `meta`. So that is the default device, where a stray tensor would go."""
     net = unet().net
     want = next(losses(net, [20]))
     net = gpu.on_gpu(unet().net)
     workspace.FeedBlob("points", np.random.default_rng(20).random((20, 2), np.float32))
     workspace.FeedBlob("label", np.int32([1]))
-    with gpu.interpreted(), without_triton(), torch.device("meta"):
+    with gpu.stand_in(), without_triton():
         workspace.RunNetOnce(net)
     assert workspace.FetchBlob("loss") == pytest.approx(want)

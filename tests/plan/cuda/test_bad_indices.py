@@ -33,7 +33,7 @@ BAD = models.batch() | {"label": np.int32([0, 3, 1, 2])}
     ],
 )
 def test_no_step_updates_anything_until_the_report(build, storage, update, good_steps):
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         gpu_check.bad_label(build, storage, update, good_steps)
     assert log.captures == 1
 
@@ -44,11 +44,12 @@ def state_of(model):
 
 
 def assert_is_spared(model, steps):
-    workspace.RunNetOnce(model.param_init_net)
-    before = state_of(model)
-    with gpu.interpreted(), pytest.raises(OperatorError, match=r"held 3.*updated nothing"):
-        steps()
-        workspace.FetchBlob("loss")
+    with gpu.stand_in():
+        workspace.RunNetOnce(model.param_init_net)
+        before = state_of(model)
+        with pytest.raises(OperatorError, match=r"held 3.*updated nothing"):
+            steps()
+            workspace.FetchBlob("loss")
     np.testing.assert_equal(state_of(model), before)
 
 
@@ -100,8 +101,7 @@ def test_weights_that_an_operator_on_the_host_updates():
         logits = brew.fc(model, brew.spatial_bn(model, "data", "bn", 3, is_test=False), "y", 192, 3)
         model.AddGradientOperators([model.SoftmaxWithLoss([logits, "label"], ["p", "loss"])[1]])
     model.net.Sub(["y_b", "y_b_grad"], "y_b")
-    with gpu.interpreted():
-        assert_is_spared(model, lambda: run(model.net, BAD))
+    assert_is_spared(model, lambda: run(model.net, BAD))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_weights_that_an_operator_on_the_host_updates():
 def test_a_script_that_never_fetches_is_told_when_it_saves(save, tmp_path):
     model = models.dense()
     workspace.RunNetOnce(model.param_init_net)
-    with gpu.interpreted(), pytest.raises(OperatorError, match="label held 3"):
+    with gpu.stand_in(), pytest.raises(OperatorError, match="label held 3"):
         run(gpu.on_gpu(model.net), BAD)
         save(model, str(tmp_path / "saved"))
     assert not list(tmp_path.iterdir())
@@ -128,7 +128,7 @@ def test_a_script_that_never_fetches_is_told_when_it_saves(save, tmp_path):
 def test_a_report_that_another_thread_takes_still_reaches_the_one_that_ran():
     model = models.dense()
     workspace.RunNetOnce(model.param_init_net)
-    with gpu.interpreted(), ThreadPoolExecutor(1) as pool:
+    with gpu.stand_in(), ThreadPoolExecutor(1) as pool:
         run(gpu.on_gpu(model.net), BAD)
         assert "label held 3" in str(pool.submit(workspace.FetchBlob, "loss").exception())
         with pytest.raises(OperatorError, match="label held 3"):
@@ -144,8 +144,9 @@ def test_all_processes_skip_together(others):
     world = World(mock.Mock(size=lambda: 2, allreduce=allreduce))
     start = instantiate(core.CreateOperator("Allreduce", ["world", "grad"], "sent", bucket=1))
     wait = instantiate(core.CreateOperator("WaitAllreduce", ["sent", "grad"], "grad"))
-    start.device, grad = torch.device("cuda"), torch.ones(3)
-    with gpu.interpreted():
+    start.device = torch.device("cuda", 0)
+    with gpu.stand_in():
+        grad = torch.ones(3, device=start.device)
         assert wait.run(start.run(world, grad), grad)[0].tolist() == [1, 1, 1]
         assert start.run(World(), grad).faulty == others
         if others:
@@ -154,11 +155,10 @@ def test_all_processes_skip_together(others):
 
 
 def test_the_word_goes_with_data_from_one_gpu_to_another():
-    first, second = torch.device("meta"), torch.device("cuda", 1)
-    words = {first: torch.tensor([faults.number_of("bad") << 32]), second: torch.tensor([0])}
-    with mock.patch.dict(faults._words, words, clear=True):
-        with mock.patch.object(torch.Tensor, "to", lambda x, *_, **__: x):
-            moved(torch.ones(1, device=first), second)
+    first, second = torch.device("cuda", 0), torch.device("cuda", 1)
+    with gpu.stand_in():
+        faults.raise_later_if(torch.tensor(True, device=first), "bad")
+        assert moved(torch.ones(1, device=first), second).device == second
         with pytest.raises(OperatorError, match="bad"):
             faults.raise_pending(second)
         faults.raise_pending(first)

@@ -17,7 +17,7 @@ from tests.support.common import feed, randn, run
 def test_a_blob_that_gives_only_its_shape_may_change_on_the_host():
     net = core.Net("net")
     net.Add(["x", net.ConstantFill("like", value=1.0)], "y")
-    with gpu.on_meta() as log:
+    with gpu.stand_in() as log:
         workspace.CreateNet(net := gpu.on_gpu(net))
         for step in range(7):
             feed({"x": randn(3), "like": randn(3, seed=step)})
@@ -34,7 +34,7 @@ def test_a_step_that_was_captured_in_inference_mode_replays_outside_it(build):
     brew.seed(1)
     with torch.inference_mode():
         workspace.RunNetOnce(model.param_init_net)
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         workspace.CreateNet(net := gpu.on_gpu(model.net))
         for step, blobs in enumerate(batches):
             with torch.inference_mode(step < 3):
@@ -56,7 +56,7 @@ def test_filters_that_arrive_channels_last_get_their_working_copy_later():
 
     model, batches = models.alexnet_block(), [models.batch(step) for step in range(2)]
     wanted = models.train(model, model.net, batches, interpret=True)
-    with gpu.interpreted():
+    with gpu.stand_in():
         got = models.train(model, gpu.on_gpu(model.net), batches, rearrange)
     models.assert_close(got, wanted, "float32")
 
@@ -78,7 +78,7 @@ def test_half_products_add_up_in_float32_and_gradients_stay_in_the_thread(monkey
 
     seen = []
     net = relu_that_calls(monkeypatch, lambda x: seen.append(settings()))
-    gpu.check_on_meta(net, {"x": randn(2)})
+    gpu.run_until_replayed(net, {"x": randn(2)})
     assert (seen, settings()) == ([(False,) * 3] * 3, (True,) * 3)
 
 
@@ -90,7 +90,7 @@ def test_a_wait_is_stopped_before_it_spoils_a_capture(monkeypatch):
 
     runs = []
     with pytest.warns(BrewWarning, match="(?s)could not be captured.*waits for the device"):
-        log, _ = gpu.check_on_meta(
+        log, _ = gpu.run_until_replayed(
             relu_that_calls(monkeypatch, wait_in_the_third_run), {"x": randn(2)}
         )
     assert (log.waits, log.replays) == ([], 0)
@@ -109,7 +109,7 @@ def test_indices_are_checked_on_the_device(add):
     add(net := core.Net("net"))
     net.AddGradientOperators(["y"])
     feed({"three": np.int64(3)})
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         run(gpu.on_gpu(net), {"x": randn(2, 3, 1, 1), "rows": np.int32([1, 0])})
     assert "_confine" in log.kernels
 
@@ -118,7 +118,7 @@ def test_an_automatic_gradient_in_inference_mode():
     (net := core.Net("net")).BatchMatMul(["a", "b"], "y")
     net.AddGradientOperators(["y"])
     blobs = {"a": randn(1, 1, 3), "b": randn(1, 3, 1, seed=1)}
-    with torch.inference_mode(), gpu.interpreted():
+    with torch.inference_mode(), gpu.stand_in():
         for each in (net, gpu.on_gpu(net)):
             run(each, blobs)
             np.testing.assert_allclose(workspace.FetchBlob("a_grad").ravel(), blobs["b"].ravel())

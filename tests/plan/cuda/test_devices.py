@@ -22,8 +22,8 @@ from brew.ops.points import neighbour_list
 from brew.ops.training import world
 from brew.ops.training.collective import Transfer
 from brew.plan import devices, stages
-from brew.plan.cuda import capture
 from brew.plan.precision import exact_float32
+from brew.runtime.current import current_workspace
 from tests.long import gpu_check
 from tests.support import gpu
 from tests.support import gpu_models as models
@@ -33,6 +33,7 @@ IN_A_BARE_PROCESS = """
 import sys
 sys.modules.update(dict.fromkeys(["lmdb", "onnx", "onnxruntime", "pytest"]))
 import gpu_speed, torch, brew
+from brew.runtime.current import current_workspace
 from tests.long import gpu_check
 from brew.proto import db
 from brew.plan.precision import exact_float32
@@ -76,12 +77,9 @@ def test_cudnn_chooses_by_rule_during_a_step(monkeypatch):
 
 
 @pytest.fixture
-def two_gpus(monkeypatch):
-    current = [0]
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: current[-1])
-    monkeypatch.setattr(torch.cuda, "set_device", lambda device: current.append(device.index))
+def two_gpus():
+    with gpu.stand_in():
+        yield
 
 
 def test_a_process_of_a_job_makes_its_gpu_current(two_gpus, monkeypatch):
@@ -91,12 +89,10 @@ def test_a_process_of_a_job_makes_its_gpu_current(two_gpus, monkeypatch):
 
 
 def test_gradients_arrive_on_a_gpu_that_is_not_current(two_gpus):
-    class Elsewhere(torch.Tensor):
-        device = torch.device("cuda", 1)
-
     wait = instantiate(core.CreateOperator("WaitAllreduce", ["sent", "grad"], "grad"))
-    part = torch.ones(2).as_subclass(Elsewhere)
-    assert wait.run(Transfer(world.ALONE, None, [part]), part)[0].tolist() == [1, 1]
+    part = torch.ones(2, device="cuda:1")
+    (arrived,) = wait.run(Transfer(world.ALONE, None, [part]), part)
+    assert (arrived.device, arrived.tolist()) == (part.device, [1, 1])
 
 
 @pytest.mark.parametrize("has_nccl, backend", [(True, "cpu:gloo,cuda:nccl"), (False, "gloo")])
@@ -111,9 +107,9 @@ def test_nccl_is_asked_for_where_torch_has_it(has_nccl, backend, two_gpus, monke
 
 def test_a_group_of_nccl_alone_is_given_nothing_from_the_host():
     group = mock.Mock(size=lambda: 2)
-    with gpu.on_meta():
-        assert world.World(group, torch.device("meta")).sum(torch.ones(2)).is_cpu
-    assert group.allreduce.call_args.args[0][0].is_meta
+    with gpu.stand_in():
+        assert world.World(group, torch.device("cuda", 0)).sum(torch.ones(2)).is_cpu
+        assert group.allreduce.call_args.args[0][0].is_cuda
 
 
 def test_without_a_c_compiler_the_plain_kernels_run(monkeypatch, request):
@@ -123,7 +119,7 @@ def test_without_a_c_compiler_the_plain_kernels_run(monkeypatch, request):
     monkeypatch.setenv("CC", "no-such-compiler")
     model, batches = models.resnet_block(), [models.batch()]
     wanted = models.train(model, model.net, batches, interpret=True)
-    with gpu.interpreted() as log, triton.knobs.runtime.scope():
+    with gpu.stand_in() as log, triton.knobs.runtime.scope():
         triton.knobs.runtime.interpret = False
         with pytest.warns(BrewWarning, match="no C compiler.*plain kernels"):
             got = models.train(model, gpu.on_gpu(model.net), batches)
@@ -141,9 +137,10 @@ def test_graphs_share_one_stream_and_never_a_cublas_workspace(monkeypatch):
     events = []
     forget = lambda: events.append("forget")  # noqa: E731
     monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", forget, raising=False)
-    with gpu.on_meta(), mock.patch.multiple(torch.cuda, graph=capturing, Stream=lambda _: object()):
+    with gpu.stand_in(), mock.patch.object(torch.cuda, "graph", capturing):
         gpu_check.graphs_outlive_each_other(count=2, size=2)
-        assert events == ["forget", capture._capture_stream(torch.device("meta")), "forget"] * 2
+    assert events == ["forget", mock.ANY, "forget"] * 2
+    assert events[1] is events[4] is not None
 
 
 def test_a_failed_capture_lets_go_of_its_memory(monkeypatch):
@@ -158,7 +155,7 @@ def test_a_failed_capture_lets_go_of_its_memory(monkeypatch):
     net.Sigmoid(net.Tanh("x", "inner"), "y")
     monkeypatch.setattr(Sigmoid, "run", fail_in_the_third_run)
     with pytest.warns(BrewWarning, match="could not be captured"):
-        gpu.check_on_meta(net, {"x": randn(2)}, keep=["y"])
+        gpu.run_until_replayed(net, {"x": randn(2)}, keep=["y"])
     assert held[3] == [False] * 3
 
 
@@ -169,17 +166,14 @@ def test_a_gradient_that_no_branch_touched_joins_one_on_the_gpu():
     untaken.Negative("w", "w")
     net.If(["yes", "no", "y", "w"], ["y", "w"], then_net=taken.Proto(), else_net=untaken.Proto())
     net.AddGradientOperators([net.Add(["y", "w"], "z")])
-    feed({"yes": np.array(True), "no": np.array(False), "y": randn(2), "w": randn(2)})
-    with gpu.on_meta() as log:
+    feed(blobs := {"yes": np.array(True), "no": np.array(False), "y": randn(2), "w": randn(2)})
+    workspace.RunNetOnce(net)
+    wanted = workspace.FetchBlobs(["y_grad", "w_grad"])
+    workspace.ResetWorkspace()
+    feed(blobs)
+    with gpu.stand_in():
         workspace.RunNetOnce(gpu.on_gpu(net))
-    assert not log.strays
-
-
-class _DividingAsCuda(gpu._Mode):
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if function is gpu.aten.div.Tensor and not isinstance(args[1], torch.Tensor):
-            return args[0] * (1 / args[1])
-        return function(*args, **kwargs or {})
+    np.testing.assert_equal(workspace.FetchBlobs(["y_grad", "w_grad"]), wanted)
 
 
 @pytest.mark.parametrize(
@@ -192,9 +186,12 @@ class _DividingAsCuda(gpu._Mode):
 def test_quantised_bytes_do_not_depend_on_how_numbers_divide(name, outputs):
     feed({"table": randn(100, 8)})
     results = []
-    for mode in (contextlib.nullcontext(), _DividingAsCuda()):
-        with mode:
-            workspace.RunOperatorOnce(core.CreateOperator(name, "table", outputs))
+    for device in (None, gpu.CUDA):
+        with gpu.stand_in():
+            workspace.RunOperatorOnce(
+                core.CreateOperator(name, "table", outputs, device_option=device)
+            )
+            assert current_workspace().read("y").is_cuda == bool(device)
         results.append(workspace.FetchBlobs(outputs))
     np.testing.assert_equal(*results)
 
@@ -211,14 +208,14 @@ def test_repeated_rows_are_added_in_order(arguments):
         },
     )
     wanted = workspace.FetchBlob("y")
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         run(gpu.on_gpu(net))
     assert_matches(workspace.FetchBlob("y"), wanted)
     assert "_merge_repeats" in log.kernels
 
 
 def test_the_checks_for_a_real_gpu_pass_on_the_stand_in():
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         gpu_check.drawn_cases(shares=150)
         gpu_check.sparse_cases(share=39, shares=100)
         gpu_check.sparse_storage(links=2, dtypes=[torch.float16])

@@ -1,4 +1,4 @@
-"""A GPU's path through the executor, on the stand-ins of `gpu.py`."""
+"""A GPU's path through the executor, on the stand-in."""
 
 import contextlib
 
@@ -16,17 +16,18 @@ from tests.long import gpu_check
 from tests.support import gpu
 from tests.support import gpu_models as models
 from tests.support.common import ROOT, feed, randn, run
+from tests.support.gpu.graphs import Graph
 
 
 def test_reference_cases():
-    with gpu.interpreted():
+    with gpu.stand_in():
         gpu_check.reference_cases(runs=1)
         gpu_check.fused_conv_cases()
 
 
 def assert_trains_like_the_interpreter(model, batches, between=lambda step: None, keep=("loss",)):
     wanted = models.train(model, model.net, batches, between, interpret=True)
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         got = models.train(model, gpu.on_gpu(model.net), batches, between, keep=keep)
     models.assert_close(got, wanted, model.storage)
     return log
@@ -75,7 +76,7 @@ def test_a_captured_test_net_follows_a_captured_training_net():
     model, tester = models.dense("float16"), brew.ModelHelper(init_params=False, storage="float16")
     brew.fc(tester, "data", "logits", dim_in=192, dim_out=3)
     workspace.RunNetOnce(model.param_init_net)
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         nets = [gpu.on_gpu(each.net) for each in (model, tester)]
         for net in nets:
             workspace.CreateNet(net)
@@ -94,7 +95,7 @@ def test_weights_that_another_graph_computes_are_cast_afresh():
     user.FC(["x", "w", "b"], "y")
     x = randn(2, 3).astype(np.float16)
     feed({"x": x, "b": np.zeros(4, np.float32)})
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         nets = [gpu.on_gpu(maker), gpu.on_gpu(user)]
         for net in nets:
             workspace.CreateNet(net)
@@ -108,15 +109,23 @@ def test_weights_that_another_graph_computes_are_cast_afresh():
 
 
 def test_the_update_does_all_of_its_work_in_one_kernel():
-    model = models.alexnet_block("float16")
+    def launched(kernel, grid, arguments, constants):
+        given = dict(zip(kernel.arg_names, arguments, strict=False))
+        if kernel.fn.__name__ == "_update" and given["param"].shape == (4, 3, 3, 3):
+            updates.append(given)
+
+    model, updates = models.alexnet_block("float16"), []
     workspace.RunNetOnce(model.param_init_net)
-    _, (plan,) = gpu.check_on_meta(model.net, models.batch(), keep=["loss"])
-    calls = [step.call for step in plan.steps]
-    types = {call.node.definition.type for call in calls}
+    _, (plan,) = gpu.run_until_replayed(
+        model.net, models.batch(), keep=["loss"], computes=False, launched=launched
+    )
+    types = {node.definition.type for node in gpu.nodes_of(plan)}
     assert types.isdisjoint({"Unscale", "WeightedSum", "Relu", "ReluGradient"})
-    (update,) = (call for call in calls if "conv_w" in call.node.definition.output)
-    assert set(update.keywords) == {"overflow", "loss_scale", "grad_weight", "decay"}
-    assert update.inputs[0].spec.dtype == torch.float16
+    # The filters' one launch in each run before the replays.
+    assert len(updates) == 3
+    fused = ("overflow", "loss_scale", "grad_weight", "decay")
+    assert all(updates[-1][name] is not None for name in fused)
+    assert updates[-1]["grads"].dtype == torch.float16
 
 
 @pytest.mark.parametrize("storage", models.TOLERANCE)
@@ -124,20 +133,12 @@ def test_the_update_does_all_of_its_work_in_one_kernel():
 def test_a_step_never_waits_for_the_device(build, storage):
     model = build(storage, "adam")
     workspace.RunNetOnce(model.param_init_net)
-    log, (plan,) = gpu.check_on_meta(model.net, models.batch())
+    log, (plan,) = gpu.run_until_replayed(model.net, models.batch(), computes=False)
     assert (log.waits, plan.capture.obstacle, log.replays) == ([], None, 2)
     # Only what was fed has crossed over.
     assert len(log.uploads) == 3 * len(models.batch())
+    # Without computing, this is where the stand-in keeps a GPU's tensors.
     assert current_workspace().read("optimizer_iteration").is_meta
-
-
-def test_the_check_on_meta_sees_strays_and_waits():
-    with gpu.on_meta() as log:
-        x = torch.empty(3, device="meta")
-        x.index_select(0, torch.tensor([0]))
-        x.sum().item()
-        torch.tensor([1.0], device="meta")
-    assert (len(log.strays), len(log.waits)) == (1, 2)
 
 
 def test_a_net_that_mixes_devices_is_cut_where_they_change():
@@ -149,12 +150,9 @@ def test_a_net_that_mixes_devices_is_cut_where_they_change():
     net.Mul(["e", "c"], "f")
     grads = net.AddGradientOperators(["f"])
     x = randn(2, 3)
-    with gpu.on_meta() as log:
+    with gpu.stand_in():
         run(net, {"x": x})
-        on_device = [name for name in "bcdef" if current_workspace().read(name).is_meta]
-    assert (on_device, log.strays) == (list("bcd"), [])
-    with gpu.interpreted():
-        run(net, {"x": x})
+        assert [name for name in "bcdef" if current_workspace().read(name).is_cuda] == list("bcd")
     c = np.tanh(x.clip(0))
     np.testing.assert_allclose(workspace.FetchBlob("f"), (c + x) * c, rtol=1e-5)
     slope = (2 * c + x) * (1 - c * c) * (x > 0) + c
@@ -164,7 +162,7 @@ def test_a_net_that_mixes_devices_is_cut_where_they_change():
 def test_a_model_built_in_a_device_scope_is_one_graph():
     with core.DeviceScope(gpu.CUDA):
         model = models.alexnet_block("float16", "sgd")
-    with gpu.on_meta():
+    with gpu.stand_in():
         workspace.RunNetOnce(model.param_init_net)
         run(model.net, models.batch())
     assert len(current_workspace().created_net(model.net)._stages) == 1
@@ -174,7 +172,7 @@ def test_a_loaded_model_runs_on_the_device(tmp_path):
     model = models.resnet_block()
     workspace.RunNetOnce(model.param_init_net)
     brew.export(model, tmp_path, inputs=["data"], outputs=["logits"])
-    with gpu.interpreted() as log:
+    with gpu.stand_in() as log:
         plain, half = brew.load(tmp_path), brew.load(tmp_path, device="cuda", storage="float16")
         for step in range(4):
             data = models.batch(step)["data"]
@@ -194,18 +192,18 @@ def test_a_loaded_model_runs_on_the_device(tmp_path):
 )
 def test_a_net_that_needs_the_host_runs_uncaptured(add, obstacle):
     add(net := core.Net("net"))
-    log, (plan,) = gpu.check_on_meta(net, {"x": randn(3, 2)})
+    log, (plan,) = gpu.run_until_replayed(net, {"x": randn(3, 2)})
     assert log.replays == (0 if obstacle else 2)
     assert obstacle is None or obstacle in plan.capture.obstacle
 
 
 def test_a_failed_capture_warns_and_loses_no_step(monkeypatch):
-    def refuse(graph, *error):
-        leave(graph, *error)
+    def refuse(graph):
+        leave(graph)
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    leave = gpu._ReplayedGraph.__exit__
-    monkeypatch.setattr(gpu._ReplayedGraph, "__exit__", refuse)
+    leave = Graph.end_capture
+    monkeypatch.setattr(Graph, "end_capture", refuse)
     batches = [models.batch(step) for step in range(4)]
     with pytest.warns(BrewWarning, match="could not be captured.*not permitted"):
         log = assert_trains_like_the_interpreter(models.alexnet_block(), batches)
@@ -215,14 +213,14 @@ def test_a_failed_capture_warns_and_loses_no_step(monkeypatch):
 def test_capture_can_be_turned_off(monkeypatch):
     monkeypatch.setenv("BREW_CUDA_GRAPHS", "0")
     (net := core.Net("net")).Relu("x", "y")
-    assert not gpu.check_on_meta(net, {"x": randn(3)})[0].captures
+    assert not gpu.run_until_replayed(net, {"x": randn(3)})[0].captures
 
 
 @pytest.mark.parametrize("bad", [3, -1])
 def test_a_bad_label_is_reported_by_the_next_fetch(bad):
     model = models.dense()
     workspace.RunNetOnce(model.param_init_net)
-    with gpu.interpreted():
+    with gpu.stand_in():
         run(gpu.on_gpu(model.net), models.batch() | {"label": np.int32([0, bad, 1, 2])})
         message = rf"(?s)label held {bad}, but expected values from 0 to 2.*gpu_models.py"
         with pytest.raises(OperatorError, match=message):
@@ -236,7 +234,7 @@ def test_no_two_blobs_share_memory():
     net.Reshape(net.WeightedSum(["w", "one", "x", "one"], "w"), ["flat", "old"], shape=[-1])
     net.Copy("flat", "again")
     w, x = randn(2, 3, seed=1), randn(2, 3, seed=2)
-    with gpu.interpreted():
+    with gpu.stand_in():
         feed({"w": w, "x": x, "one": np.float32([1])})
         workspace.CreateNet(net := gpu.on_gpu(net))
         workspace.RunNet(net, 5)
@@ -257,7 +255,7 @@ def test_caffe2s_explicit_float16():
     optimizer.build_multi_precision_sgd(model, 0.05, momentum=0.9)
     batches = [models.batch(step) for step in range(4)]
     wanted = models.train(model, model.net, batches, interpret=True)
-    with gpu.interpreted():
+    with gpu.stand_in():
         got = models.train(model, gpu.on_gpu(model.net), batches)
     assert got["conv_w"].dtype == np.float16
     for name, want in wanted.items():
@@ -271,7 +269,7 @@ def test_cudnn_is_kept_from_tf32_and_then_let_be(monkeypatch):
         relu, "run", lambda _, x: seen.append(torch.backends.cudnn.conv.fp32_precision) or x + 0
     )
     (net := core.Net("net")).Relu("x", "y", device_option=core.DeviceOption(caffe2_pb2.CUDA))
-    with gpu.on_meta():
+    with gpu.stand_in():
         run(net, {"x": randn(2)})
         workspace.RunNetOnce(net)
     assert (seen, torch.backends.cudnn.conv.fp32_precision) == (["ieee"] * 2, before)
@@ -291,15 +289,15 @@ def test_the_benchmark_and_the_memory_that_half_storage_saves(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from gpu_workloads import LRN, POOL, TRAINING
 
-    with gpu.on_meta() as log:
+    with gpu.stand_in(computes=False) as log:
         for workload in (POOL, LRN, TRAINING["Character model"], TRAINING["AlexNet"]):
             workspace.ResetWorkspace()
-            step = workload.with_brew(torch.device("meta"))
+            step = workload.with_brew(torch.device("cuda"))
             step()
             log.clear()
             step()
             step()
-            assert (log.waits, log.strays, log.uploads) == ([], [], [])
+            assert (log.waits, log.uploads) == ([], [])
         assert log.replays == 4
         sizes = []
         for storage in ("float32", "float16"):
