@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Spec
-from brew.ops.fused.layers import FusedStep
+from brew.ops.fused.layers import WithReluGradient
 from brew.ops.fused.recurrent_layers import GRULayer, GRULayerGradient, LSTMLayer, LSTMLayerGradient
+from brew.ops.fused.step import FusedStep
 from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.nn.linear import FC, BatchMatMul, FCGradient, FCTransposed, MatMul
 from brew.ops.nn.patches import LC
@@ -38,8 +39,10 @@ def count_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Sp
             return 2 * inputs[0].shape[0] * inputs[1].size
         case FCGradient():
             return (operator.wants(0) + operator.wants(2)) * operator.sizes(*inputs[:2]).flops
-        case FusedStep() if operator.sizes:
-            return operator.sizes.flops
+        case FusedStep() if "features" in operator.extras:
+            return operator.product(inputs).flops
+        case WithReluGradient():
+            return count_flops(operator.inner, inputs, outputs)
         case LSTMLayer() | LSTMLayerGradient() | GRULayer() | GRULayerGradient():
             return 2 * inputs[0].size * outputs[-1].shape[-1]
     return 0

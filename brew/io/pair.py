@@ -13,8 +13,8 @@ from brew.graph.slots import parameter_blobs
 from brew.io.fills import add_fill
 from brew.io.predictor_file import READER_BLOB
 from brew.ops.base.operator import Blobs
-from brew.ops.cuda.faults import raise_pending_for
 from brew.ops.data.blob_records import blob_records
+from brew.ops.devices.faults import raise_pending_for
 from brew.proto.arguments import argument_value, set_arguments
 from brew.proto.atomic import current, replace_together
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from brew.errors import FileFormatError
-from brew.ops.cuda.faults import raise_pending_for
 from brew.ops.data.blob_records import blob_records, read_blobs
+from brew.ops.devices.faults import raise_pending_for
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.checksums import check_stored, listed_checksums

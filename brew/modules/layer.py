@@ -20,6 +20,7 @@ from brew.ops.base.operator import (
 )
 from brew.ops.base.provenance import blamed_on
 from brew.ops.base.spec import ShapeUnknown, Spec
+from brew.ops.base.storage import kernel_arguments
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import nested_nets
@@ -102,18 +103,10 @@ class Layer(nn.Module):
 
     def forward(self, *inputs: Any, device: torch.device = CPU) -> Any:
         operator = self._operator(device)
-        floats = [x for x in inputs if isinstance(x, Tensor) and x.is_floating_point()]
-        doubles = any(x.dtype == torch.float64 for x in floats)
-        precision = torch.float64 if doubles else torch.float32
         if isinstance(operator, ConstantOperator):
             inputs = tuple(x.detach() if isinstance(x, Tensor) else x for x in inputs)
-        arguments = operator.spread(inputs)
-        for at, ((slot, _), x) in enumerate(zip(operator.input_slots, arguments, strict=True)):
-            if isinstance(x, Tensor) and slot.kind not in ("sizes", "shape"):
-                widen = x.is_floating_point() and not operator.keeps_storage
-                dtype = precision if widen else x.dtype
-                if (x.device, x.dtype) != (operator.device, dtype):
-                    arguments[at] = x.to(operator.device, dtype)
+        arguments = kernel_arguments(operator, inputs)
+        doubles = any(isinstance(x, Tensor) and x.dtype == torch.float64 for x in inputs)
         # After `module.double()`, what the net's own fills make is widened to go with the rest.
         checked = [x for x in arguments if x is not None] if doubles else inputs
         dtypes = _output_types(operator, checked)

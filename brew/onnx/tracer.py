@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from brew.errors import BlobError, OperatorError
@@ -18,6 +17,7 @@ from brew.onnx.value import FixedSize, Value
 from brew.ops.base.operator import Blobs, Host, Operator, WorkspaceOperator, as_list, instantiate
 from brew.ops.base.provenance import blamed_on
 from brew.ops.base.spec import ShapeUnknown, Spec
+from brew.ops.base.storage import working_types
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 # Checks an operator's inputs and runs its plain kernel.
@@ -151,13 +151,8 @@ class Tracer:
 
     def _widened(self, operator: Operator, scope: Scope) -> list[Value | None]:
         values = [self.value_of(scope, name) for name in operator.input_names]
-        if not operator.keeps_storage:
-            doubles = any(value.dtype == torch.float64 for value in values)
-            precision = torch.float64 if doubles else torch.float32
-            values = [
-                each.to(precision) if each.dtype.is_floating_point else each for each in values
-            ]
-        return operator.spread(values)
+        types = working_types(operator, [value.dtype for value in values])
+        return operator.spread([each.to(dtype) for each, dtype in zip(values, types, strict=True)])
 
     def described(self, name: str, traced: Traced) -> Traced:
         """A form's result, with the name, type and shape of the blob that it stands for."""

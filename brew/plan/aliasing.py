@@ -6,9 +6,8 @@ from torch import Tensor
 
 from brew.ops.base.operator import Blobs
 from brew.ops.math.alias import Aliases, FollowAlias, followers
-from brew.plan.cpu.calls import Record
 from brew.plan.program import Program
-from brew.plan.stages import Stage
+from brew.plan.running import Record, Stage
 
 
 class Stages:

@@ -6,7 +6,7 @@ A plan looks after the state that it reads and writes (`sparing`). What lies bet
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,15 +14,12 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.base.operator import Blobs
 from brew.ops.base.spec import Spec
-from brew.ops.cuda import faults
+from brew.ops.devices import faults
 from brew.ops.training.collective import WaitAllreduce
-from brew.plan.cpu.calls import Record
 from brew.plan.devices import moved
 from brew.plan.overflow import Guarded
 from brew.plan.program import Node, Program, Value, copy_of
-
-if TYPE_CHECKING:
-    from brew.plan.stages import Stage
+from brew.plan.running import Record, Stage
 
 
 def before_last_check(nodes: Sequence[Node]) -> Sequence[Node]:
@@ -51,12 +48,12 @@ def are_alike(old: Any, new: Any) -> bool:
 
 
 class Stretch(NamedTuple):
-    stage: "Stage"
+    stage: Stage
     nodes: Sequence[Node]
     is_gpu_plan: bool
 
 
-def with_checks(stretches: Sequence[Stretch], whole: Program) -> list["Stage"]:
+def with_checks(stretches: Sequence[Stretch], whole: Program) -> list[Stage]:
     """The stages of a net, and between them what a bad index calls for."""
     if not any(each.is_gpu_plan for each in stretches):
         return [each.stage for each in stretches]

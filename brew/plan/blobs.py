@@ -12,7 +12,7 @@ import torch
 
 from brew.errors import BlobError, BrewError, did_you_mean
 from brew.ops.base.operator import Blobs
-from brew.ops.cuda.faults import raise_pending
+from brew.ops.devices.faults import raise_pending
 from brew.plan.devices import moved
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.tensors import NUMPY_DTYPES, data_type_of, string_array, tensor_proto_to_array

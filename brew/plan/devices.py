@@ -8,7 +8,7 @@ import torch
 from brew.errors import BrewError, warn
 from brew.graph.scope import CurrentDeviceScope
 from brew.ops.base.operator import CPU
-from brew.ops.cuda import faults
+from brew.ops.devices import faults
 from brew.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP, DeviceOption
 from brew.proto.tensors import Array
 

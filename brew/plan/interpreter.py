@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base.operator import Blobs, Operator, WorkspaceOperator, as_list
 from brew.ops.base.spec import ShapeUnknown, Spec
+from brew.ops.base.storage import kernel_arguments
 from brew.plan.blobs import read_blob
 from brew.plan.program import Program
 from brew.proto.forking import lock_freed_by_fork
@@ -42,21 +42,7 @@ def check_and_run(operator: Operator, inputs: Sequence[Any]) -> list[Any]:
 
 def run_plain(operator: Operator, inputs: Sequence[Any], specs: Sequence[Spec] | None) -> list[Any]:
     """Bring the inputs to the operator's device and precision, run it, and store as `specs` say."""
-    doubles = any(isinstance(blob, Tensor) and blob.dtype is torch.float64 for blob in inputs)
-    precision = torch.float64 if doubles else torch.float32
-    arguments = []
-    for slot, at in operator.input_slots:
-        blob = None if at is None else inputs[at]
-        if isinstance(blob, Tensor) and slot.kind not in ("sizes", "shape"):
-            widen = (
-                blob.dtype is not precision
-                and blob.is_floating_point()
-                and not operator.keeps_storage
-            )
-            if widen or blob.device != operator.device:
-                blob = blob.to(operator.device, precision if widen else blob.dtype)
-        arguments.append(blob)
-    outputs = as_list(operator.run(*arguments))[: operator.output_count]
+    outputs = as_list(operator.run(*kernel_arguments(operator, inputs)))[: operator.output_count]
     if specs is None:
         specs = [Spec.of(blob) for blob in outputs]
     if len(outputs) != len(specs) or len(specs) != operator.output_count:

@@ -44,6 +44,11 @@ class Value:
     layout: Layout = None
 
 
+def spec_of(value: Value) -> Spec:
+    assert value.spec
+    return value.spec
+
+
 @dataclass(eq=False)
 class Node:
     operator: Operator

@@ -11,10 +11,10 @@ from typing import Any
 
 from brew.ops.base.operator import Blobs
 from brew.plan.blobs import read_blob
-from brew.plan.cpu.calls import Record, timed
 from brew.plan.interpreter import check_and_run
 from brew.plan.passes.dead_code import remove_dead_code
 from brew.plan.program import Node, Program, Value, copy_of
+from brew.plan.running import Record, timed
 from brew.plan.shaping import drop_unkept
 
 

@@ -11,8 +11,8 @@ from brew.ops.base.layout import layout_of
 from brew.ops.base.operator import Blobs
 from brew.ops.base.spec import Shape, ShapeUnknown, Spec
 from brew.plan.blobs import not_kept, read_blob, unfinished
-from brew.plan.cpu.calls import Record
 from brew.plan.program import Program, Value
+from brew.plan.running import Record
 
 # An input this small whose contents decide a shape is taken as a constant of the plan.
 _MOST_SIZES = 16

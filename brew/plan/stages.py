@@ -4,18 +4,17 @@ import functools
 import importlib
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from brew.errors import warn
 from brew.ops.base.operator import CPU, Blobs
 from brew.ops.base.spec import Spec
-from brew.ops.cuda.toolchain import triton_obstacle
+from brew.ops.devices.toolchain import triton_obstacle
 from brew.plan.bad_indices import Stretch, with_checks
 from brew.plan.blobs import Unavailable
 from brew.plan.collection import without_collection
-from brew.plan.cpu.calls import Record, timed
 from brew.plan.cpu.plan import Plan
 from brew.plan.devices import moved
 from brew.plan.interpreter import interpret
@@ -24,17 +23,11 @@ from brew.plan.passes.ties import protect_ties
 from brew.plan.precision import exact_float32
 from brew.plan.program import Node, Program, copy_of
 from brew.plan.ragged import RaggedStage, ragged_nodes
+from brew.plan.running import Record, Stage, timed
 from brew.proto.forking import lock_freed_by_fork
 
 # Each plan owns its buffers, so this also bounds memory when input shapes keep changing.
 MOST_PLANS = 4
-
-
-class Stage(Protocol):
-    @property
-    def working_bytes(self) -> int: ...
-
-    def __call__(self, blobs: Blobs, record: Record | None = None) -> None: ...
 
 
 class InterpretedStage:

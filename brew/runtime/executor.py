@@ -10,14 +10,14 @@ from brew.ops.base.operator import CPU, Blobs
 from brew.ops.base.provenance import Origins
 from brew.ops.base.signals import HeldSignals
 from brew.ops.base.unread import warn_of_lost_settings
-from brew.ops.cuda.faults import raise_pending_for
+from brew.ops.devices.faults import raise_pending_for
 from brew.ops.math.alias import Aliases
 from brew.plan.aliasing import Stages
 from brew.plan.blobs import expect_listed_blobs
 from brew.plan.collection import without_collection
-from brew.plan.cpu.calls import Record
 from brew.plan.program import Program, build_program, by_device_option
-from brew.plan.stages import InterpretedStage, Stage, stages_of
+from brew.plan.running import Record, Stage
+from brew.plan.stages import InterpretedStage, stages_of
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from brew.runtime.randomness import Stream, process_stream
 

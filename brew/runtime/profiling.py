@@ -11,8 +11,8 @@ import torch
 from brew.errors import BrewError
 from brew.graph.net import Net
 from brew.ops.flops import count_flops
-from brew.plan.cpu.calls import Timings
 from brew.plan.program import Node
+from brew.plan.running import Timings
 from brew.proto.caffe2_pb2 import NetDef
 from brew.runtime.current import current_workspace
 from brew.runtime.executor import Executor

@@ -10,7 +10,7 @@ from brew.graph.blob import BlobOrBlobs, blob_name, blob_names
 from brew.graph.net import definition_of
 from brew.model.helper import ModelHelper, all_parameters
 from brew.ops.base.nesting import operator_access
-from brew.ops.cuda.faults import raise_pending
+from brew.ops.devices.faults import raise_pending
 from brew.ops.training.world import World
 from brew.proto.nets import read_from_outside
 from brew.runtime.current import current_workspace

@@ -15,9 +15,9 @@ from brew.ops.base.arguments import (
     read_argument,
 )
 from brew.ops.base.left_out import missing_hint
-from brew.ops.base.replay import needs_host
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Spec, widened
+from brew.ops.devices.replay import needs_host
 from brew.proto.arguments import argument_value, set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 

@@ -31,8 +31,7 @@ def tunes(
 ) -> Callable[[SomeTuner], SomeTuner]:
     """Register `tuner(operator, site)` for the cases that `when` admits.
 
-    Passes go by `when`, so the tuner of an operator that they make must not decline. Any other may
-    also do nothing and return None, and then `run` is used.
+    Passes go by `when`. A tuner may still do nothing and return None, and then `run` is used.
     """
 
     def register(tuner: SomeTuner) -> SomeTuner:

@@ -1,4 +1,6 @@
-"""Batch normalisation, which can take in the `Sum` and the `Relu` that follow it."""
+"""Batch normalisation, which can take in the `Sum` and the activation that follow it."""
+
+from typing import Any
 
 import torch
 import triton.language as tl
@@ -6,16 +8,17 @@ from torch import Tensor
 
 from brew.ops.base.operator import Kernel
 from brew.ops.base.spec import Spec
-from brew.ops.cuda.launch import Tiling, jit, launch, read, tile_place
-from brew.ops.cuda.site import Site, images, pixels, tunes
+from brew.ops.base.tuning import tunes
+from brew.ops.cuda.launch import Tiling, flat_block, jit, launch, launch_flat, read, tile_place
+from brew.ops.cuda.site import Site, images, pixels
 from brew.ops.cuda.tail import (
-    IDENTITY,
     MOST_STRIPES,
     Activation,
     apply_tail,
     over_stripes,
     tail_gradient,
 )
+from brew.ops.fused.layers import ActivatedBatchNorm, ChannelAffine, FoldAffine
 from brew.ops.nn.norm import SpatialBN, SpatialBNGradient
 
 _CHANNELS_AT_ONCE = 4
@@ -127,17 +130,66 @@ def _input_gradient(
         tl.store(dbias + channel, total, exists)
 
 
-def has_kernel(norm: SpatialBN | SpatialBNGradient, x: Spec) -> bool:
-    if norm.is_test:
-        return isinstance(norm, SpatialBN)
-    return not norm.pools_batches and x.size > norm.expect_channels(x)
+@jit
+def _vector(x: tl.tensor, at: tl.tensor, inside: tl.tensor, ABSENT: tl.constexpr) -> tl.tensor:
+    values = tl.full(at.shape, ABSENT, tl.float32)
+    if x is not None:
+        values = read(x + at, inside)
+    return values
 
 
-@tunes(SpatialBN)
-def forward(norm: SpatialBN, site: Site, *, activation: Activation = IDENTITY) -> Kernel | None:
-    if not has_kernel(norm, site.inputs[0]):
-        return None
-    in_place = not norm.is_test and site.in_place(3, 1) and site.in_place(4, 2)
+@jit
+def _fold(
+    factor: tl.tensor,
+    term: tl.tensor,
+    scale: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    var: tl.tensor,
+    new_factor: tl.tensor,
+    new_term: tl.tensor,
+    epsilon: tl.tensor,
+    size: tl.tensor,
+    BLOCK: tl.constexpr,
+    WIDE: tl.constexpr,
+) -> None:
+    at = flat_block(BLOCK, WIDE)
+    inside = at < size
+    gain = _vector(scale, at, inside, 1) / tl.sqrt(_vector(var, at, inside, 1) + epsilon)
+    centred = _vector(term, at, inside, 0) - _vector(mean, at, inside, 0)
+    tl.store(new_factor + at, _vector(factor, at, inside, 1) * gain, inside)
+    tl.store(new_term + at, centred * gain + _vector(bias, at, inside, 0), inside)
+
+
+@tunes("cuda", FoldAffine)
+def fold(operator: FoldAffine, site: Site) -> Kernel:
+    def kernel(*vectors: Tensor | None) -> list[Tensor]:
+        results = [torch.empty(spec.shape, device=operator.device) for spec in site.outputs]
+        given = [None if each is None else each.contiguous() for each in vectors]
+        launch_flat(_fold, len(results[0]), *given, *results, float(operator.epsilon))
+        return results
+
+    return kernel
+
+
+@tunes("cuda", ChannelAffine)
+def affine(operator: ChannelAffine, site: Site) -> Kernel:
+    def kernel(x: Tensor, term: Tensor, z: Tensor | None, factor: Tensor) -> Tensor:
+        x, z = pixels(operator, x), None if z is None else pixels(operator, z)
+        y = torch.empty_like(x, dtype=site.outputs[0].dtype)
+        apply_tail(x, y, term, z, Activation.of(operator), gain=factor)
+        return images(operator, y)
+
+    return kernel
+
+
+def _trains(norm: SpatialBN | SpatialBNGradient, x: Spec, *_: Spec | None) -> bool:
+    return not (norm.is_test or norm.pools_batches) and x.size > norm.expect_channels(x)
+
+
+@tunes("cuda", SpatialBN, ActivatedBatchNorm, when=_trains)
+def forward(norm: SpatialBN, site: Site) -> Kernel:
+    in_place = site.in_place(3, 1) and site.in_place(4, 2)
 
     def statistics(x: Tensor, scale: Tensor, mean: Tensor, var: Tensor) -> list[Tensor]:
         channels = len(scale)
@@ -150,24 +202,21 @@ def forward(norm: SpatialBN, site: Site, *, activation: Activation = IDENTITY) -
         launch(_statistics, programs, *arguments, ROWS=MOST_STRIPES, COLUMNS=_CHANNELS_AT_ONCE)
         return results
 
-    def kernel(x: Tensor, *vectors: Tensor, residual: Tensor | None = None) -> list[Tensor]:
-        x = pixels(norm, x)
-        scale, bias, mean, var = (vector.contiguous() for vector in vectors[:4])
-        if norm.is_test:
-            results, gain = [], scale * (var.float() + norm.epsilon).rsqrt()
-        else:
-            *results, gain = statistics(x, scale, mean, var)
-            mean = results[2]
+    def kernel(x: Tensor, *others: Any) -> list[Tensor | None]:
+        x, (scale, bias, mean, var) = pixels(norm, x), (each.contiguous() for each in others[:4])
+        *results, gain = statistics(x, scale, mean, var)
         y = torch.empty_like(x, dtype=site.outputs[0].dtype)
-        residual = None if residual is None else pixels(norm, residual)
-        apply_tail(x, y, bias, residual, activation, mean, gain)
-        return [images(norm, y), *results]
+        z = others[4] if isinstance(norm, ActivatedBatchNorm) else None
+        z = None if z is None else pixels(norm, z)
+        apply_tail(x, y, bias, z, Activation.of(norm), results[2], gain)
+        # No kernel here reads the coefficients.
+        return [images(norm, y), *results, None]
 
     return kernel
 
 
-@tunes(SpatialBNGradient)
-def gradient(norm: SpatialBNGradient, site: Site) -> Kernel | None:
+@tunes("cuda", SpatialBNGradient, when=_trains)
+def gradient(norm: SpatialBNGradient, site: Site) -> Kernel:
     def kernel(
         x: Tensor, scale: Tensor, dy: Tensor, *saved: Tensor, rectified: Tensor | None = None
     ) -> list[Tensor]:
@@ -182,4 +231,4 @@ def gradient(norm: SpatialBNGradient, site: Site) -> Kernel | None:
         launch(_input_gradient, tiling.programs, *arguments, **tiling.constants)
         return [images(norm, dx), dscale, dbias, images(norm, dv)]
 
-    return kernel if has_kernel(norm, site.inputs[0]) else None
+    return kernel

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from brew.ops.base import splitmix
 from brew.ops.base.operator import Kernel
-from brew.ops.base.replay import each_run
+from brew.ops.base.tuning import tunes
 from brew.ops.cuda.launch import flat_block, jit, launch_flat, read, transposed
-from brew.ops.cuda.site import Site, lies_channels_last, tunes
+from brew.ops.cuda.site import Site, lies_channels_last
+from brew.ops.devices.replay import each_run
 from brew.ops.nn.dropout import Dropout, DropoutGrad
 
 _INCREMENT = tl.constexpr(splitmix.INCREMENT)
@@ -62,7 +63,7 @@ def _dropout_gradient(
     tl.store(dx + at, read(dy + at, inside) * tl.where(kept, scale, 0.0), inside)
 
 
-@tunes(Dropout)
+@tunes("cuda", Dropout)
 def forward(dropout: Dropout, site: Site) -> Kernel | None:
     if dropout.is_test:
         return None
@@ -84,7 +85,7 @@ def forward(dropout: Dropout, site: Site) -> Kernel | None:
     return kernel
 
 
-@tunes(DropoutGrad)
+@tunes("cuda", DropoutGrad)
 def gradient(dropout: DropoutGrad, site: Site) -> Kernel | None:
     def kernel(dy: Tensor, mask: Tensor) -> Tensor:
         if not lies_channels_last(mask):

@@ -10,11 +10,10 @@ from brew.ops.cuda import (
     products,
     row_update,
     update,
+    wrapping,
 )
-from brew.ops.cuda.site import TUNERS
 
 __all__ = [
-    "TUNERS",
     "batch_norm",
     "dropout",
     "lrn",
@@ -24,4 +23,5 @@ __all__ = [
     "products",
     "row_update",
     "update",
+    "wrapping",
 ]

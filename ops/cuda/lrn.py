@@ -7,8 +7,9 @@ import triton.language as tl
 from torch import Tensor
 
 from brew.ops.base.operator import Kernel
+from brew.ops.base.tuning import tunes
 from brew.ops.cuda.launch import flat_block, jit, launch_flat, read
-from brew.ops.cuda.site import Site, images, pixels, tunes
+from brew.ops.cuda.site import Site, images, pixels
 from brew.ops.nn.norm import LRN, LRNGradient
 
 # The gradient unrolls `size ** 2` loads, of which the compiler keeps the distinct ones.
@@ -116,7 +117,7 @@ def _fits(lrn: LRN | LRNGradient) -> bool:
     return lrn.size <= _LARGEST_SIZE and lrn.bias > 0 and lrn.alpha >= 0
 
 
-@tunes(LRN)
+@tunes("cuda", LRN)
 def forward(lrn: LRN, site: Site) -> Kernel | None:
     def kernel(x: Tensor) -> list[Tensor]:
         x = pixels(lrn, x)
@@ -128,7 +129,7 @@ def forward(lrn: LRN, site: Site) -> Kernel | None:
     return kernel if _fits(lrn) else None
 
 
-@tunes(LRNGradient)
+@tunes("cuda", LRNGradient)
 def gradient(lrn: LRNGradient, site: Site) -> Kernel | None:
     def kernel(x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
         x = pixels(lrn, x)

@@ -10,10 +10,10 @@ import triton.language as tl
 from torch import Tensor
 
 from brew.ops.base.operator import Kernel
+from brew.ops.base.tuning import tunes
 from brew.ops.cuda.launch import flat_block, jit, launch, read, tanh
-from brew.ops.cuda.site import Site, dense, tunes
+from brew.ops.cuda.site import Site, dense
 from brew.ops.fused import recurrent_layers
-from brew.ops.fused.layers import Constant
 
 # A step has few elements, so small blocks keep more of the GPU busy.
 _BLOCK = 256
@@ -141,7 +141,7 @@ def _place(
     return at
 
 
-@tunes(recurrent_layers.LSTMLayer)
+@tunes("cuda", recurrent_layers.LSTMLayer)
 def forward(layer: recurrent_layers.LSTMLayer, site: Site) -> Kernel:
     weights = site.working_copy(_place(layer, 2), site.outputs[0].dtype, False)
 
@@ -160,7 +160,7 @@ def forward(layer: recurrent_layers.LSTMLayer, site: Site) -> Kernel:
     return kernel
 
 
-@tunes(recurrent_layers.LSTMLayerGradient)
+@tunes("cuda", recurrent_layers.LSTMLayerGradient)
 def gradient(layer: recurrent_layers.LSTMLayerGradient, site: Site) -> Kernel:
     dtype = site.outputs[0].dtype
     weights = site.working_copy(_place(layer, 2), dtype, False)
@@ -183,34 +183,3 @@ def gradient(layer: recurrent_layers.LSTMLayerGradient, site: Site) -> Kernel:
         return [dgates, dh, dc]
 
     return kernel
-
-
-@tunes(recurrent_layers.Steps)
-def steps(operator: recurrent_layers.Steps, site: Site) -> Kernel:
-    spec, first = site.outputs[0], operator.first
-    return lambda history: history[first : first + spec.shape[0]].to(spec.dtype, copy=True)
-
-
-@tunes(recurrent_layers.HistoryGradient, recurrent_layers.NoGradient)
-def history_gradient(
-    operator: recurrent_layers.HistoryGradient | recurrent_layers.NoGradient, site: Site
-) -> Kernel:
-    spec = site.outputs[0]
-
-    def kernel(*grads: Tensor) -> Tensor:
-        total = torch.zeros(spec.shape, dtype=spec.dtype, device=operator.device)
-        for grad in grads:
-            total[len(total) - len(grad) :].add_(grad)
-        return total
-
-    return kernel
-
-
-@tunes(recurrent_layers.InitialGradient)
-def initial_gradient(operator: recurrent_layers.InitialGradient, site: Site) -> Kernel:
-    return lambda history: history[:1].sum_to_size(site.outputs[0].shape).clone()
-
-
-@tunes(Constant)
-def tape(operator: Constant, site: Site) -> Kernel:
-    return lambda: operator.results

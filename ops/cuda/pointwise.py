@@ -1,11 +1,13 @@
 """Operators whose plain kernel is one of torch's, which widens half types in its registers."""
 
 from brew.ops.base.operator import Kernel, Operator
-from brew.ops.cuda.site import Site, tunes
+from brew.ops.base.tuning import tunes
+from brew.ops.cuda.site import Site
 from brew.ops.math import activations, arithmetic
 
 
 @tunes(
+    "cuda",
     activations.Relu,
     activations.ReluGradient,
     activations.LeakyRelu,

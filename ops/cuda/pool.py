@@ -9,19 +9,22 @@ from torch import Tensor
 
 from brew.ops.base.operator import Kernel
 from brew.ops.base.spec import Spec
+from brew.ops.base.tuning import tunes
 from brew.ops.base.window import Window
 from brew.ops.cuda.launch import Tiling, jit, launch, read, tile_place
-from brew.ops.cuda.site import Site, images, pixels, tunes
+from brew.ops.cuda.site import Site, images, pixels
+from brew.ops.fused.masked_pool import (
+    MaskedMaxPool,
+    MaskedMaxPoolGradient,
+    MaskedMaxPoolWithIndex,
+    mask_spec,
+)
 from brew.ops.nn.pool import (
     AveragePool,
     AveragePoolGradient,
     MaxPool,
-    MaxPoolGradient,
     MaxPoolWithIndex,
-    MaxPoolWithIndexGradient,
 )
-
-_MASK_TYPES = {8: torch.uint8, 16: torch.int16, 32: torch.int32}
 
 
 @jit
@@ -136,41 +139,34 @@ def _launch(kernel: Any, window: Window, covered: Tensor, *tensors: Any, **const
     )
 
 
-def mask_spec(pool: MaxPool, x: Spec) -> Spec | None:
-    """The mask that the kernel can leave, or None if this pooling has no kernel."""
-    window = pool.window_over(x)
-    fitting = [dtype for bits, dtype in _MASK_TYPES.items() if bits >= math.prod(window.kernel)]
-    if x.ndim != 4 or not fitting:
-        return None
-    return Spec((x.shape[0], *window.output, pool.expect_channels(x)), fitting[0])
+def _fits_a_mask(pool: MaxPool, x: Spec) -> bool:
+    return mask_spec(pool, x) is not None
 
 
-@tunes(MaxPool, MaxPoolWithIndex)
-def max_pool(pool: MaxPool, site: Site, *, leaves_mask: bool = False) -> Kernel | None:
-    spec, window = mask_spec(pool, site.inputs[0]), pool.window_over(site.inputs[0])
-    if spec is None:
-        return None
+@tunes("cuda", MaxPool, MaxPoolWithIndex, MaskedMaxPool, MaskedMaxPoolWithIndex, when=_fits_a_mask)
+def max_pool(pool: MaxPool, site: Site) -> Kernel:
+    images_spec, last = site.inputs[0], site.outputs[-1]
+    window = pool.window_over(images_spec)
+    shape = images_spec.shape[0], *window.output, pool.expect_channels(images_spec)
 
     def kernel(x: Tensor) -> list[Tensor | None]:
-        y = x.new_empty(spec.shape)
-        mask = x.new_empty(spec.shape, dtype=spec.dtype) if leaves_mask else None
-        index = x.new_empty(spec.shape, dtype=torch.int32) if pool.wants(1) else None
+        y, masked = x.new_empty(shape), isinstance(pool, MaskedMaxPool)
+        mask = x.new_empty(last.shape, dtype=last.dtype) if masked else None
+        index = x.new_empty(shape, dtype=torch.int32) if pool.first_only and pool.wants(1) else None
         _launch(_max_pool, window, y, pixels(pool, x), y, mask, index, FIRST_ONLY=pool.first_only)
         flat_index = None if index is None else images(pool, index).flatten()
-        return [*[images(pool, y), flat_index][: pool.output_count], mask]
+        return [images(pool, y), *[flat_index] * pool.first_only, mask]
 
     return kernel
 
 
-@tunes(MaxPoolGradient, MaxPoolWithIndexGradient)
-def max_pool_gradient(pool: MaxPoolGradient, site: Site, *, masked: bool = False) -> Kernel | None:
-    if not masked:
-        return None
+@tunes("cuda", MaskedMaxPoolGradient)
+def max_pool_gradient(pool: MaskedMaxPoolGradient, site: Site) -> Kernel:
     spec = site.outputs[0]
     batch, channels, size = pool.split_shape(spec.shape)
     window = pool.window_over(spec)
 
-    def kernel(*_: None, dy: Tensor, mask: Tensor) -> Tensor:
+    def kernel(dy: Tensor, mask: Tensor) -> Tensor:
         dx = dy.new_empty((batch, *size, channels), dtype=spec.dtype)
         _launch(_max_pool_gradient, window, dx, pixels(pool, dy), mask, dx)
         return images(pool, dx)
@@ -182,7 +178,7 @@ def _covers_image(window: Window) -> bool:
     return window.input == window.kernel == window.padded and not any(window.before)
 
 
-@tunes(AveragePool)
+@tunes("cuda", AveragePool)
 def global_average(pool: AveragePool, site: Site) -> Kernel | None:
     if not _covers_image(pool.window_over(site.inputs[0])):
         return None
@@ -190,7 +186,7 @@ def global_average(pool: AveragePool, site: Site) -> Kernel | None:
     return lambda x: x.mean(pool.other_axes(x)[1:], keepdim=True)
 
 
-@tunes(AveragePoolGradient)
+@tunes("cuda", AveragePoolGradient)
 def global_average_gradient(pool: AveragePoolGradient, site: Site) -> Kernel | None:
     window = pool.window_over(site.inputs[0])
     if not _covers_image(window):

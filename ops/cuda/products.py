@@ -5,8 +5,10 @@ from torch import Tensor
 
 from brew.ops.base.operator import Kernel
 from brew.ops.base.spec import HALF_TYPES, as_matrix
-from brew.ops.cuda.site import Site, dense, images, pixels, tunes
-from brew.ops.cuda.tail import IDENTITY, Activation, apply_tail, tail_gradient
+from brew.ops.base.tuning import tunes
+from brew.ops.cuda.site import Site, dense, images, pixels
+from brew.ops.cuda.tail import Activation, apply_tail, tail_gradient
+from brew.ops.fused.layers import ActivatedConvTranspose, ScaledConv
 from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.nn.fused_conv import FusedConv, FusedConvGradient
 from brew.ops.nn.linear import (
@@ -25,31 +27,27 @@ def _gradient_type(site: Site) -> torch.dtype:
     return dy.dtype if dy.dtype in HALF_TYPES else x.dtype
 
 
-@tunes(Conv, ConvTranspose)
-def convolution(conv: Conv, site: Site, *, activation: Activation = IDENTITY) -> Kernel:
-    dtype = site.outputs[0].dtype
+@tunes("cuda", Conv, ConvTranspose, FusedConv, ScaledConv, ActivatedConvTranspose)
+def convolution(conv: Conv, site: Site) -> Kernel:
+    dtype, activation = site.outputs[0].dtype, Activation.of(conv)
     filters = site.working_copy(1, dtype, conv.order == "NCHW")
     # Not `conv.run`, which for a `FusedConv` would apply the tail too.
     convolve = ConvTranspose.run if conv.transposed else Conv.run
 
-    def kernel(x: Tensor, w: Tensor, b: Tensor | None, residual: Tensor | None = None) -> Tensor:
+    def kernel(
+        x: Tensor, w: Tensor, b: Tensor | None, z: Tensor | None = None, scale: Tensor | None = None
+    ) -> Tensor:
         x, w = images(conv, pixels(conv, x, dtype)), images(conv, filters.of(w))
         y = pixels(conv, convolve(conv, x, w, None))  # type: ignore[arg-type]
-        if b is not None or residual is not None or activation.name:
-            residual = None if residual is None else pixels(conv, residual)
-            apply_tail(y, y, None if b is None else b.contiguous(), residual, activation)
+        if b is not None or z is not None or activation.name:
+            z = None if z is None else pixels(conv, z)
+            apply_tail(y, y, None if b is None else b.contiguous(), z, activation, gain=scale)
         return images(conv, y)
 
     return kernel
 
 
-@tunes(FusedConv)
-def fused_convolution(conv: FusedConv, site: Site) -> Kernel:
-    activation = Activation(conv.activation or "", *conv.activation_params)
-    return convolution(conv, site, activation=activation)
-
-
-@tunes(ConvGradient, ConvTransposeGradient, FusedConvGradient)
+@tunes("cuda", ConvGradient, ConvTransposeGradient, FusedConvGradient)
 def convolution_gradient(conv: ConvGradient, site: Site) -> Kernel:
     dtype = _gradient_type(site)
     filters = site.working_copy(1, dtype, conv.order == "NCHW")
@@ -75,14 +73,14 @@ def convolution_gradient(conv: ConvGradient, site: Site) -> Kernel:
     return kernel
 
 
-@tunes(FC, FCTransposed)
+@tunes("cuda", FC, FCTransposed)
 def fully_connected(fc: FC, site: Site) -> Kernel:
     dtype = site.outputs[0].dtype
     weights, biases = site.working_copy(1, dtype, False), site.working_copy(2, dtype, False)
     return lambda x, w, b: fc.run(dense(x, dtype), weights.of(w), biases.of(b))
 
 
-@tunes(FCGradient, FCTransposedGradient)
+@tunes("cuda", FCGradient, FCTransposedGradient)
 def fully_connected_gradient(fc: FCGradient, site: Site) -> Kernel:
     dtype = _gradient_type(site)
     weights = site.working_copy(1, dtype, False)
@@ -101,7 +99,7 @@ def fully_connected_gradient(fc: FCGradient, site: Site) -> Kernel:
     return kernel
 
 
-@tunes(MatMul, BatchMatMul)
+@tunes("cuda", MatMul, BatchMatMul)
 def matrix_product(product: MatMul, site: Site) -> Kernel:
     dtype = site.outputs[0].dtype
     return lambda a, b, *like: product.run(a.to(dtype), b.to(dtype), *like)

@@ -7,10 +7,11 @@ import triton.language as tl
 from torch import Tensor
 
 from brew.ops.base.operator import Kernel
-from brew.ops.base.replay import mark_changed
+from brew.ops.base.tuning import tunes
 from brew.ops.cuda.launch import jit, launch, read, tile_place
 from brew.ops.cuda.rules import number, read_state, roles_of, stepped, unless_skipped, write_state
-from brew.ops.cuda.site import Site, tunes
+from brew.ops.cuda.site import Site
+from brew.ops.devices.replay import mark_changed
 from brew.ops.training import sparse_update
 
 # One for each thread.
@@ -99,7 +100,7 @@ def _merge_repeats(
     tl.store(merged + tl.load(positions + first) * width + column, total, inside)
 
 
-@tunes(sparse_update.MergeRepeats)
+@tunes("cuda", sparse_update.MergeRepeats)
 def merge_repeats(operator: sparse_update.MergeRepeats, site: Site) -> Kernel:
     def kernel(param: Tensor, indices: Tensor, grad: Tensor) -> Tensor:
         rows, positions = operator.row_numbers(indices, param).sort(stable=True)
@@ -114,6 +115,7 @@ def merge_repeats(operator: sparse_update.MergeRepeats, site: Site) -> Kernel:
 
 
 @tunes(
+    "cuda",
     sparse_update.ScatterWeightedSum,
     sparse_update.SparseMomentumSGDUpdate,
     sparse_update.SparseAdagrad,

@@ -1,15 +1,17 @@
-"""How an operator gets a CUDA kernel, and what that kernel is given to work with."""
+"""What a CUDA tuner is given to work with.
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+Its kernel is called as `run` is, and the plan casts the results to the outputs' types.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from brew.ops.base.layout import ImageOperator
-from brew.ops.base.operator import Kernel, Operator
-from brew.ops.base.replay import each_run
 from brew.ops.base.spec import Spec
+from brew.ops.devices.replay import each_run
 
 
 class WorkingCopy:
@@ -71,24 +73,6 @@ class Site(Protocol):
 
         The kernel then promises that those outputs equal the inputs while the word is set.
         """
-
-
-# Its kernel is called as `run` is, and the plan casts the results to the outputs' types.
-Tuner = Callable[..., Kernel | None]
-SomeTuner = TypeVar("SomeTuner", bound=Tuner)
-
-# By exact class, since a subclass computes something else.
-TUNERS: dict[type[Operator], Tuner] = {}
-
-
-def tunes(*operators: type[Operator]) -> Callable[[SomeTuner], SomeTuner]:
-    """Register `tuner(operator, site)`, which gives a kernel, or None to use `run`."""
-
-    def register(tuner: SomeTuner) -> SomeTuner:
-        TUNERS.update(dict.fromkeys(operators, tuner))
-        return tuner
-
-    return register
 
 
 def dense(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -6,7 +6,9 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from brew.ops.base.operator import Operator
 from brew.ops.cuda.launch import BLOCK, Tiling, jit, launch, read, tanh, tile_place
+from brew.ops.nn.with_activation import Activated
 
 # Enough to fill a large GPU several times over, and few enough partial sums to add up at once.
 MOST_STRIPES = 512
@@ -19,8 +21,11 @@ class Activation(NamedTuple):
     alpha: float = 0.0
     beta: float = 0.0
 
-
-IDENTITY, RELU = Activation(), Activation("Relu")
+    @staticmethod
+    def of(operator: Operator) -> "Activation":
+        if isinstance(operator, Activated):
+            return Activation(operator.activation or "", *operator.activation_params)
+        return Activation()
 
 
 @jit
@@ -69,8 +74,10 @@ def _tail(
     exists = channel < channels
     at, inside = pixel * channels + channel, (pixel < count) & exists
     v = read(x + at, inside)
+    if centre is not None:
+        v -= read(centre + channel, exists)
     if gain is not None:
-        v = (v - read(centre + channel, exists)) * read(gain + channel, exists)
+        v *= read(gain + channel, exists)
     if bias is not None:
         v += read(bias + channel, exists)
     if residual is not None:

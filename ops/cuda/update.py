@@ -12,10 +12,11 @@ import triton.language as tl
 from torch import Tensor
 
 from brew.ops.base.operator import Kernel, Operator
-from brew.ops.base.replay import each_run, mark_changed
+from brew.ops.base.tuning import tunes
 from brew.ops.cuda.launch import flat_block, jit, launch_flat, read, transposed
 from brew.ops.cuda.rules import number, read_state, roles_of, stepped, unless_skipped, write_state
-from brew.ops.cuda.site import Site, lies_channels_last, tunes
+from brew.ops.cuda.site import Site, lies_channels_last
+from brew.ops.devices.replay import each_run, mark_changed
 from brew.ops.math.arithmetic import WeightedSum
 from brew.ops.training.loss_scale import CheckOverflow, RestoreStateIf, as_bytes
 from brew.ops.training.update import Adagrad, Adam, MomentumSGDUpdate
@@ -77,7 +78,7 @@ def _layout(x: Tensor, channels_last: bool) -> tuple[int, int]:
     return (x.shape[1], math.prod(x.shape[2:])) if channels_last else (1, 1)
 
 
-@tunes(WeightedSum, MomentumSGDUpdate, Adagrad, Adam)
+@tunes("cuda", WeightedSum, MomentumSGDUpdate, Adagrad, Adam)
 def update(operator: Operator, site: Site) -> Kernel | None:
     roles = roles_of(operator)
     if roles is None:
@@ -118,7 +119,7 @@ def update(operator: Operator, site: Site) -> Kernel | None:
     return kernel
 
 
-@tunes(CheckOverflow)
+@tunes("cuda", CheckOverflow)
 def check_overflow(operator: CheckOverflow, site: Site) -> Kernel:
     def kernel(*grads: Tensor) -> Tensor:
         flag = grads[0].new_zeros((), dtype=torch.bool)
@@ -144,7 +145,7 @@ def put_back(condition: Tensor, saved: Tensor, blobs: Sequence[Tensor]) -> list[
     return state
 
 
-@tunes(RestoreStateIf)
+@tunes("cuda", RestoreStateIf)
 def restore_state(operator: RestoreStateIf, site: Site) -> Kernel | None:
     if not all(site.in_place(2 + at, at) for at in range(operator.output_count)):
         return None

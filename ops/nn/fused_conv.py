@@ -8,7 +8,6 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import register
-from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Shape, Spec
 from brew.ops.base.window import Window, WindowOperator
 from brew.ops.nn.conv import Conv, ConvGradient
@@ -90,13 +89,3 @@ class FusedConv(Activated, _OnnxWindow, Conv):
 @register("X W dY -> dW db? dX?")
 class FusedConvGradient(_OnnxWindow, ConvGradient):
     """`ConvGradient` with `FusedConv`'s window arguments. `dY` is from before the activation."""
-
-
-class ScaledConv(FusedConv):
-    """What a plan makes of a convolution and a batch norm: `Conv(X, W) * scale + B + Z`."""
-
-    signature = Signature.parse("X W B Z? scale -> Y")
-
-    def run(self, x: Tensor, w: Tensor, b: Tensor | None, *others: Any) -> Tensor:
-        z, scale = others
-        return super().run(x, w * scale.reshape(-1, *[1] * (w.ndim - 1)), b, z)

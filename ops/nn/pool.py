@@ -9,12 +9,8 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import GradientOperator, register
-from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Shape, Spec
-from brew.ops.base.unplanned import kernel_module
 from brew.ops.base.window import Window, WindowOperator, with_ranks
-
-_MASK_TYPES = {8: torch.uint8, 16: torch.uint16, 32: torch.uint32}
 
 
 class _Pool(WindowOperator):
@@ -91,16 +87,6 @@ class MaxPool(_Pool):
         windows, axes = self.windows(x, -math.inf)
         return self.in_order(windows.amax(axes))
 
-    def mask_spec(self, x: Spec) -> Spec | None:
-        """The bit mask that a tuned kernel can keep for the gradient, if windows fit in one."""
-        window = self.window_over(x)
-        fitting = [dtype for bits, dtype in _MASK_TYPES.items() if bits >= math.prod(window.kernel)]
-        if x.ndim != 4 or not fitting:
-            return None
-        lanes = kernel_module("cpu.machine.vector").LANES
-        padded = -(-self.expect_channels(x) // lanes) * lanes
-        return Spec((x.shape[0], *window.output, padded), fitting[0])
-
 
 @register("X Y dY -> dX", *with_ranks("MaxPoolGradient"))
 class MaxPoolGradient(_PoolGradient):
@@ -142,12 +128,6 @@ class MaxPoolWithIndexGradient(_PoolGradient):
 
     def run(self, x: Tensor, dy: Tensor, index: Tensor) -> Tensor:
         return self.gather(x, self.positions(x) == self.per_window(index.reshape(dy.shape)), dy)
-
-
-class MaskedMaxPoolGradient(_Pool):
-    """What a plan puts in place of either gradient above, once the forward keeps a mask."""
-
-    signature = Signature.parse("dY mask:tensor -> dX")
 
 
 class _Average(_Pool):

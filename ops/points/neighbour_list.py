@@ -9,7 +9,7 @@ from torch import Tensor
 from brew.ops.base.operator import CPU
 from brew.ops.base.spec import Spec, widened
 from brew.ops.base.unplanned import kernel_module
-from brew.ops.cuda.toolchain import triton_obstacle
+from brew.ops.devices.toolchain import triton_obstacle
 from brew.ops.points.voxel_keys import LARGEST, SiteOperator, first_row
 
 

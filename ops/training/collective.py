@@ -15,9 +15,9 @@ from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defin
 
 from brew.errors import OperatorError
 from brew.ops.base.operator import CPU, Operator, is_registered, operator_class, register
-from brew.ops.base.replay import needs_host
 from brew.ops.base.spec import ShapeUnknown, Spec
-from brew.ops.cuda import faults
+from brew.ops.devices import faults
+from brew.ops.devices.replay import needs_host
 from brew.ops.training.world import WORLD_SPEC, World, job
 from brew.proto.caffe2_pb2 import OperatorDef
 

@@ -14,6 +14,7 @@ from brew.errors import OperatorError
 from brew.ops.base.operator import register
 from brew.ops.base.segments import segment_sums
 from brew.ops.base.spec import Spec, widened
+from brew.ops.base.stepping import Stepping
 from brew.ops.training.update import AdagradStep, AdamStep, Momentum, Update
 
 
@@ -130,9 +131,10 @@ def rows_of(grad: Tensor, indices: Tensor) -> Tensor:
 
 
 @register("X weight:scalar indices:int terms* -> X")
-class ScatterWeightedSum(RowUpdate):
+class ScatterWeightedSum(RowUpdate, Stepping):
     """Scales the listed rows of `X` by `weight`, then adds each further `rows, weight`."""
 
+    grad_input, param_input = 3, 0
     updated = (0,)
     mixes_precision = True
 
@@ -155,9 +157,10 @@ class ScatterWeightedSum(RowUpdate):
 
 
 @register("grad moment lr:scalar param indices:int -> step moment param")
-class SparseMomentumSGDUpdate(RowUpdate, Momentum):
+class SparseMomentumSGDUpdate(RowUpdate, Momentum, Stepping):
     """`MomentumSGDUpdate` on the listed rows."""
 
+    grad_input, param_input = 0, 3
     updated = (0, 1, 3)
 
     def infer(self, grad: Spec, moment: Spec, lr: Spec, param: Spec, indices: Spec) -> list[Spec]:
@@ -177,9 +180,10 @@ class SparseMomentumSGDUpdate(RowUpdate, Momentum):
 @register(
     "param first second indices:int grad lr:scalar iteration:int -> param first second direction?"
 )
-class SparseAdam(RowUpdate, AdamStep):
+class SparseAdam(RowUpdate, AdamStep, Stepping):
     """`Adam` on the listed rows; with `enableRAdam`, rectified Adam."""
 
+    grad_input, param_input = 4, 0
     enableRAdam: bool = False
 
     updated = (0, 1, 2)
@@ -216,9 +220,10 @@ class SparseAdam(RowUpdate, AdamStep):
 
 
 @register("param squares indices:int grad lr:scalar -> param squares")
-class SparseAdagrad(RowUpdate, AdagradStep):
+class SparseAdagrad(RowUpdate, AdagradStep, Stepping):
     """`Adagrad` on the listed rows."""
 
+    grad_input, param_input = 3, 0
     updated = (0, 1)
 
     def infer(self, param: Spec, squares: Spec, indices: Spec, grad: Spec, lr: Spec) -> list[Spec]:

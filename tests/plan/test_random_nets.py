@@ -1,11 +1,14 @@
 """Seeded random nets, on which the plan must leave what the plain interpreter leaves."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 import brew
 from brew import optimizer, workspace
 from tests.support.common import assert_plan_matches_interpreter, feed, randn
+from tests.support.plain_passes import passes_without_kernels
 
 SIDE, RUNS = 7, 3
 
@@ -123,10 +126,12 @@ def rounding_can_flip_a_gradient(net, blobs):
     return nearest < 1e-5
 
 
+@pytest.mark.parametrize("kernels", [nullcontext, passes_without_kernels])
 @pytest.mark.parametrize("seed", range(100))
-def test_plan_matches_interpreter(seed):
+def test_plan_matches_interpreter(seed, kernels):
     random = np.random.default_rng(seed)
     net, blobs, keep = random_case(seed, random)
     while rounding_can_flip_a_gradient(net, blobs):
         net, blobs, keep = random_case(seed, random)
-    assert_plan_matches_interpreter(net, blobs, runs=RUNS, keep=keep)
+    with kernels():
+        assert_plan_matches_interpreter(net, blobs, runs=RUNS, keep=keep)

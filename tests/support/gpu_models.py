@@ -56,6 +56,16 @@ def resnet_block(storage=None, update="momentum", order="NCHW"):
     return finish(model, y, 4, update)
 
 
+def inference_block(storage=None, order="NCHW"):
+    """One batch norm that a convolution can take in, and one that it cannot."""
+    model = brew.ModelHelper("inference", arg_scope={"order": order}, storage=storage)
+    x = brew.relu(model, brew.spatial_bn(model, "data", "bn1", 3, is_test=True), "relu")
+    y = brew.conv(model, x, "conv", 3, 3, kernel=3, pad=1)
+    y = brew.sum(model, [brew.spatial_bn(model, y, "bn2", 3, is_test=True), x], "sum")
+    brew.relu(model, y, "loss")
+    return model
+
+
 def lstm_block(storage=None, update="momentum", order="NCHW"):
     """The labels serve as the lengths too."""
     model = brew.ModelHelper("lstm", arg_scope={"order": order}, storage=storage)

@@ -9,28 +9,28 @@ from brew.plan.cpu.memory import Memory
 from brew.plan.cpu.placement import Placement
 from brew.plan.cpu.site import PlanSite
 from brew.plan.interpreter import check_and_run, run_plain
-from brew.plan.program import Node
+from brew.plan.program import Node, spec_of
 
 
-def tunable_on_cpu(node: Node) -> bool:
-    """Whether all of a node's tensors are what `brew.ops.cpu.site.Site` promises."""
-    return node.operator.device == CPU and all(
+def _tuner_for(node: Node) -> Tuner | None:
+    """If all of its tensors are what `brew.ops.cpu.site.Site` promises."""
+    promised = node.operator.device == CPU and all(
         value.spec is not None
         and value.device == CPU
         and value.spec.size > 0
         and (value.spec.dtype == torch.float32 or not value.spec.dtype.is_floating_point)
         for value in (*node.inputs, *node.outputs)
     )
+    return tuner_of("cpu", node.operator, list(map(spec_of, node.inputs))) if promised else None
 
 
-def cpu_tuner(node: Node) -> Tuner | None:
-    specs = [value.spec for value in node.inputs if value.spec]
-    return tuner_of("cpu", node.operator, specs) if tunable_on_cpu(node) else None
+def has_kernel(node: Node) -> bool:
+    return _tuner_for(node) is not None
 
 
 def bind(placement: Placement, position: int, node: Node, threads: int) -> None:
     site = PlanSite(placement, position, node, threads)
-    tuner = cpu_tuner(node)
+    tuner = _tuner_for(node)
     tuned = tuner(node.operator, site) if tuner else None
     if site.is_native:
         return

@@ -6,9 +6,8 @@ Tensors pass between them in a list of slots. A stretch runs without Python, wha
 import functools
 import itertools
 import operator
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,22 +22,12 @@ from brew.ops.cpu.machine.launch import COMMAND_WORDS, FAILED, STATE_WORDS, WORD
 from brew.ops.cpu.site import Complaint
 from brew.plan.cpu.memory import OFFSET_BITS, STATE
 from brew.plan.program import Node
+from brew.plan.running import Timings, timed
 from brew.proto.tensors import Array
 
 Slots = list[Any]
-# Going through it runs the nodes, and gives each one's seconds.
-Timings = Iterator[tuple[Node, float]]
-Record = Callable[[Timings], None]
 
 _OFFSET = (1 << OFFSET_BITS) - 1
-
-
-def timed(node: Node, run: Callable[[], None]) -> Timings:
-    start = time.perf_counter()
-    run()
-    if node.operator.device.type == "cuda":
-        torch.cuda.synchronize(node.operator.device)
-    yield node, time.perf_counter() - start
 
 
 @dataclass

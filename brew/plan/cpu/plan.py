@@ -9,11 +9,12 @@ from torch.autograd.graph import increment_version
 
 from brew.ops.base.operator import Blobs
 from brew.ops.cpu.machine.launch import thread_count
-from brew.plan.cpu.binding import bind
-from brew.plan.cpu.calls import Record, Slots
+from brew.plan.cpu.binding import bind, has_kernel
+from brew.plan.cpu.calls import Slots
 from brew.plan.cpu.placement import Placement
-from brew.plan.passes import PASSES
+from brew.plan.passes import apply_passes
 from brew.plan.program import Program
+from brew.plan.running import Record
 from brew.plan.shaping import Shaped
 
 _version = operator.attrgetter("_version")
@@ -24,8 +25,7 @@ class Plan(Shaped):
         self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
     ) -> None:
         super().__init__(program, blobs, keep, net_name)
-        for apply_pass in PASSES:
-            apply_pass(program)
+        apply_passes(program, has_kernel)
         self._lay_out(program)
 
     def _lay_out(self, program: Program) -> None:

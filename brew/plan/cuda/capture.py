@@ -18,10 +18,9 @@ from torch.autograd.graph import increment_version
 
 from brew.errors import warn
 from brew.ops.base.operator import Blobs
-from brew.ops.base.replay import Recording, mark_changed, recorded_in
 from brew.ops.base.spec import Spec
+from brew.ops.devices.replay import Recording, mark_changed, recorded_in
 from brew.ops.training.schedule import Mutex
-from brew.plan.cuda.calls import Calls
 from brew.plan.cuda.watch import HostWatch
 from brew.plan.program import Program
 
@@ -37,17 +36,17 @@ _capturing = threading.Lock()
 class Capture:
     """Runs a plan's kernels: one by one at first, and then as a graph."""
 
-    def __init__(self, compute: Compute, program: Program, calls: Calls, net_name: str) -> None:
+    def __init__(self, compute: Compute, program: Program, net_name: str) -> None:
         self._compute, self._names, self._net_name = compute, list(program.inputs), net_name
         self._device = program.nodes[0].operator.device
         # The inputs for which a graph needs memory of its own.
         self._changing = {at for at, name in enumerate(self._names) if name in program.results}
-        self._looked_at = _looked_at(program, calls)
+        self._looked_at = _looked_at(program)
         self._last_inputs: list[Any] = []
         self._runs, self._thread = 0, 0
         self.graph: _Graph | None = None
         # Why the step runs uncaptured, if it does.
-        self.obstacle = _obstacle_in(program, calls, self._device)
+        self.obstacle = _obstacle_in(program, self._device)
 
     def run(self, inputs: list[Any]) -> Blobs:
         if self.obstacle:
@@ -91,23 +90,25 @@ class Capture:
         return self._compute(inputs)
 
 
-def _looked_at(program: Program, calls: Calls) -> set[int]:
+def _looked_at(program: Program) -> set[int]:
     """The inputs of which more than the shape is used. The plan answers for the others."""
-    used = {value for call in calls.order for value in call.keywords.values()}
-    for call in calls.order:
-        shapes = {at for slot, at in call.operator.input_slots if slot.kind == "shape"}
-        used.update(value for at, value in enumerate(call.inputs) if value and at not in shapes)
+    used = {
+        node.inputs[at]
+        for node in program.nodes
+        for slot, at in node.operator.input_slots
+        if at is not None and slot.kind != "shape"
+    }
     return {at for at, value in enumerate(program.inputs.values()) if value in used}
 
 
-def _obstacle_in(program: Program, calls: Calls, device: torch.device) -> str | None:
+def _obstacle_in(program: Program, device: torch.device) -> str | None:
     if os.environ.get("BREW_CUDA_GRAPHS") == "0":
         return "BREW_CUDA_GRAPHS is 0"
-    for call in calls.order:
-        if not call.operator.pure:
-            return f"the Python of {call.node.definition.type} may have effects of its own"
-        if any(value.spec is None for value in call.outputs):
-            return f"the shapes of {call.node.definition.type} depend on data"
+    for node in program.nodes:
+        if not node.operator.pure:
+            return f"the Python of {node.definition.type} may have effects of its own"
+        if any(value.spec is None for value in node.outputs):
+            return f"the shapes of {node.definition.type} depend on data"
     for name, value in program.inputs.items():
         if value.spec and value.spec != Spec.of(Mutex()):
             if value.spec.opaque:

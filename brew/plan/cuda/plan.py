@@ -1,6 +1,7 @@
 """The plan for one GPU: a straight list of kernels, which is captured as a graph if it can be."""
 
 import functools
+import itertools
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
@@ -9,34 +10,32 @@ from torch import Tensor
 
 from brew.errors import BrewError
 from brew.ops.base.operator import Blobs, Kernel
-from brew.ops.cuda import faults
-from brew.plan.cpu.calls import Record, timed
-from brew.plan.cuda.binding import Binder
-from brew.plan.cuda.calls import Call, Calls
+from brew.ops.devices import faults
+from brew.plan.cuda.binding import Binder, has_kernel
 from brew.plan.cuda.capture import Capture
-from brew.plan.cuda.passes import PASSES, unroll_lstms
 from brew.plan.cuda.sparing import Sparing
+from brew.plan.passes import apply_passes
 from brew.plan.precision import float32_sums
-from brew.plan.program import Program, Value
+from brew.plan.program import Node, Program, Value
+from brew.plan.running import Record, timed
 from brew.plan.shaping import Shaped
 
 
 class _Step(NamedTuple):
-    call: Call
+    node: Node
     kernel: Kernel
-    reads: list[Value]
     # The values that no later step reads.
     released: list[Value]
 
     def run(self, held: dict[Value, Any]) -> None:
         try:
-            results = self.kernel(*map(held.__getitem__, self.reads))
+            results = self.kernel(*map(held.__getitem__, self.node.inputs))
         except Exception as error:
             # No variable may keep the error, or a cycle would keep the step's tensors with it.
-            raise self.call.node.located(error) from (
+            raise self.node.located(error) from (
                 error.__cause__ if isinstance(error, BrewError) else error
             )
-        held.update(zip(self.call.outputs, results, strict=False))
+        held.update(zip(self.node.outputs, results, strict=False))
         for value in self.released:
             held.pop(value, None)
 
@@ -49,25 +48,21 @@ class GpuPlan(Shaped):
         self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
     ) -> None:
         super().__init__(program, blobs, keep, net_name)
-        unroll_lstms(program)
-        calls = Calls(program)
-        for apply_pass in PASSES:
-            apply_pass(calls)
-            calls.tidy()
-        self._program, self._binder = program, Binder(program, calls)
+        apply_passes(program, has_kernel)
+        self._program, self._binder = program, Binder(program)
         self.steps: list[_Step] = []
         last_use: dict[Value, _Step] = {}
-        for call in calls.order:
-            with call.node.blamed():
-                step = _Step(call, self._binder.bind(call), call.reads, [])
-            last_use |= dict.fromkeys([*step.reads, *call.outputs], step)
+        for node in program.nodes:
+            with node.blamed():
+                step = _Step(node, self._binder.bind(node), [])
+            last_use |= dict.fromkeys([*node.inputs, *node.outputs], step)
             self.steps.append(step)
         for value, step in last_use.items():
-            if value not in calls.results:
+            if program.results.get(value.name) is not value:
                 step.released.append(value)
         self._shared = self._binder.shared_results()
         self._sparing = Sparing(self._binder)
-        self.capture = Capture(self._compute, program, calls, net_name)
+        self.capture = Capture(self._compute, program, net_name)
 
     @torch.inference_mode(False)
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
@@ -87,7 +82,7 @@ class GpuPlan(Shaped):
         with float32_sums, torch.autograd.set_multithreading_enabled(False):
             for step in self.steps:
                 if record:
-                    record(timed(step.call.node, functools.partial(step.run, held)))
+                    record(timed(step.node, functools.partial(step.run, held)))
                 else:
                     step.run(held)
         for value in self._shared:
@@ -106,9 +101,7 @@ class GpuPlan(Shaped):
         live: set[Value] = set()
         peak = 0
         for step in self.steps:
-            live.update(
-                v for v, w in zip(step.call.outputs, step.call.operator.wanted, strict=True) if w
-            )
+            live.update(itertools.compress(step.node.outputs, step.node.operator.wanted))
             firsts = {self._binder.memory[value].values[0] for value in live}
             counted = (v for v in firsts if not self._binder.is_input(v) and v.name not in grads)
             peak = max(peak, sum(v.spec.size * v.spec.dtype.itemsize for v in counted if v.spec))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from brew.ops.cuda import faults
 from brew.ops.cuda.update import bytes_of, put_back
+from brew.ops.devices import faults
 from brew.plan.bad_indices import are_alike
 from brew.plan.cuda.binding import Binder
 from brew.plan.program import Value
@@ -37,8 +37,8 @@ class Sparing:
         program = binder.program
         exposed = {
             value.name
-            for call in binder.calls.order
-            for value in call.outputs
+            for node in program.nodes
+            for value in node.outputs
             if value.name in program.read and value not in binder.spared
         }
         self._together: list[_State] = []

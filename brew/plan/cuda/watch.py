@@ -7,7 +7,7 @@ import torch
 from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from brew.ops.base.replay import needs_host
+from brew.ops.devices.replay import needs_host
 
 aten = torch.ops.aten
 

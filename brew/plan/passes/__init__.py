@@ -1,29 +1,35 @@
-"""Passes over a program whose shapes are known. Each is a function that edits it in place."""
+"""Passes over a program whose shapes are known, the same for every device.
+
+Each edits the program in place. Those that fuse ask only whether the device has a kernel for the
+operator that they would make.
+"""
 
 from brew.plan.passes.affine import fold_batch_norms
 from brew.plan.passes.constants import fold_constants
 from brew.plan.passes.dead_code import remove_dead_code
+from brew.plan.passes.editing import HasKernel
 from brew.plan.passes.losses import fuse_softmax_losses
 from brew.plan.passes.pool_masks import keep_pool_masks
 from brew.plan.passes.recurrences import fuse_recurrences
-from brew.plan.passes.tails import fuse_activations, fuse_batch_norm_gradients, fuse_residuals
+from brew.plan.passes.relu_gradients import fuse_batch_norm_gradients, fuse_relu_gradients
+from brew.plan.passes.tails import fuse_activations, fuse_residuals
 from brew.plan.passes.updates import fuse_updates
+from brew.plan.program import Program
 
-__all__: list[str] = []
+__all__ = ["apply_passes"]
 
-# A value that only dead code reads would stand in the way of a fusion.
-PASSES = (
-    remove_dead_code,
-    fold_constants,
-    fuse_recurrences,
-    keep_pool_masks,
-    remove_dead_code,
-    fold_batch_norms,
-    fuse_softmax_losses,
-    fuse_updates,
-    remove_dead_code,
-    fuse_residuals,
-    fuse_activations,
-    fuse_batch_norm_gradients,
-    remove_dead_code,
+_ROUNDS = (
+    (fuse_recurrences, keep_pool_masks),
+    (fold_batch_norms, fuse_softmax_losses, fuse_updates),
+    (fuse_residuals, fuse_activations, fuse_batch_norm_gradients, fuse_relu_gradients),
 )
+
+
+def apply_passes(program: Program, has_kernel: HasKernel) -> None:
+    remove_dead_code(program)
+    fold_constants(program)
+    for passes in _ROUNDS:
+        for apply_pass in passes:
+            apply_pass(program, has_kernel)
+        # A value that only dead code reads would stand in the way of a fusion.
+        remove_dead_code(program)

@@ -6,29 +6,25 @@ factors that cost next to nothing to work out on each run, so they can never be 
 
 from brew.ops.base.layout import ImageOperator
 from brew.ops.base.spec import Spec
-from brew.ops.fused.layers import ChannelAffine, FoldAffine
+from brew.ops.fused.layers import ChannelAffine, FoldAffine, ScaledConv
 from brew.ops.math.arithmetic import Add, Broadcasting, Mul
 from brew.ops.nn.conv import Conv
-from brew.ops.nn.fused_conv import FusedConv, ScaledConv
+from brew.ops.nn.fused_conv import FusedConv
 from brew.ops.nn.norm import SpatialBN
-from brew.plan.cpu.binding import tunable_on_cpu
-from brew.plan.passes.editing import Uses, absorbing, new_node, substitute
+from brew.plan.passes.editing import HasKernel, Uses, absorbing, new_node, shaped_nodes, substitute
 from brew.plan.program import Node, Program, Value
 
 
-def fold_batch_norms(program: Program) -> None:
+def fold_batch_norms(program: Program, has_kernel: HasKernel) -> None:
     uses, changes = Uses(program), dict[Node, list[Node]]()
-    for node in filter(tunable_on_cpu, program.nodes):
-        if not isinstance(node.operator, SpatialBN | Mul | Add):
-            continue
+    for node in shaped_nodes(program, SpatialBN, Mul, Add):
         source = uses.private_source(node.inputs[0], (Conv, ChannelAffine))
-        if not (
-            source and tunable_on_cpu(source) and _is_affine(source) and _continues(node, source)
-        ):
+        if not (source and _is_affine(source) and _continues(node, source)):
             source = None
         if source or (isinstance(node.operator, SpatialBN) and node.operator.is_test):
-            changes[node] = _folded(node, source)
-            uses.producer[node.outputs[0]] = changes[node][-1]
+            folded = _folded(node, source)
+            if all(map(has_kernel, folded)):
+                changes[node], uses.producer[node.outputs[0]] = folded, folded[-1]
     substitute(program, changes)
 
 
@@ -43,6 +39,8 @@ def _continues(node: Node, source: Node) -> bool:
     """Whether the node treats each of the source's channels by a factor and a term."""
     operator, before, x, other = node.operator, source.operator, *(v.spec for v in node.inputs[:2])
     assert isinstance(before, ImageOperator) and x and other
+    if x != node.outputs[0].spec:
+        return False
     if isinstance(operator, SpatialBN):
         return operator.is_test and operator.order == before.order
     assert isinstance(operator, Broadcasting)

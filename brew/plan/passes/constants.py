@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from brew.ops.fused.layers import Constant
-from brew.plan.cpu.binding import tunable_on_cpu
 from brew.plan.interpreter import run_plain
 from brew.plan.passes.editing import new_node
 from brew.plan.program import Node, Program, Value
@@ -18,7 +17,7 @@ def fold_constants(program: Program) -> None:
     known: dict[Value, Any] = {}
     for position, node in enumerate(program.nodes):
         inputs = _known_inputs(node, known)
-        if inputs is None or not _is_foldable(node):
+        if inputs is None or not node.outputs or not _is_foldable(node):
             continue
         with node.blamed():
             results = run_plain(node.operator, inputs, [v.spec for v in node.outputs if v.spec])
@@ -43,11 +42,7 @@ def _known_inputs(node: Node, known: dict[Value, Any]) -> list[Any] | None:
 
 
 def _is_foldable(node: Node) -> bool:
-    return (
-        node.operator.pure
-        and not node.operator.draws_random
-        and tunable_on_cpu(node)
-        and all(
-            v.spec and not v.spec.opaque and v.spec.size <= _MOST_ELEMENTS for v in node.outputs
-        )
-    )
+    # The values that an operator's arguments list are in memory anyway.
+    most = max(_MOST_ELEMENTS, node.definition.ByteSize())
+    small = all(v.spec and not v.spec.opaque and v.spec.size <= most for v in node.outputs)
+    return small and node.operator.pure and not node.operator.draws_random

@@ -1,22 +1,25 @@
 """What passes share: finding who makes and who reads a value, and making new nodes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from brew.ops.base.operator import Operator
+from brew.ops.fused.planned import Planned, Wrapping
 from brew.ops.nn.conv import Conv
-from brew.plan.program import Node, Program, Value
+from brew.plan.program import Node, Program, Value, spec_of
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
+
+HasKernel = Callable[[Node], bool]
 
 
 class Uses:
     """A program's data flow, as it was when this was made."""
 
     def __init__(self, program: Program) -> None:
-        self._results = set(program.results.values())
+        self.results = set(program.results.values())
         self.producer = {value: node for node in program.nodes for value in node.outputs}
         self.position = {node: at for at, node in enumerate(program.nodes)}
         self.readers: dict[Value, list[Node]] = defaultdict(list)
@@ -26,7 +29,7 @@ class Uses:
 
     def is_private(self, value: Value) -> bool:
         """Whether it is read just once and kept by nobody, so that it need never exist."""
-        return len(self.readers[value]) == 1 and value not in self._results
+        return len(self.readers[value]) == 1 and value not in self.results
 
     def private_source(
         self, value: Value, kind: type[Operator] | tuple[type[Operator], ...]
@@ -34,7 +37,16 @@ class Uses:
         """The node of that kind whose first output is this private value."""
         node = self.producer.get(value)
         fits = node and isinstance(node.operator, kind) and node.outputs[0] is value
-        return node if fits and self.is_private(value) else None
+        return node if node and fits and self.is_private(value) and _is_shaped(node) else None
+
+
+def _is_shaped(node: Node) -> bool:
+    return node.operator.pure and all(value.spec for value in (*node.inputs, *node.outputs))
+
+
+def shaped_nodes(program: Program, *kinds: type[Operator]) -> list[Node]:
+    """The nodes of these kinds whose shapes are all known."""
+    return [x for x in program.nodes if isinstance(x.operator, kinds) and _is_shaped(x)]
 
 
 def arguments_of(operator: Operator) -> OperatorDef:
@@ -61,10 +73,27 @@ def new_node(
     set_arguments(definition, **arguments)
     operator = kind(definition)
     operator.host, operator.device = like.operator.host, like.operator.device
+    if isinstance(operator, Planned):
+        operator.planned_specs = list(map(spec_of, outputs))
     if isinstance(operator, Conv) and isinstance(inherit, Conv):
         operator.keeps_ties = inherit.keeps_ties
     present = [value for value in inputs if value is not None]
     return replace(like, operator=operator, inputs=present, outputs=list(outputs))
+
+
+def wrapping(
+    like: Node,
+    kind: type[Wrapping],
+    inner: Operator,
+    inputs: Sequence[Value],
+    extras: Mapping[str, Value],
+    outputs: Sequence[Value],
+    **arguments: Any,
+) -> Node:
+    node = new_node(like, kind, [*inputs, *extras.values()], outputs, **arguments)
+    assert isinstance(node.operator, Wrapping)
+    node.operator.wrap(inner, list(extras))
+    return node
 
 
 def absorbing(node: Node, *others: Node) -> Node:

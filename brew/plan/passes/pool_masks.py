@@ -1,42 +1,43 @@
 """Has max pooling leave a bit mask, so that its gradient need not look for the maxima again."""
 
-from brew.ops.nn.pool import (
+from typing import Any
+
+from brew.ops.fused.masked_pool import (
+    MaskedMaxPool,
     MaskedMaxPoolGradient,
-    MaxPool,
-    MaxPoolGradient,
-    MaxPoolWithIndexGradient,
+    MaskedMaxPoolWithIndex,
+    mask_spec,
 )
-from brew.plan.cpu.binding import cpu_tuner, tunable_on_cpu
-from brew.plan.passes.editing import Uses, new_node
-from brew.plan.program import Node, Program, Value
+from brew.ops.nn.pool import MaxPool, MaxPoolGradient, MaxPoolWithIndex, MaxPoolWithIndexGradient
+from brew.plan.passes.editing import HasKernel, Uses, new_node, shaped_nodes, substitute
+from brew.plan.program import Node, Program, Value, spec_of
+
+# For each gradient: its forward operator, which output of that it reads, and the masked form.
+_FORWARD = {
+    MaxPoolGradient: (MaxPool, 0, MaskedMaxPool),
+    MaxPoolWithIndexGradient: (MaxPoolWithIndex, 1, MaskedMaxPoolWithIndex),
+}
 
 
-def keep_pool_masks(program: Program) -> None:
-    producers = Uses(program).producer
-    for position, node in enumerate(program.nodes):
-        if isinstance(node.operator, MaxPoolGradient):
-            (x, found, dy), output = node.inputs, 0
-        elif isinstance(node.operator, MaxPoolWithIndexGradient):
-            (x, dy, found), output = node.inputs, 1
-        else:
-            continue
+def keep_pool_masks(program: Program, has_kernel: HasKernel) -> None:
+    producers, changes = Uses(program).producer, dict[Node, list[Node]]()
+    for node in shaped_nodes(program, *_FORWARD):
+        gradient: Any = node.operator
+        (kind, output, masked), (x, *others) = _FORWARD[type(gradient)], node.inputs
+        found, dy, images = others[output], others[1 - output], spec_of(x)
         forward = producers.get(found)
-        is_its_own = forward and forward.inputs == [x] and forward.outputs.index(found) == output
-        if forward and is_its_own and (mask := _mask(forward, node, first_only=bool(output))):
-            program.nodes[position] = new_node(
-                node, MaskedMaxPoolGradient, [dy, mask], node.outputs, inherit=node.operator
-            )
-
-
-def _mask(forward: Node, backward: Node, first_only: bool) -> Value | None:
-    """The forward's mask, which it is made to keep if the two pool alike."""
-    pool, gradient, x = forward.operator, backward.operator, forward.inputs[0].spec
-    if not (isinstance(pool, MaxPool) and x and cpu_tuner(forward) and tunable_on_cpu(backward)):
-        return None
-    assert isinstance(gradient, MaxPoolGradient | MaxPoolWithIndexGradient)
-    own = pool.first_only, pool.order, pool.window_over(x)
-    if own != (first_only, gradient.order, gradient.window_over(x)) or not pool.mask_spec(x):
-        return None
-    if len(forward.outputs) == pool.output_count:
-        forward.outputs.append(Value("", pool.mask_spec(x)))
-    return forward.outputs[-1]
+        if not (forward and forward.inputs == [x] and forward.outputs.index(found) == output):
+            continue
+        pool: Any = forward.operator
+        alike = type(pool) is kind and pool.order == gradient.order
+        alike = alike and pool.window_over(images) == gradient.window_over(images)
+        if alike and (spec := mask_spec(pool, images)):
+            outputs = [*forward.outputs, Value("", spec)]
+            (first,) = changes.get(forward) or [
+                new_node(forward, masked, [x], outputs, inherit=pool)
+            ]
+            inputs = [dy, first.outputs[-1]]
+            second = new_node(node, MaskedMaxPoolGradient, inputs, node.outputs, inherit=gradient)
+            if has_kernel(first) and has_kernel(second):
+                changes |= {forward: [first], node: [second]}
+    substitute(program, changes)

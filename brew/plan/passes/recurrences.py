@@ -5,7 +5,7 @@ one `FC` each for the whole sequence.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from brew.ops.base.operator import Operator
@@ -17,44 +17,39 @@ from brew.ops.nested.cell_units import LSTMUnit
 from brew.ops.nested.recurrent import RecurrentNetwork, RecurrentNetworkGradient, Replay
 from brew.ops.nn.linear import FC, FCGradient
 from brew.ops.tensor.concat import Split
-from brew.plan.cpu.binding import tunable_on_cpu
-from brew.plan.passes.editing import new_node, substitute
+from brew.plan.passes.editing import HasKernel, new_node, shaped_nodes, substitute
 from brew.plan.passes.step_patterns import Affine, Layer, recognise
-from brew.plan.program import Node, Program, Value
+from brew.plan.program import Node, Program, Value, spec_of
 
 
-def fuse_recurrences(
-    program: Program,
-    tunable: Callable[[Node], bool] = tunable_on_cpu,
-    units: type[Operator] = Operator,
-) -> None:
-    """A device says which nodes, and which kind of unit, it has kernels for."""
+def fuse_recurrences(program: Program, has_kernel: HasKernel) -> None:
     stacks: dict[Value, _Stack] = {}
     changes: dict[Node, list[Node]] = {}
-    for node in program.nodes:
+
+    def replaced(node: Node, parts: list[Node]) -> bool:
+        layers = (each for each in parts if isinstance(each.operator, recurrent_layers.Layer))
+        if all(map(has_kernel, layers)):
+            changes[node] = parts
+        return node in changes
+
+    for node in shaped_nodes(program, RecurrentNetwork, RecurrentNetworkGradient):
         operator = node.operator
-        if isinstance(operator, RecurrentNetwork) and tunable(node):
-            found = recognise(operator, [_spec(value) for value in node.inputs])
-            if found and all(isinstance(layer.unit, units) for layer in found):
-                stacks[node.outputs[-1]] = stack = _Stack(node, operator, found)
-                changes[node] = stack.forward()
-        elif isinstance(operator, RecurrentNetworkGradient) and tunable(node):
+        if isinstance(operator, RecurrentNetwork):
+            found = recognise(operator, list(map(spec_of, node.inputs)))
+            if found and replaced(node, (stack := _Stack(node, operator, found)).forward()):
+                stacks[node.outputs[-1]] = stack
+        elif isinstance(operator, RecurrentNetworkGradient):
             own = stacks.get(node.inputs[-1])
             if own and own.is_differentiated_by(node, operator):
-                changes[node] = own.backward(node, operator)
+                replaced(node, own.backward(node, operator))
     substitute(program, changes)
-
-
-def _spec(value: Value) -> Spec:
-    assert value.spec
-    return value.spec
 
 
 class _Stack:
     def __init__(self, node: Node, operator: RecurrentNetwork, found: list[Layer]) -> None:
         self._forward, self._operator, self._layers = node, operator, found
         self._inputs = node.inputs
-        self._steps, self._batch = _spec(node.inputs[0]).shape[:2]
+        self._steps, self._batch = spec_of(node.inputs[0]).shape[:2]
         self._histories: dict[int, Value] = {}
         # For each layer, what its gradient reads besides the histories.
         self._saved: list[list[Value]] = []
@@ -75,9 +70,9 @@ class _Stack:
         return self._inputs[self._operator.states[state].initial_input]
 
     def _over_time(self, state: int, gates: int = 1, extra: int = 0) -> Spec:
-        return Spec(
-            (self._steps + extra, self._batch, gates * _spec(self._initial(state)).shape[-1])
-        )
+        """It follows the sequence into half storage."""
+        width = gates * spec_of(self._initial(state)).shape[-1]
+        return spec_of(self._inputs[0]).like((self._steps + extra, self._batch, width))
 
     def _steps_of(self, state: int, first: int) -> Value:
         return self._add(
@@ -99,12 +94,13 @@ class _Stack:
                 (x,) = self._add(
                     FC, [below, *(self._inputs[at] for at in layer.from_below)], gates, axis=2
                 )
-            lengths, arguments = self._common(layer)
+            (lengths, arguments), history = self._common(layer), self._over_time(state, extra=1)
             parameters = [self._inputs[at] for affine in layer.recurrent for at in affine]
             *histories, activated, inner = self._add(
                 recurrent_layers.LSTMLayer if is_lstm else recurrent_layers.GRULayer,
                 [x, lengths, *parameters, *map(self._initial, layer.states)],
-                *[self._over_time(state, extra=1)] * len(layer.states),
+                # The cell adds up over time, so it stays wide.
+                *[history, history.wide()][: len(layer.states)],
                 gates,
                 self._over_time(state),
                 **arguments,
@@ -113,7 +109,7 @@ class _Stack:
             self._saved.append([activated, inner])
         *outputs, tape = self._forward.outputs
         for output, (state, _) in zip(outputs, self._operator.aliases, strict=True):
-            first = self._steps + 1 - _spec(output).shape[0]
+            first = self._steps + 1 - spec_of(output).shape[0]
             self._add(recurrent_layers.Steps, [self._histories[state]], output, first=first)
         self._add(Constant, [], tape)
         constant = self._nodes[-1].operator
@@ -123,7 +119,7 @@ class _Stack:
 
     def is_differentiated_by(self, node: Node, operator: RecurrentNetworkGradient) -> bool:
         inputs = operator.parts(node.inputs)[1]
-        specs = [_spec(value) for value in inputs]
+        specs = [spec_of(value) for value in inputs]
         used = {
             at
             for layer in self._layers
@@ -131,7 +127,7 @@ class _Stack:
             for at in affine
         }
         return (
-            specs == [_spec(value) for value in self._inputs]
+            specs == [spec_of(value) for value in self._inputs]
             and used.issuperset(operator.param)
             and all(
                 getattr(operator, name) == getattr(self._operator, name)
@@ -149,9 +145,9 @@ class _Stack:
             arriving[operator.aliases[output][0]].append(grad)
 
         def through(affine: Affine, x: Value, dy: Value) -> Value:
-            specs = [_spec(inputs[at]) for at in affine]
+            specs = [spec_of(inputs[at]) for at in affine]
             *own, dx = self._add(
-                FCGradient, [x, inputs[affine.weight], dy], *specs, _spec(x), axis=2
+                FCGradient, [x, inputs[affine.weight], dy], *specs, spec_of(x).wide(), axis=2
             )
             for at, grad in zip(affine, own, strict=True):
                 grads[at].append(grad)
@@ -189,7 +185,7 @@ class _Stack:
     ) -> tuple[Value, list[Value], list[tuple[Value, Value]]]:
         """The gradients of its input and its histories, and each product's input and gradient."""
         state, (gates, inner) = layer.states[0], saved
-        history, (lengths, arguments) = self._over_time(state, extra=1), self._common(layer)
+        history, (lengths, arguments) = self._over_time(state, extra=1).wide(), self._common(layer)
         flows = [
             self._add(
                 recurrent_layers.HistoryGradient if arriving[each] else recurrent_layers.NoGradient,
@@ -211,7 +207,7 @@ class _Stack:
             dgates, *flows = self._add(
                 recurrent_layers.LSTMLayerGradient,
                 given,
-                _spec(gates),
+                spec_of(gates),
                 history,
                 history,
                 **arguments,
@@ -220,11 +216,11 @@ class _Stack:
         dgates, flow, dinner = self._add(
             recurrent_layers.GRULayerGradient,
             given,
-            _spec(gates),
+            spec_of(gates),
             history,
-            _spec(inner),
+            spec_of(inner),
             **arguments,
         )
-        reset, update, candidate = self._add(Split, [dgates], *[_spec(inner)] * 3, axis=2)
+        reset, update, candidate = self._add(Split, [dgates], *[spec_of(inner)] * 3, axis=2)
         last = (before, dinner) if layer.linear_before_reset else (inner, candidate)
         return dgates, [flow], [(before, reset), (before, update), last]

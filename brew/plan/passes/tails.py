@@ -7,25 +7,24 @@ from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Spec, holds_floats
 from brew.ops.fused.layers import (
     ActivatedBatchNorm,
+    ActivatedConvTranspose,
     ActivatedFC,
     ActivatedSum,
-    BatchNormReluGradient,
     ChannelAffine,
 )
-from brew.ops.math.activations import ReluGradient
 from brew.ops.math.arithmetic import Add, Sum, SumRelu
-from brew.ops.nn.conv import Conv
+from brew.ops.nn.conv import Conv, ConvTranspose
 from brew.ops.nn.fused_conv import FusedConv
 from brew.ops.nn.linear import FC
-from brew.ops.nn.norm import SpatialBN, SpatialBNGradient
+from brew.ops.nn.norm import SpatialBN
 from brew.ops.nn.with_activation import ACTIVATIONS
-from brew.plan.cpu.binding import cpu_tuner, tunable_on_cpu
-from brew.plan.passes.editing import Uses, absorbing, new_node, substitute
+from brew.plan.passes.editing import HasKernel, Uses, absorbing, new_node, shaped_nodes, substitute
 from brew.plan.program import Node, Program, Value
 
 # The operators that can take a residual, what they then become, and the place of that input.
 _RESIDUALS: dict[type[Operator], tuple[type[Operator], int]] = {
     Conv: (FusedConv, 3),
+    ConvTranspose: (ActivatedConvTranspose, 3),
     ChannelAffine: (ChannelAffine, 2),
     SpatialBN: (ActivatedBatchNorm, 5),
 }
@@ -36,7 +35,7 @@ _OTHERS: dict[type[Operator], type[Operator]] = {
 }
 
 
-def fuse_residuals(program: Program) -> None:
+def fuse_residuals(program: Program, has_kernel: HasKernel) -> None:
     """`Sum(Conv(...), Z)` becomes a `FusedConv`; a batch norm takes `Z` likewise."""
 
     def fuse(node: Node, uses: Uses) -> tuple[Node, Node] | None:
@@ -53,10 +52,10 @@ def fuse_residuals(program: Program) -> None:
                 return source, _with_tail(source, node, residual, relu)
         return None
 
-    _fuse_forward(program, fuse)
+    _fuse_forward(program, has_kernel, fuse)
 
 
-def fuse_activations(program: Program) -> None:
+def fuse_activations(program: Program, has_kernel: HasKernel) -> None:
     """Into a convolution, an `FC`, a batch norm or a sum."""
 
     def fuse(node: Node, uses: Uses) -> tuple[Node, Node] | None:
@@ -71,51 +70,16 @@ def fuse_activations(program: Program) -> None:
             source, node, None, {"activation": name, "activation_params": params}
         )
 
-    _fuse_forward(program, fuse)
+    _fuse_forward(program, has_kernel, fuse)
 
 
-def fuse_batch_norm_gradients(program: Program) -> None:
-    """The gradient of a batch norm also does that of its ReLU, without reading the result."""
-    uses, changes = Uses(program), dict[Node, list[Node]]()
-    for node in program.nodes:
-        if type(node.operator) is not SpatialBNGradient or not tunable_on_cpu(node):
-            continue
-        x, scale, dy, *statistics = node.inputs
-        relu = uses.private_source(dy, ReluGradient)
-        forward = relu and uses.producer.get(relu.inputs[0])
-        if not (
-            relu
-            and forward
-            and tunable_on_cpu(relu)
-            and isinstance(norm := forward.operator, ActivatedBatchNorm)
-        ):
-            continue
-        is_its_own = (
-            forward.inputs[:2] == [x, scale]
-            and forward.outputs[3:5] == statistics
-            and forward.outputs[0] is relu.inputs[0]
-        )
-        if (
-            is_its_own
-            and len(forward.inputs) == 5
-            and norm.activation == "Relu"
-            and (norm.order, False) == (node.operator.order, node.operator.is_test)
-        ):
-            inputs = [x, scale, relu.inputs[1], *statistics, forward.outputs[5]]
-            changes[node] = [
-                absorbing(
-                    new_node(node, BatchNormReluGradient, inputs, node.outputs, order=norm.order),
-                    relu,
-                )
-            ]
-    substitute(program, changes)
-
-
-def _fuse_forward(program: Program, fuse: Callable[[Node, Uses], tuple[Node, Node] | None]) -> None:
+def _fuse_forward(
+    program: Program, has_kernel: HasKernel, fuse: Callable[[Node, Uses], tuple[Node, Node] | None]
+) -> None:
     """`fuse` gives a node's source, and what does the work of both in the node's place."""
     uses, changes = Uses(program), dict[Node, list[Node]]()
-    for node in filter(tunable_on_cpu, program.nodes):
-        if pair := fuse(node, uses):
+    for node in shaped_nodes(program, Operator):
+        if (pair := fuse(node, uses)) and has_kernel(pair[1]):
             changes |= {pair[0]: [], node: [pair[1]]}
             # What it was made of is gone, and it has nothing more to take in this pass.
             del uses.producer[node.outputs[0]]
@@ -132,11 +96,12 @@ def _open_source(
 ) -> Node | None:
     """The node that makes the value, if it has no activation yet and can wait for the reader."""
     source = uses.private_source(value, kinds)
-    if not (source and value.spec and tunable_on_cpu(source)) or getattr(
-        source.operator, "activation", None
-    ):
+    if not source or value.spec != reader.outputs[0].spec:
         return None
-    if isinstance(source.operator, SpatialBN) and not cpu_tuner(source):
+    layer = source.operator
+    if getattr(layer, "activation", None) or (
+        isinstance(layer, SpatialBN) and (layer.is_test or layer.pools_batches)
+    ):
         return None
     others = (each for output in source.outputs[1:] for each in uses.readers[output])
     return source if all(uses.position[each] > uses.position[reader] for each in others) else None

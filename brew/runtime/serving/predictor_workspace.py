@@ -12,7 +12,7 @@ import torch
 
 from brew.ops.base.nesting import net_access
 from brew.ops.base.operator import Blobs
-from brew.ops.cuda.faults import raise_pending_for
+from brew.ops.devices.faults import raise_pending_for
 from brew.proto.forking import lock_freed_by_fork
 from brew.runtime.executor import Executor
 from brew.runtime.serving.turns import Turns

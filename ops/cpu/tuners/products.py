@@ -15,9 +15,9 @@ from brew.ops.cpu.elementwise.tail import Tail
 from brew.ops.cpu.products import dense
 from brew.ops.cpu.site import Site
 from brew.ops.cpu.tuners.pointwise import activation_of
-from brew.ops.fused.layers import ActivatedFC
+from brew.ops.fused.layers import ActivatedFC, ScaledConv
 from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
-from brew.ops.nn.fused_conv import FusedConv, FusedConvGradient, ScaledConv
+from brew.ops.nn.fused_conv import FusedConv, FusedConvGradient
 from brew.ops.nn.linear import FC, FCGradient
 
 _Convolution = Conv | ConvGradient | ConvTranspose | ConvTransposeGradient

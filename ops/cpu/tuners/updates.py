@@ -8,22 +8,21 @@ import torch
 
 from brew.ops.base.layout import Layout
 from brew.ops.base.operator import Kernel, operator_class, registered_operators
+from brew.ops.base.spec import Spec
 from brew.ops.base.stepping import Stepping
-from brew.ops.base.tuning import tunes
+from brew.ops.base.tuning import tuner_of, tunes
 from brew.ops.cpu.elementwise import counting, update
 from brew.ops.cpu.elementwise.update import Step
 from brew.ops.cpu.products import dense
 from brew.ops.cpu.site import Site
-from brew.ops.fused.layers import FusedStep
+from brew.ops.fused.step import FusedStep
 from brew.ops.math.arithmetic import WeightedSum
 from brew.ops.training.schedule import Iter, LearningRate
 from brew.ops.training.sparse_update import MergeRepeats, RowUpdate
 from brew.ops.training.update import Adagrad, Adam, MomentumSGDUpdate, RmsProp
 
-
-def takes_decay(op: Stepping) -> bool:
-    """Whether the kernel can do a weight decay in the same pass."""
-    return not (isinstance(op, RmsProp) or (isinstance(op, Adagrad) and op.weight_decay))
+# With a larger batch the product outweighs the passes over memory, and is best done by itself.
+_MOST_ROWS = 128
 
 
 def _placed(op: Stepping, site: Site, layout: Layout, spare: Sequence[int]) -> Step:
@@ -67,18 +66,27 @@ def _step(op: Stepping, site: Site) -> None:
     update.update(site, step, grad, site.inputs[op.param_input].size)
 
 
-@tunes("cpu", FusedStep)
+def _fuses(op: FusedStep, *specs: Spec) -> bool:
+    (own, extras), step = op.parts(specs), op.inner
+    return (
+        tuner_of("cpu", step, own) is _step
+        and extras.keys() <= {"features", "grad_weight", "decay"}
+        and not (isinstance(step, RmsProp) or (isinstance(step, Adagrad) and step.weight_decay))
+        and ("features" not in extras or op.product(specs).batch <= _MOST_ROWS)
+    )
+
+
+@tunes("cpu", FusedStep, when=_fuses)
 def _fused_step(op: FusedStep, site: Site) -> None:
-    inner, sizes = op._step, op.sizes
-    inner.wanted = op.wanted
-    layout = None if sizes else site.layout(inner.param_input)
+    inner, multiplies = op.inner, "features" in op.extras
+    layout = None if multiplies else site.layout(inner.param_input)
     grad = site.read(inner.grad_input, layout)
-    others = [site.read(at) for at in range(len(inner.input_names), len(site.inputs))]
-    step = _placed(inner, site, layout, [] if sizes else [inner.grad_input])
-    if op._decays:
-        step = step._replace(grad_weight=others[0], param_weight=others[1])
-    if sizes:
-        dense.descend(site, sizes, others[-1], grad, step)
+    extras = {name: site.read(at) for name, at in op.parts(range(len(site.inputs)))[1].items()}
+    step = _placed(inner, site, layout, [] if multiplies else [inner.grad_input])
+    if "decay" in extras:
+        step = step._replace(grad_weight=extras["grad_weight"], param_weight=extras["decay"])
+    if multiplies:
+        dense.descend(site, op.product(site.inputs), extras["features"], grad, step)
     else:
         update.update(site, step, grad, site.inputs[inner.param_input].size)
 

@@ -11,7 +11,7 @@ import brew
 from brew import core, workspace
 from brew.errors import OperatorError
 from brew.ops.base.operator import instantiate
-from brew.ops.cuda import faults
+from brew.ops.devices import faults
 from brew.ops.training.world import World
 from brew.plan.devices import moved
 from tests.long import gpu_check

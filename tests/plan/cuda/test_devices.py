@@ -16,7 +16,7 @@ import triton
 from brew import core, distributed, workspace
 from brew.errors import BrewWarning
 from brew.ops.base.operator import instantiate
-from brew.ops.cuda.toolchain import triton_obstacle
+from brew.ops.devices.toolchain import triton_obstacle
 from brew.ops.math.activations import Sigmoid
 from brew.ops.points import neighbour_list
 from brew.ops.training import world

@@ -108,6 +108,31 @@ def test_weights_that_another_graph_computes_are_cast_afresh():
     assert log.captures == 2
 
 
+@pytest.mark.parametrize(("storage", "order"), [("float32", "NCHW"), ("float16", "NHWC")])
+def test_a_batch_norm_in_test_mode_is_folded(storage, order):
+    def feed_statistics(step):
+        feed({name: np.abs(randn(3, seed=step + at)) + 0.5 for at, name in enumerate(vectors)})
+
+    model = models.inference_block(storage, order)
+    vectors = [str(name) for name in model.GetAllParams() if name != "conv_w"]
+    batches = [models.batch(step, order) for step in range(5)]
+    assert_trains_like_the_interpreter(model, batches, feed_statistics)
+    with gpu.stand_in():
+        run(net := gpu.on_gpu(model.net), keep=["loss"], blobs=batches[0])
+        kinds = [type(node.operator).__name__ for node in gpu.nodes_of(gpu.plans_of(net)[0])]
+    assert kinds == ["FoldAffine", "ChannelAffine", "FoldAffine", "ScaledConv"]
+
+
+def test_a_constant_is_folded():
+    net = core.Net("net")
+    net.Add(["x", net.Exp(net.ConstantFill("x", "ones", value=1.0))], "y")
+    with gpu.stand_in():
+        run(net := gpu.on_gpu(net), {"x": randn(3)}, keep=["y"])
+        np.testing.assert_allclose(workspace.FetchBlob("y"), randn(3) + np.e, rtol=1e-6)
+        kinds = [type(node.operator).__name__ for node in gpu.nodes_of(gpu.plans_of(net)[0])]
+    assert kinds == ["Constant", "Add"]
+
+
 def test_the_update_does_all_of_its_work_in_one_kernel():
     def launched(kernel, grid, arguments, constants):
         given = dict(zip(kernel.arg_names, arguments, strict=False))

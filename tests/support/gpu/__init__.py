@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 
 from brew import core, workspace
-from brew.ops.cuda import faults
+from brew.ops.devices import faults
 from brew.plan import stages
 from brew.proto import caffe2_pb2
 from brew.runtime.current import current_workspace
@@ -64,7 +64,7 @@ def plans_of(net):
 
 def nodes_of(plan):
     """The node of each step."""
-    return [step.call.node for step in plan.steps]
+    return [step.node for step in plan.steps]
 
 
 def run_until_replayed(net, blobs, keep=None, **options):

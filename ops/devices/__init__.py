@@ -1,0 +1,1 @@
+"""What any operator may need to know of a GPU. Unlike `cuda`, it needs no Triton."""
