@@ -60,6 +60,8 @@ def _proposals(node: Node, uses: Uses) -> Iterator[_Proposal]:
             return
         arguments = {"guarded": step.guarded, "unchanged": list(map(inputs.index, olds))}
         yield (last := _Proposal(step.update, inputs, {"overflow": overflow}, arguments, []))
+    if len(inputs) <= last.step.grad_input:
+        return  # A weighted sum of one term.
     decay = uses.private_source(last.grad, WeightedSum)
     if decay and len(decay.inputs) == 4 and decay.inputs[2] is inputs[last.step.param_input]:
         grad, grad_weight, _, rate = decay.inputs
