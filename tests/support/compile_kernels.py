@@ -93,7 +93,7 @@ def main():
     triton.runtime.driver.set_active(driver)
     for storage in ("float16", "bfloat16", "float32"):
         with gpu.stand_in(computes=False, launched=functools.partial(compile_launch, storage)):
-            for build in (*models.ALL, models.inference_block):
+            for build in (models.inference_block, *models.ALL):
                 train(build(storage))
             (net := core.Net("check")).CheckOverflow("logits_b", "loss")
             workspace.CreateNet(net := gpu.on_gpu(net))
