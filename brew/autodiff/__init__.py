@@ -1,3 +1,1 @@
 """Gradient generation: a reverse walk over a `NetDef` that knows no particular operator."""
-
-__all__: list[str] = []

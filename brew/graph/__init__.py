@@ -1,3 +1,1 @@
 """Building nets: `Net`, `BlobReference`, operators and scopes."""
-
-__all__: list[str] = []

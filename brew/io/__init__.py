@@ -1,3 +1,1 @@
 """Models on disk: checkpoints and exported nets."""
-
-__all__: list[str] = []

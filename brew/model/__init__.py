@@ -1,3 +1,1 @@
 """`ModelHelper`, its parameter table, initializers, regularizers and optimizers."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Recurrent networks, built on the helpers."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """The training loop, and training in several processes."""
-
-__all__: list[str] = []

@@ -1,27 +1,9 @@
-"""Every family of CUDA kernels. Importing one registers its tuners."""
+"""Importing this attaches every CUDA kernel to its operators."""
 
-from brew.ops.cuda import (
-    batch_norm,
-    dropout,
-    lrn,
-    lstm,
-    pointwise,
-    pool,
-    products,
-    row_update,
-    update,
-    wrapping,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "batch_norm",
-    "dropout",
-    "lrn",
-    "lstm",
-    "pointwise",
-    "pool",
-    "products",
-    "row_update",
-    "update",
-    "wrapping",
-]
+from brew.ops import cuda
+
+for _module in pkgutil.iter_modules(cuda.__path__):
+    importlib.import_module(f"{cuda.__name__}.{_module.name}")
