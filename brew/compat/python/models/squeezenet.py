@@ -1,5 +1,0 @@
-"""Out of scope: importing it says so."""
-
-from caffe2._aliases import out_of_scope
-
-out_of_scope(__name__, "Give brew.load the folder that holds the model's .pb files.")
