@@ -1,8 +1,13 @@
 """Optimizers, which append the operators that update a model's parameters."""
 
-import numpy as _np
+from collections.abc import Iterable
+from typing import Any
 
-from brew import workspace as _workspace
+import numpy as np
+
+from brew import workspace
+from brew.graph.blob import Blob
+from brew.model.helper import ModelHelper
 from brew.model.optimizers.adaptive import (
     AdadeltaOptimizer,
     AdagradOptimizer,
@@ -11,31 +16,16 @@ from brew.model.optimizers.adaptive import (
     RmsPropOptimizer,
 )
 from brew.model.optimizers.base import AuxOptimizerParams, Optimizer, reset_optimizer_instance_count
-from brew.model.optimizers.builders import (
-    build_adadelta,
-    build_adagrad,
-    build_adam,
-    build_decay_adagrad,
-    build_fp16_sgd,
-    build_ftrl,
-    build_gftrl,
-    build_multi_precision_sgd,
-    build_rms_prop,
-    build_sgd,
-    build_storm,
-    build_wngrad,
-    build_yellowfin,
-)
 from brew.model.optimizers.descent import (
     FP16SgdOptimizer,
     MultiPrecisionSgdOptimizer,
     SgdOptimizer,
 )
 from brew.model.optimizers.ftrl import FtrlOptimizer, GFtrlOptimizer
-from brew.model.optimizers.optimize import add_weight_decay, get_param_device
+from brew.model.optimizers.optimize import add_weight_decay, get_param_device, optimize
 from brew.model.optimizers.self_tuning import StormOptimizer, WngradOptimizer, YellowFinOptimizer
 from brew.model.optimizers.weight_decay import WeightDecayBuilder
-from brew.proto.tensors import Array as _Array
+from brew.proto.tensors import Array
 
 __all__ = [
     "AdadeltaOptimizer",
@@ -75,11 +65,176 @@ __all__ = [
 ]
 
 
-def get_lr_injection() -> _Array:
+def build_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> SgdOptimizer:
+    """Append an update of every trained parameter by gradient descent.
+
+    Args:
+        model: A model that has its gradient operators.
+        base_learning_rate: The rate, before `policy` is applied.
+        max_gradient_norm: When the norm of all gradients together is larger, they are scaled
+            down to it.
+        allow_lr_injection: Also multiply the rate by the blob `lr_injection`, which can be fed.
+        **kwargs: `momentum`, `nesterov`, `lars` and `sparse_dedup_aggregator`; `weight_decay`,
+            times which each parameter but the biases is added to its gradient; `policy` and its
+            arguments, such as `policy="step", stepsize=1000, gamma=0.1`. Any other is an error.
+    """
+    optimizer = SgdOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_adam(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdamOptimizer:
+    """Like `build_sgd`, with Adam: `beta1`, `beta2` and `epsilon`."""
+    optimizer = AdamOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_adagrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdagradOptimizer:
+    """Like `build_sgd`, with Adagrad: `epsilon` and `decay`. `parameters` picks some to update."""
+    optimizer = AdagradOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+
+
+def build_rms_prop(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> RmsPropOptimizer:
+    """Like `build_sgd`, with RMSProp: `decay`, `momentum` and `epsilon`."""
+    optimizer = RmsPropOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_multi_precision_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> MultiPrecisionSgdOptimizer:
+    """Like `build_sgd`, but a float16 parameter is updated through its float32 copy."""
+    optimizer = MultiPrecisionSgdOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_decay_adagrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> DecayAdagradOptimizer:
+    """Like `build_sgd`, with the options of `DecayAdagradOptimizer`."""
+    optimizer = DecayAdagradOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+
+
+def build_adadelta(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdadeltaOptimizer:
+    """Like `build_adagrad`, with the options of `AdadeltaOptimizer`."""
+    optimizer = AdadeltaOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+
+
+def build_wngrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> WngradOptimizer:
+    """Like `build_adagrad`, with the options of `WngradOptimizer`."""
+    optimizer = WngradOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+
+
+def build_storm(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> StormOptimizer:
+    """Like `build_adagrad`, with the options of `StormOptimizer`."""
+    optimizer = StormOptimizer(base_learning_rate, **kwargs)
+    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+
+
+def build_fp16_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    *,
+    max_gradient_norm: float | None = None,
+    **kwargs: Any,
+) -> FP16SgdOptimizer:
+    """Update every trained parameter with an `FP16SgdOptimizer`."""
+    return optimize(model, FP16SgdOptimizer(base_learning_rate, **kwargs), None, max_gradient_norm)
+
+
+def build_yellowfin(
+    model: ModelHelper,
+    base_learning_rate: float = 0.1,
+    *,
+    max_gradient_norm: float | None = None,
+    **kwargs: Any,
+) -> YellowFinOptimizer:
+    """Update every trained parameter with a `YellowFinOptimizer`."""
+    return optimize(
+        model, YellowFinOptimizer(base_learning_rate, **kwargs), None, max_gradient_norm
+    )
+
+
+def build_ftrl(
+    model: ModelHelper,
+    engine: str = "SIMD",
+    *,
+    max_gradient_norm: float | None = None,
+    **kwargs: Any,
+) -> FtrlOptimizer:
+    """Update every trained parameter with an `FtrlOptimizer`."""
+    return optimize(model, FtrlOptimizer(engine=engine, **kwargs), None, max_gradient_norm)
+
+
+def build_gftrl(
+    model: ModelHelper, engine: str = "", *, max_gradient_norm: float | None = None, **kwargs: Any
+) -> GFtrlOptimizer:
+    """Update every trained parameter with a `GFtrlOptimizer`."""
+    return optimize(model, GFtrlOptimizer(engine=engine, **kwargs), None, max_gradient_norm)
+
+
+def get_lr_injection() -> Array:
     """The factor that `allow_lr_injection=True` has put on the learning rate."""
-    return _workspace.FetchBlob("lr_injection")
+    return workspace.FetchBlob("lr_injection")
 
 
 def set_lr_injection(lr_injection_value: float) -> None:
     """Change that factor, for the runs that follow."""
-    _workspace.FeedBlob("lr_injection", _np.array([lr_injection_value], _np.float32).reshape(1))
+    workspace.FeedBlob("lr_injection", np.array([lr_injection_value], np.float32).reshape(1))

@@ -4,7 +4,6 @@ import itertools
 from typing import Any
 
 from brew.errors import optional_module
-from brew.graph.drawing import quoted
 from brew.ops.base.spec import Spec
 from brew.proto.arguments import argument_value
 from brew.summary.table import Row, Summary, printable, shape_text
@@ -20,6 +19,12 @@ _PLAIN, _UNSUPPORTED = "#eeeeee", "#f4a6a6"
 _SHOWN_ARGUMENTS = ("kernel", "stride", "pad", "dilation", "group", "activation", "global_pooling")
 _MOST_PARAMETERS = 5
 _LONGEST_NAME = 100
+# Graphviz reads backslash escapes and HTML entities even between quotes.
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n", "\r": "", "\0": ""})
+
+
+def quoted(text: str) -> str:
+    return f'"{text.translate(_ESCAPES)}"'
 
 
 def picture(summary: Summary, direction: str = "TB") -> Any:
