@@ -4,15 +4,9 @@ from brew.errors import OperatorError
 from brew.graph.callbacks import Callbacks, Function, callbacks_of
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import Blobs, WorkspaceOperator, register
-from brew.ops.base.signature import Signature, Slot, Slots
 from brew.plan.blobs import read_blob
 from brew.runtime.handles import TensorCPU, handle_of
 from brew.runtime.store import Workspace
-
-
-class _NoneOrMore(Slots):
-    def assign(self, count: int) -> list[tuple[Slot, int | None]]:
-        return super().assign(count) if count else []
 
 
 class _Calling(WorkspaceOperator):
@@ -41,7 +35,7 @@ class _Calling(WorkspaceOperator):
             tensors[name]._store()
 
 
-@register("inputs:any* -> outputs:any*")
+@register("inputs:any?* -> outputs:any?*")
 class Python(_Calling):
     """Calls a function of the user's on numpy arrays. `Net.Python` adds one."""
 
@@ -65,12 +59,6 @@ class Python(_Calling):
         for side, names in (("input", self.definition.input), ("output", self.definition.output)):
             within = all(0 <= index < len(names) for index in getattr(self, f"grad_{side}_indices"))
             self.check_argument(f"grad_{side}_indices", within, f"positions below {len(names)}")
-
-
-Python.signature = Signature(
-    _NoneOrMore("input", Python.signature.inputs.slots),
-    _NoneOrMore("output", Python.signature.outputs.slots),
-)
 
 
 @register("blobs:any* -> grads:any*")

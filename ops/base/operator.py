@@ -165,12 +165,16 @@ class Operator:
             position = int(((flat < lowest) | (flat >= limit)).nonzero()[0])
             raise self.bad_index(slot, limit, position, int(flat[position]), lowest)
 
+    def label_of(self, slot: str) -> str:
+        """How messages name an input."""
+        at = next(at for each, at in self.input_slots if each.name == slot and at is not None)
+        return f"input {slot} {self.input_names[at]!r}"
+
     def bad_index(
         self, slot: str, limit: int, position: int, value: int, lowest: int = 0
     ) -> OperatorError:
-        at = next(at for each, at in self.input_slots if each.name == slot and at is not None)
         return OperatorError(
-            f"input {slot} {self.input_names[at]!r} holds {value} at position {position}, "
+            f"{self.label_of(slot)} holds {value} at position {position}, "
             f"but expected values from {lowest} to {limit - 1}."
         )
 
@@ -229,6 +233,20 @@ class ConstantOperator(Operator):
 
     def gradient(self, backward: "Backward") -> None:
         pass
+
+
+class HostOperator(ConstantOperator):
+    """Base of operators on what lives on the host and outside any plan, such as a counter."""
+
+    stands_alone = True
+    fixed_device = CPU
+
+
+class Creating(ConstantOperator):
+    """Base of operators with no inputs, whose result is so cheap that the shape rule makes one."""
+
+    def infer(self) -> Spec:
+        return Spec.of(self.run())
 
 
 class WorkspaceOperator(Operator):

@@ -1,7 +1,7 @@
 """An operator's inputs and outputs, written as in `"X W b? -> Y"`.
 
 A slot is a name, then `:kind` unless it takes floating-point tensors, then `?` if it may be
-left out or `*` if it repeats. The other kinds are `scalar` (one float), `int`, `sizes`
+left out, `*` if it repeats, or both. The other kinds are `scalar` (one float), `int`, `sizes`
 (integers that stay on the host), `number` (floats or integers), `tensor`, `any`, and `shape`
 (anything, left where it is because only its shape matters).
 """
@@ -15,7 +15,7 @@ import torch
 from brew.errors import OperatorError
 from brew.ops.base.spec import Spec
 
-_SLOT = re.compile(r"(\w+)(?::(float|scalar|int|sizes|number|tensor|any|shape))?([?*]?)")
+_SLOT = re.compile(r"(\w+)(?::(float|scalar|int|sizes|number|tensor|any|shape))?(\??)(\*?)")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Slot:
         match = _SLOT.fullmatch(text)
         if match is None:
             raise ValueError(f"{text!r} is not a slot such as 'X', 'label:int', 'b?' or 'X*'.")
-        return Slot(match[1], match[2] or "float", match[3] == "?", match[3] == "*")
+        return Slot(match[1], match[2] or "float", bool(match[3]), bool(match[4]))
 
     def check(self, spec: Spec) -> None:
         if self.kind in ("any", "shape"):
@@ -70,9 +70,10 @@ class Slots:
         spare, position = count - required, 0
         assigned: list[tuple[Slot, int | None]] = []
         for slot in self.slots:
-            taken = spare + 1 if slot.repeats else min(spare, 1) if slot.optional else 1
-            spare -= taken - (not slot.optional)
-            assigned += [(slot, position + i) for i in range(taken)] or [(slot, None)]
+            more = spare if slot.repeats else min(spare, slot.optional)
+            spare, taken = spare - more, more + (not slot.optional)
+            absent = [] if slot.repeats else [(slot, None)]
+            assigned += [(slot, position + i) for i in range(taken)] or absent
             position += taken
         return assigned
 
@@ -81,7 +82,7 @@ class Slots:
         remaining: list[str] = []
         assigned: list[tuple[Slot, int | None]] = []
         for slot, at in self.assign(len(names)):
-            if at is None or (slot.optional and not names[at]):
+            if at is None or (slot.optional and not slot.repeats and not names[at]):
                 assigned.append((slot, None))
             else:
                 assigned.append((slot, len(remaining)))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.base.operator import Blobs, ConstantOperator, WorkspaceOperator, register
+from brew.ops.base.operator import Blobs, ConstantOperator, Creating, WorkspaceOperator, register
 from brew.ops.base.signals import deliver_overdue_signals
 from brew.ops.base.spec import Spec
 
@@ -92,7 +92,7 @@ class _QueueOperator(ConstantOperator):
 
 
 @register(" -> queue")
-class CreateBlobsQueue(_QueueOperator):
+class CreateBlobsQueue(_QueueOperator, Creating):
     """A queue with room for `capacity` records, each of `num_blobs` blobs."""
 
     capacity: int = 1
@@ -105,9 +105,6 @@ class CreateBlobsQueue(_QueueOperator):
         self.check_argument("capacity", self.capacity > 0, "a positive number")
         self.check_argument("num_blobs", self.num_blobs > 0, "a positive number")
 
-    def infer(self) -> Spec:
-        return Spec.of(self.run())
-
     def run(self) -> BlobsQueue:
         return BlobsQueue(self.capacity, self.num_blobs)
 
@@ -115,9 +112,6 @@ class CreateBlobsQueue(_QueueOperator):
 @register("queue:any -> ")
 class CloseBlobsQueue(_QueueOperator):
     """Ends all waiting on a queue, now and later. The records in it can still be taken."""
-
-    def infer(self, queue: Spec) -> list[Spec]:
-        return []
 
     def run(self, queue: Any) -> list[Any]:
         self.checked(queue).close()

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base.operator import (
-    CPU,
     Blobs,
     ConstantOperator,
+    Creating,
+    HostOperator,
     Operator,
     WorkspaceOperator,
     register,
@@ -76,13 +77,8 @@ class GetAllBlobNames(WorkspaceOperator, ConstantOperator):
         blobs[output] = np.array(sorted(name.encode() for name in {*blobs, output}), object)
 
 
-class _OnHost(ConstantOperator):
-    stands_alone = True
-    fixed_device = CPU
-
-
 @register(" -> nanoseconds")
-class WallClockTime(_OnHost):
+class WallClockTime(HostOperator):
     """The time since 1970."""
 
     def infer(self) -> Spec:
@@ -100,20 +96,17 @@ class Timer:
 
 
 @register(" -> timer")
-class TimerBegin(_OnHost):
+class TimerBegin(HostOperator, Creating):
     """A timer that starts now."""
 
     ignored_arguments = ("counter_name",)
-
-    def infer(self) -> Spec:
-        return Spec.of(Timer())
 
     def run(self) -> Timer:
         return Timer()
 
 
 @register("timer:any -> nanoseconds?", "TimerGet", "TimerGetAndEnd", "TimerEnd")
-class TimerGet(_OnHost):
+class TimerGet(HostOperator):
     """The time since `TimerBegin`: a scalar, or from `TimerGetAndEnd` a vector of one."""
 
     def infer(self, timer: Spec) -> Spec:
@@ -126,11 +119,8 @@ class TimerGet(_OnHost):
 
 
 @register(" -> flag")
-class CreateAtomicBool(_OnHost):
+class CreateAtomicBool(HostOperator, Creating):
     """A flag that nets on several threads may share. It starts false."""
-
-    def infer(self) -> Spec:
-        return Spec.of(self.run())
 
     def run(self) -> threading.Event:
         return threading.Event()
@@ -142,7 +132,7 @@ def _expect_flag(flag: Spec) -> None:
 
 
 @register("flag:any condition:tensor ->")
-class ConditionalSetAtomicBool(_OnHost):
+class ConditionalSetAtomicBool(HostOperator):
     """Sets a flag for good, if `condition` is true."""
 
     def infer(self, flag: Spec, condition: Spec) -> list[Spec]:
@@ -157,7 +147,7 @@ class ConditionalSetAtomicBool(_OnHost):
 
 
 @register("flag:any -> is_set")
-class CheckAtomicBool(_OnHost):
+class CheckAtomicBool(HostOperator):
     """Whether a flag is set, as a vector of one."""
 
     def infer(self, flag: Spec) -> Spec:
@@ -169,7 +159,7 @@ class CheckAtomicBool(_OnHost):
 
 
 @register("mutex:any A:int B:int -> sum previous", "AtomicFetchAdd", "AtomicFetchAdd64")
-class AtomicFetchAdd(_OnHost):
+class AtomicFetchAdd(HostOperator):
     """`A + B` and `A`, as scalars."""
 
     atomic = True
@@ -184,16 +174,13 @@ class AtomicFetchAdd(_OnHost):
 
 
 @register(" -> blob")
-class FeedBlob(_OnHost):
+class FeedBlob(HostOperator, Creating):
     """The string `value`."""
 
     value: Any
 
     def setup(self) -> None:
         self.check_argument("value", isinstance(self.value, bytes), "a string")
-
-    def infer(self) -> Spec:
-        return Spec.of(self.value)
 
     def run(self) -> Any:
         return self.value

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from brew.ops.base.operator import CPU, ConstantOperator, register
+from brew.ops.base.operator import Creating, HostOperator, register
 from brew.ops.base.spec import Spec
 from brew.proto.forking import lock_freed_by_fork
 
@@ -23,13 +23,8 @@ class Counter:
         return torch.tensor(old)
 
 
-class _CounterOperator(ConstantOperator):
-    stands_alone = True
-    fixed_device = CPU
-
-
 @register(" -> counter")
-class CreateCounter(_CounterOperator):
+class CreateCounter(HostOperator, Creating):
     """A counter that starts at `init_count`."""
 
     init_count: int = 0
@@ -37,14 +32,11 @@ class CreateCounter(_CounterOperator):
     def setup(self) -> None:
         self.check_argument("init_count", self.init_count >= 0, "0 or more")
 
-    def infer(self) -> Spec:
-        return Spec.of(self.run())
-
     def run(self) -> Counter:
         return Counter(self.init_count)
 
 
-class _GivesCount(_CounterOperator):
+class _GivesCount(HostOperator):
     def infer(self, counter: Spec) -> Spec:
         if counter != Spec.of(Counter(0)):
             counter.fail("a counter", "CreateCounter makes one.")

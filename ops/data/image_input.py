@@ -68,6 +68,7 @@ class ImageInput(BatchInput, OpensDB):
     output_type: Any = TensorProto.FLOAT
 
     needs_trust = True
+    draws_random = True
     ignored_arguments = ("decode_threads",)
 
     def setup(self) -> None:
@@ -109,10 +110,6 @@ class ImageInput(BatchInput, OpensDB):
         self.check_argument("output_sizes", len(self._sizes) == additional, f"{additional} sizes")
         if self.use_caffe_datum and (self.label_type or additional):
             raise OperatorError("a CaffeDatum holds one image and one label, and nothing else.")
-
-    @property
-    def draws_random(self) -> bool:
-        return True
 
     def decode(self, record: Record) -> list[Array]:
         box = [self.bounding_ymin, self.bounding_xmin, self.bounding_height, self.bounding_width]

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from brew.errors import BlobError, OperatorError, did_you_mean
 from brew.ops.base.operator import CPU, Blobs, ConstantOperator, WorkspaceOperator, register
-from brew.ops.base.signature import Signature, Slot, Slots
 from brew.ops.base.spec import Spec
 from brew.ops.data.blob_records import DEFAULT_CHUNK_SIZE, Stored, blob_records, read_blobs
 from brew.ops.data.root_folder import ROOT_FOLDER
@@ -69,9 +68,6 @@ class Save(_UsesFiles):
                 raise OperatorError(
                     f"{sources[name]!r} and {source!r} would both be saved as {name!r}."
                 )
-
-    def infer(self, *blobs: Spec) -> list[Spec]:
-        return []
 
     def run(self, *blobs: Any) -> list[Any]:
         self.write(self.store_at(self.db), blobs)
@@ -138,7 +134,7 @@ class DBExists(_UsesFiles):
         return torch.tensor(self.store_at(self.db_name).exists())
 
 
-@register("readers:any* -> blobs*")
+@register("readers:any?* -> blobs?*")
 class Load(WorkspaceOperator, _UsesFiles):
     """Reads its outputs, or with `load_all` every blob, from `db`, `dbs` or the given readers.
 
@@ -237,16 +233,3 @@ class Load(WorkspaceOperator, _UsesFiles):
             device = torch.device("cuda", saved.device_id) if is_here else CPU
         # Two outputs may have one source, and must not share its memory.
         return stored.blob.to(device, copy=bool(self.source_blob_names))
-
-
-class _AnyNumber(Slots):
-    """One repeated slot that may also be left empty, which a signature's text cannot say."""
-
-    def assign(self, count: int) -> list[tuple[Slot, int | None]]:
-        return super().assign(count) if count else []
-
-
-Load.signature = Signature(
-    _AnyNumber("input", Load.signature.inputs.slots),
-    _AnyNumber("output", Load.signature.outputs.slots),
-)

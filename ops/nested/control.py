@@ -8,21 +8,15 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base.nesting import Access, in_turn, perhaps, unique
-from brew.ops.base.operator import CPU, Blobs, ConstantOperator, register
+from brew.ops.base.operator import CPU, Blobs, ConstantOperator, Creating, register
 from brew.ops.base.signals import deliver_overdue_signals
-from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Spec
 from brew.ops.nested.control_tape import RunNet, TapedOperator, private_copy
 from brew.proto.arguments import set_arguments
-from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.caffe2_pb2 import NetDef
 
 
 class _Conditional(TapedOperator):
-    def __init__(self, definition: OperatorDef) -> None:
-        if not definition.output:
-            self.signature = Signature.parse("inputs:any* ->")  # type: ignore[misc]
-        super().__init__(definition)
-
     def holds(self, blobs: Blobs) -> bool:
         name = self.definition.input[0]
         spec = Spec.of(self.read(blobs, name), f"input condition {name!r}")
@@ -31,7 +25,7 @@ class _Conditional(TapedOperator):
         return bool(blobs[name])
 
 
-@register("inputs:any* -> outputs:any*")
+@register("inputs:any* -> outputs:any?*")
 class If(_Conditional):
     """Runs `then_net` if the one bool in its first input is true, and otherwise `else_net`.
 
@@ -57,7 +51,7 @@ class If(_Conditional):
             run(1, blobs)
 
 
-@register("inputs:any* -> outputs:any*")
+@register("inputs:any* -> outputs:any?*")
 class While(_Conditional):
     """Runs `loop_net` for as long as the one bool in its first input is true.
 
@@ -101,14 +95,11 @@ def _as_scope(blob: object, name: str) -> Scope:
 
 
 @register("-> scope:any")
-class CreateScope(ConstantOperator):
+class CreateScope(Creating):
     """An empty scope, in which `Do` keeps its net's own blobs."""
 
     # Each run needs a new one.
     stands_alone = True
-
-    def infer(self) -> Spec:
-        return Spec.of(Scope())
 
     def run(self) -> Scope:
         return Scope()

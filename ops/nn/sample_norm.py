@@ -62,18 +62,16 @@ class _GroupedForward(_Grouped):
 
 
 class _GroupedGradient(_Grouped, GradientOperator):
-    def gradient_specs(
-        self, x: Spec, scale: Spec, bias: Spec, dy: Spec, *statistics: Spec | None
-    ) -> list[Spec]:
+    def infer(self, *specs: Any) -> list[Spec]:
+        x, scale, bias, dy, *statistics = specs
         expected = self.statistics_spec(x, scale, bias)
         dy.expect_like(x)
         for statistic in filter(None, statistics):
             statistic.expect_like(expected)
         return [x.like(), scale.like(), bias.like()]
 
-    def gradients(
-        self, x: Tensor, scale: Tensor, dy: Tensor, mean: Tensor | None, inv_std: Tensor | None
-    ) -> list[Tensor]:
+    def run(self, *inputs: Any) -> list[Tensor]:
+        x, scale, _, dy, mean, inv_std = inputs
         if mean is None or inv_std is None:
             standard, _, inv_std = _standardise(self.rows(x), self.epsilon)
         else:
@@ -91,13 +89,7 @@ class InstanceNorm(_GroupedForward):
 
 @register("X scale bias dY mean? inv_std? -> dX dscale dbias")
 class InstanceNormGradient(_GroupedGradient):
-    def infer(self, x: Spec, scale: Spec, bias: Spec, dy: Spec, *saved: Spec | None) -> list[Spec]:
-        return self.gradient_specs(x, scale, bias, dy, *saved)
-
-    def run(
-        self, x: Tensor, scale: Tensor, bias: Tensor, dy: Tensor, *saved: Tensor | None
-    ) -> list[Tensor]:
-        return self.gradients(x, scale, dy, *saved)
+    pass
 
 
 class _Groups(_Grouped):
@@ -117,13 +109,13 @@ class GroupNorm(_Groups, _GroupedForward):
 
 @register("dY X scale bias mean? inv_std? -> dX dscale dbias")
 class GroupNormGradient(_Groups, _GroupedGradient):
-    def infer(self, dy: Spec, x: Spec, scale: Spec, bias: Spec, *saved: Spec | None) -> list[Spec]:
-        return self.gradient_specs(x, scale, bias, dy, *saved)
+    def infer(self, *specs: Any) -> list[Spec]:
+        dy, x, scale, bias, *saved = specs
+        return super().infer(x, scale, bias, dy, *saved)
 
-    def run(
-        self, dy: Tensor, x: Tensor, scale: Tensor, bias: Tensor, *saved: Tensor | None
-    ) -> list[Tensor]:
-        return self.gradients(x, scale, dy, *saved)
+    def run(self, *inputs: Any) -> list[Tensor]:
+        dy, x, scale, bias, *saved = inputs
+        return super().run(x, scale, bias, dy, *saved)
 
 
 class _Trailing(Operator):

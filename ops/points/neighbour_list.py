@@ -110,7 +110,7 @@ class ListOperator(SiteOperator):
             self.refuse(
                 slot,
                 f"ends row {row} at {int(splits[min(row + 1, len(splits) - 1)])}, but expected "
-                f"the rows to end at {links}, the length of {self.label('neighbors_index')}.",
+                f"the rows to end at {links}, the length of {self.label_of('neighbors_index')}.",
             )
         return splits
 
@@ -130,6 +130,6 @@ class ListOperator(SiteOperator):
         """The two as kernels take them, which is safe only after these checks."""
         splits = self.checked_splits("neighbors_row_splits", splits, len(index))
         self.check_entries(
-            "neighbors_index", index, splits, inputs, f"rows of {self.label('features')}"
+            "neighbors_index", index, splits, inputs, f"rows of {self.label_of('features')}"
         )
         return index.int().contiguous(), splits

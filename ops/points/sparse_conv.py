@@ -76,7 +76,7 @@ class _Convolution(ListOperator):
         index, splits = self.checked_list(
             given["neighbors_index"], given["neighbors_row_splits"], len(x)
         )
-        tap_count, of = math.prod(given["filter"].shape[:-2]), f"taps of {self.label('filter')}"
+        tap_count, of = math.prod(given["filter"].shape[:-2]), f"taps of {self.label_of('filter')}"
         self.check_entries("neighbors_kernel_index", taps, splits, tap_count, of)
         nothing = x.new_empty(0, dtype=widened(x.dtype))
 

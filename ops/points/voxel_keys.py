@@ -98,12 +98,8 @@ class SiteOperator(Operator):
     def empty(self, shape: Shape, like: Tensor) -> Tensor:
         return self._pool.empty(shape, like.dtype) if like.is_cpu else like.new_empty(shape)
 
-    def label(self, slot: str) -> str:
-        at = next(at for each, at in self.input_slots if each.name == slot and at is not None)
-        return f"input {slot} {self.definition.input[at]!r}"
-
     def refuse(self, slot: str, problem: str) -> NoReturn:
-        raise OperatorError(f"{self.label(slot)} {problem}")
+        raise OperatorError(f"{self.label_of(slot)} {problem}")
 
     def refuse_item(self, slot: str, coords: Tensor, row: int, items: int) -> NoReturn:
         self.refuse(

@@ -15,9 +15,7 @@ from brew.proto.tensors import Array
 
 
 class _RandomFill(Fill):
-    @property
-    def draws_random(self) -> bool:
-        return True
+    draws_random = True
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.random_key())

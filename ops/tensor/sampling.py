@@ -15,9 +15,7 @@ from brew.ops.tensor.search import expect_columns
 
 
 class _Sampling(ConstantOperator):
-    @property
-    def draws_random(self) -> bool:
-        return True
+    draws_random = True
 
     def draw(self, totals: Tensor, shape: Shape) -> Tensor:
         """Indices along the last axis of the weights' running `totals`: 0 where all are zero."""

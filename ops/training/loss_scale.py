@@ -106,7 +106,7 @@ def as_bytes(x: Tensor) -> Tensor:
 
 
 def _byte_count(specs: tuple[Spec, ...]) -> int:
-    return sum(spec.size * spec.dtype.itemsize for spec in specs)
+    return sum(spec.nbytes for spec in specs)
 
 
 @register("X:tensor* -> saved")
@@ -138,10 +138,7 @@ class RestoreStateIf(ConstantOperator):
             saved.fail("what SaveState gives for the other inputs")
         return [x.like() for x in inputs]
 
-    def chosen_bytes(self, overflow: Tensor, saved: Tensor, *inputs: Tensor) -> list[Tensor]:
-        chosen = torch.where(overflow.reshape(()), saved, torch.cat([as_bytes(x) for x in inputs]))
-        return list(chosen.split([x.nbytes for x in inputs]))
-
     def run(self, overflow: Tensor, saved: Tensor, *inputs: Tensor) -> list[Tensor]:
-        parts = zip(self.chosen_bytes(overflow, saved, *inputs), inputs, strict=True)
+        chosen = torch.where(overflow.reshape(()), saved, torch.cat([as_bytes(x) for x in inputs]))
+        parts = zip(chosen.split([x.nbytes for x in inputs]), inputs, strict=True)
         return [part.clone().view(x.dtype).view(x.shape) for part, x in parts]

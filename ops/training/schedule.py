@@ -10,7 +10,14 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError, did_you_mean
-from brew.ops.base.operator import CPU, Blobs, ConstantOperator, WorkspaceOperator, register
+from brew.ops.base.operator import (
+    CPU,
+    Blobs,
+    ConstantOperator,
+    Creating,
+    WorkspaceOperator,
+    register,
+)
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Spec
 from brew.ops.base.unplanned import kernel_module
@@ -24,11 +31,8 @@ class Mutex:
 
 
 @register(" -> mutex")
-class CreateMutex(ConstantOperator):
+class CreateMutex(Creating):
     """The first input of `AtomicIter`."""
-
-    def infer(self) -> Spec:
-        return Spec.of(Mutex())
 
     def run(self) -> Mutex:
         return Mutex()

@@ -16,7 +16,7 @@ from torch.distributed import FileStore, PrefixStore, Store  # type: ignore[attr
 from torch.distributed.rendezvous import rendezvous
 
 from brew.errors import BrewError
-from brew.ops.base.operator import CPU, ConstantOperator, register
+from brew.ops.base.operator import HostOperator, register
 from brew.ops.base.spec import Spec
 
 # Seconds for which a process waits for another that is alive but silent.
@@ -141,9 +141,7 @@ class StoreHandler:
     store: Store
 
 
-class _Meeting(ConstantOperator):
-    stands_alone = True
-    fixed_device = CPU
+class _Meeting(HostOperator):
     ignored_arguments = ("status_blob", "transport", "interface", "sync", "mpi_rendezvous")
 
 
