@@ -21,6 +21,8 @@ from brew.model.initializers import Fill
 
 Kernel = int | Sequence[int]
 TransformInputs = Callable[[ModelHelper, Blob, list[Blob]], None]
+# A kernel's size on each axis, and the operator's arguments that say so.
+_Window = tuple[list[int], dict[str, Any]]
 
 
 @helper
@@ -61,21 +63,10 @@ def conv(
         **kwargs: `stride`, `pad`, `dilation`, `order`, `no_bias` and `Conv`'s other arguments,
             or `freeze_bias`. With `activation`, such as `"Relu"`, the operator is a `FusedConv`.
     """
-    sizes, window = _window_2d(kernel)
+    window, channels = _window_2d(kernel), _grouped_sizes(dim_in, dim_out, group)
     inits = weight_init, WeightInitializer, bias_init, BiasInitializer
     return _convolution(
-        model,
-        "Conv",
-        blob_in,
-        blob_out,
-        dim_in,
-        dim_out,
-        sizes,
-        group,
-        inits,
-        transform_inputs,
-        **window,
-        **kwargs,
+        model, "Conv", blob_in, blob_out, channels, window, inits, transform_inputs, **kwargs
     )
 
 
@@ -103,21 +94,10 @@ def conv_nd(
     sizes = [
         size("kernel", each) for each in (kernel if isinstance(kernel, Sequence) else [kernel])
     ]
+    window, channels = (sizes, {"kernels": sizes}), _grouped_sizes(dim_in, dim_out, group)
     inits = weight_init, WeightInitializer, bias_init, BiasInitializer
     return _convolution(
-        model,
-        "Conv",
-        blob_in,
-        blob_out,
-        dim_in,
-        dim_out,
-        sizes,
-        group,
-        inits,
-        transform_inputs,
-        kernels=sizes,
-        order=order,
-        **kwargs,
+        model, "Conv", blob_in, blob_out, channels, window, inits, transform_inputs, order, **kwargs
     )
 
 
@@ -209,30 +189,19 @@ def conv_transpose(
 
     `<blob_out>_w` has the shape `(dim_in, dim_out / group, kh, kw)`, or channels last in NHWC.
     """
-    sizes, window = _window_2d(kernel)
+    window, channels = _window_2d(kernel), _grouped_sizes(dim_in, dim_out, group)
     inits = weight_init, WeightInitializer, bias_init, BiasInitializer
-    kwargs |= window | {
+    kwargs |= {
+        "use_cudnn": use_cudnn,
         "cudnn_exhaustive_search": cudnn_exhaustive_search,
         "ws_nbytes_limit": ws_nbytes_limit,
     }
     return _convolution(
-        model,
-        "ConvTranspose",
-        blob_in,
-        blob_out,
-        dim_in,
-        dim_out,
-        sizes,
-        group,
-        inits,
-        None,
-        use_cudnn=use_cudnn,
-        order=order,
-        **kwargs,
+        model, "ConvTranspose", blob_in, blob_out, channels, window, inits, None, order, **kwargs
     )
 
 
-def _window_2d(kernel: Kernel) -> tuple[list[int], dict[str, Any]]:
+def _window_2d(kernel: Kernel) -> _Window:
     if not isinstance(kernel, Sequence):
         side = size("kernel", kernel)
         return [side, side], {"kernel": side}
@@ -254,21 +223,20 @@ def _convolution(
     op_type: str,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    sizes: list[int],
-    group: int,
+    channels: tuple[int, int, int],
+    window: _Window,
     inits: tuple[Fill | None, InitializerClass, Fill | None, InitializerClass],
     transform_inputs: TransformInputs | None,
-    *,
     order: str = "NCHW",
+    *,
     no_bias: bool = False,
     use_cudnn: bool = False,
     cudnn_exhaustive_search: bool = False,
     ws_nbytes_limit: int | None = None,
     **kwargs: Any,
 ) -> BlobReference:
-    dim_in, dim_out, group = _grouped_sizes(dim_in, dim_out, group)
+    (dim_in, dim_out, group), (sizes, arguments) = channels, window
+    kwargs = dict(**arguments, **kwargs)
     leading, grouped = (dim_in, dim_out) if op_type == "ConvTranspose" else (dim_out, dim_in)
     shape = [leading, *sizes]
     shape.insert(1 if order == "NCHW" else len(shape), grouped // group)

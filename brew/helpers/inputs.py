@@ -1,6 +1,5 @@
 """Helpers that read batches from a database."""
 
-import os
 from typing import Any
 
 from brew.errors import BrewError
@@ -15,9 +14,7 @@ def db_input(
     model: ModelHelper, blobs_out: BlobOrBlobs, batch_size: int, db: StrPath, db_type: str
 ) -> Any:
     """Batches from a `"minidb"` or `"lmdb"` of `TensorProtos`: one output for each tensor."""
-    db = os.fspath(db)
-    reader = model.param_init_net.CreateDB([], f"dbreader_{db}", db=db, db_type=db_type)
-    return model.net.TensorProtosDBInput(reader, blobs_out, batch_size=batch_size)
+    return model.TensorProtosDBInput(None, blobs_out, batch_size, db, db_type)
 
 
 @helper
