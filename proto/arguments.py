@@ -82,6 +82,12 @@ def argument_value(argument: Argument) -> Any:
     return ()
 
 
+def listed_strings(holder: OperatorDef | NetDef, name: str) -> list[str]:
+    """The texts in an argument's list: none if it is not there."""
+    found = (text for each in holder.arg if each.name == name for text in each.strings)
+    return [text.decode(errors="replace") for text in found]
+
+
 def set_arguments(holder: OperatorDef | NetDef, **values: Any) -> None:
     """Add or replace arguments. A value of None removes one."""
     for index in reversed(range(len(holder.arg))):

@@ -117,10 +117,14 @@ def read_net(path: StrPath) -> NetDef:
 
 def write_net(net: NetDef, path: StrPath) -> None:
     """Write a net: as text if the suffix is `.pbtxt`, `.prototxt`, `.txtpb` or `.txt`."""
-    as_text = Path(path).suffix.lower() in TEXT_SUFFIXES
-    data = text_format.MessageToBytes(net) if as_text else net_bytes(net)
+    data = file_bytes(net, path)
     with replacing(path) as file:
         file.write(data)
+
+
+def file_bytes(net: NetDef, path: StrPath) -> bytes:
+    as_text = Path(path).suffix.lower() in TEXT_SUFFIXES
+    return text_format.MessageToBytes(net) if as_text else net_bytes(net)
 
 
 def net_bytes(net: NetDef) -> bytes:

@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 from types import SimpleNamespace
 
-from google.protobuf import text_format
-
 from brew.cli.options import add_fetch, add_model, outlined, predictor_and_inputs
 from brew.errors import BrewError
 from brew.graph.frozen import Frozen
@@ -18,7 +16,7 @@ from brew.ops.base.operator import CPU, Blobs
 from brew.plan.blobs import from_blob, to_blob
 from brew.proto.atomic import replace_together
 from brew.proto.caffe2_pb2 import NetDef
-from brew.proto.files import TEXT_SUFFIXES, net_bytes, write_net
+from brew.proto.files import TEXT_SUFFIXES, file_bytes, write_net
 from brew.proto.nets import copy_of_net, read_from_outside
 from brew.proto.safetensors_file import write_safetensors
 from brew.proto.stores import MiniDB
@@ -145,10 +143,7 @@ def _write_nets(options: argparse.Namespace, target: Path, suffix: str | None) -
                 "The weights are past the 2 GiB of one net: convert to a binary folder."
             )
         init = init_net_for(predict, model.weights, model.computed)
-    as_text = paths[0].suffix.lower() in TEXT_SUFFIXES
-    first, second = (
-        text_format.MessageToBytes(net) if as_text else net_bytes(net) for net in (init, predict)
-    )
+    first, second = map(file_bytes, (init, predict), paths)
     replace_together(
         {paths[0]: lambda file: file.write(first), paths[1]: lambda file: file.write(second)}
     )

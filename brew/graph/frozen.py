@@ -12,6 +12,7 @@ from brew.ops.base.automatic import remove_tapes
 from brew.ops.base.nesting import net_access
 from brew.ops.base.operator import Blobs
 from brew.ops.base.provenance import Origins
+from brew.proto.arguments import listed_strings
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import copy_of_net
 
@@ -21,7 +22,7 @@ COMPUTED = "computed_params"
 
 def computed_blobs(init: NetDef, net: NetDef, weights: Blobs) -> frozenset[str]:
     """The weights that are not trained: those that `init` lists, and any that cannot be."""
-    listed = {name.decode() for arg in init.arg if arg.name == COMPUTED for name in arg.strings}
+    listed = set(listed_strings(init, COMPUTED))
     statistics = statistics_blobs(all_operators(net))
     state = {name for op in net.op for name in op.output}
     return frozenset(

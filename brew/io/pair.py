@@ -15,7 +15,7 @@ from brew.io.predictor_file import READER_BLOB
 from brew.ops.base.operator import Blobs
 from brew.ops.data.blob_records import blob_records
 from brew.ops.devices.faults import raise_pending_for
-from brew.proto.arguments import argument_value, set_arguments
+from brew.proto.arguments import argument_value, listed_strings, set_arguments
 from brew.proto.atomic import current, replace_together
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.checksums import listed_checksums
@@ -109,5 +109,4 @@ def with_own_weights(init: NetDef, source: Path) -> Blobs:
 
 def fed_parameters(init: NetDef) -> list[str]:
     """The blobs that look like weights, but that the export was told are inputs."""
-    lists = [argument.strings for argument in init.arg if argument.name == "fed_params"]
-    return [name.decode(errors="replace") for names in lists for name in names]
+    return listed_strings(init, "fed_params")

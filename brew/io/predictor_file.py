@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from brew.errors import FileFormatError
 from brew.ops.data.blob_records import blob_records, read_blobs
 from brew.ops.devices.faults import raise_pending_for
-from brew.proto.arguments import set_arguments
+from brew.proto.arguments import listed_strings, set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.checksums import check_stored, listed_checksums
 from brew.proto.files import check_names, checked, parse_binary
@@ -58,9 +58,8 @@ def _own_loads(meta: MetaNetDef) -> list[OperatorDef]:
 def check_parameters(store: Store, blobs: Mapping[str, Any]) -> None:
     """Compare what was read from `store` with its checksums, if it is a predictor file."""
     if isinstance(data := blobs.get(META_BLOB), bytes):
-        arguments = (each for load in _own_loads(_parsed(data, store)) for each in load.arg)
-        listed = (text for each in arguments if each.name == "checksums" for text in each.strings)
-        check_stored(blobs, (text.decode(errors="replace") for text in listed), store.name)
+        for load in _own_loads(_parsed(data, store)):
+            check_stored(blobs, listed_strings(load, "checksums"), store.name)
 
 
 def read_meta(store: Store) -> MetaNetDef:

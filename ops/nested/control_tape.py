@@ -18,7 +18,7 @@ from brew.ops.base.backward import Backward, Differentiator
 from brew.ops.base.nesting import Access, NestingOperator, net_access, unique
 from brew.ops.base.operator import Blobs, GradientOperator, instantiate, register
 from brew.ops.base.spec import ShapeUnknown, Spec
-from brew.proto.arguments import set_arguments
+from brew.proto.arguments import listed_strings, set_arguments
 from brew.proto.caffe2_pb2 import NetDef
 
 # Runs one of an operator's nets, by its position, on some blobs.
@@ -38,11 +38,6 @@ def _zeros_like(blobs: Blobs, names: Iterable[str]) -> Zeros:
         for name in names
         if isinstance(blob := blobs.get(name), Tensor)
     }
-
-
-def _names(net: NetDef, argument: str) -> list[str]:
-    """A list of blobs that is noted on a nested net."""
-    return [name.decode() for each in net.arg if each.name == argument for name in each.strings]
 
 
 class _Run(NamedTuple):
@@ -93,8 +88,8 @@ class TapedOperator(NestingOperator):
     def setup(self) -> None:
         super().setup()
         self.check_argument("has_tape", self.output_count >= self.has_tape, "an output for it")
-        self._private = [set(_names(net, "private_blobs")) for net in self.nets()]
-        self._saved = [_names(net, "saved_blobs") for net in self.nets()]
+        self._private = [set(listed_strings(net, "private_blobs")) for net in self.nets()]
+        self._saved = [listed_strings(net, "saved_blobs") for net in self.nets()]
         self.parts = [
             Access(*([name for name in names if name not in private] for names in net_access(net)))
             for net, private in zip(self.nets(), self._private, strict=True)
@@ -160,7 +155,9 @@ class TapedOperator(NestingOperator):
             if backward.has_output_grad(at) and (inner := self.inner_name(output.name))
         }
         derivatives = self._differentiated(list(targets), backward.differentiate)
-        reached = {name for each in derivatives for name in _names(each.backward, "sources")}
+        reached = {
+            name for each in derivatives for name in listed_strings(each.backward, "sources")
+        }
         # An output that a run leaves as it was hands its gradient to the earlier value.
         reached.update(targets.keys() & set(map(self.inner_name, self.access.optional)))
         sources = {
@@ -194,10 +191,10 @@ class TapedOperator(NestingOperator):
             for index, (net, part) in enumerate(zip(self.nets(), self.parts, strict=True)):
                 seeded = [name for name in part.writes if name in varying]
                 known = derivatives.get(index)
-                if known is None or _names(known.backward, "targets") != seeded:
+                if known is None or listed_strings(known.backward, "targets") != seeded:
                     derivatives[index] = known = _derivative(net, seeded, differentiate)
                 if self.repeats:
-                    varying.update(_names(known.backward, "sources"))
+                    varying.update(listed_strings(known.backward, "sources"))
             if len(varying) == before:
                 return list(derivatives.values())
 
@@ -242,8 +239,8 @@ def _derivative(net: NetDef, targets: list[str], differentiate: Differentiator) 
     added = [name for name in net_access(forward).writes if name not in written]
     set_arguments(
         forward,
-        saved_blobs=unique(_names(net, "saved_blobs"), needed),
-        private_blobs=unique(_names(net, "private_blobs"), added),
+        saved_blobs=unique(listed_strings(net, "saved_blobs"), needed),
+        private_blobs=unique(listed_strings(net, "private_blobs"), added),
     )
     return _Derivative(forward, backward)
 
@@ -286,7 +283,9 @@ class ControlGradient(GradientOperator):
 
 
 def _wired(net: NetDef, role: str) -> dict[str, str]:
-    return dict(zip(_names(net, f"{role}s"), _names(net, f"{role}_grads"), strict=True))
+    return dict(
+        zip(listed_strings(net, f"{role}s"), listed_strings(net, f"{role}_grads"), strict=True)
+    )
 
 
 def _nothing() -> Tensor:
