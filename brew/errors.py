@@ -18,7 +18,7 @@ __all__ = [
     "optional_module",
 ]
 
-_LIBRARY_PACKAGES = frozenset({"brew", "caffe2", "contextlib"})
+_LIBRARY_PACKAGES = frozenset({"brew", "caffe2", "collections", "contextlib"})
 
 
 class BrewError(RuntimeError):

@@ -78,6 +78,11 @@ class GradientSlice(NamedTuple):
     values: BlobReference
 
 
+def gradient_values(grad: BlobReference | GradientSlice) -> BlobReference:
+    """The blob that holds a gradient's numbers."""
+    return grad.values if isinstance(grad, GradientSlice) else grad
+
+
 def blob_name(blob: Blob | bytes) -> str:
     if isinstance(blob, str | BlobReference):
         return str(blob)

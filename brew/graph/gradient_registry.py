@@ -7,7 +7,7 @@ from brew.autodiff.registry import GradientFunction, call_gradient_function, gra
 from brew.autodiff.walk import Differentiated, differentiate
 from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, GradientSlice, blob_name, blob_names
-from brew.graph.net import GradientMap
+from brew.graph.net import GradientMap, gradient_map
 from brew.ops.base.provenance import Origins
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
@@ -49,7 +49,9 @@ class GradientRegistry:
         seeds = {y: grad for y, grad in zip(op.output, g_output, strict=True) if grad is not None}
         operators, gradients = _backward_pass((op,), seeds)
         grads = map(gradients.get, op.input)
-        return operators, [_references(g) if isinstance(g, tuple) else g for g in grads]
+        return operators, [
+            GradientSlice(*map(BlobReference, g)) if isinstance(g, tuple) else g for g in grads
+        ]
 
     @classmethod
     def GetBackwardPass(
@@ -64,13 +66,7 @@ class GradientRegistry:
         """
         seeds = ys if isinstance(ys, Mapping) else dict.fromkeys(blob_names(ys))
         backward, gradients = _backward_pass(operators, seeds)
-        return backward, {BlobReference(name): _references(g) for name, g in gradients.items()}
-
-
-def _references(grad: str | tuple[str, str]) -> BlobReference | GradientSlice:
-    if isinstance(grad, str):
-        return BlobReference(grad)
-    return GradientSlice(*map(BlobReference, grad))
+        return backward, gradient_map(gradients, None)
 
 
 def _backward_pass(

@@ -395,7 +395,7 @@ def _move_to_gpu(net: NetDef, gpu_id: int, use_cudnn: bool) -> None:
                 _move_to_gpu(step_net, gpu_id, use_cudnn)
 
 
-def gradient_map(names: Mapping[str, str | Sequence[str]], net: Net) -> GradientMap:
+def gradient_map(names: Mapping[str, str | Sequence[str]], net: Net | None) -> GradientMap:
     """References from names. A sparse gradient has two: its indices' and its values'."""
     reference = functools.partial(BlobReference, net=net)
     return {

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from brew.errors import BrewError
-from brew.graph.blob import Blob, blob_name
+from brew.graph.blob import Blob, blob_name, one_or_more
 from brew.graph.net import Net, definition_of
 from brew.graph.scope import ScopedName
 from brew.proto import caffe2_pb2
@@ -20,7 +20,7 @@ class ExecutionStep:
         self._proto = caffe2_pb2.ExecutionStep(name=name, num_iter=num_iter)
         self._nets: dict[str, Net] = {}
         self._substeps: list[ExecutionStep] = []
-        for net in _listed(nets or ()):
+        for net in one_or_more(nets or ()):
             self.AddNet(net)
 
     def Name(self) -> str:
@@ -165,10 +165,6 @@ class Plan:
         return self._steps
 
 
-def _listed(parts: Runnable) -> list[Any]:
-    return list(parts) if isinstance(parts, Iterable) else [parts]
-
-
 def _nets_within(step: ExecutionStep) -> Iterator[Net]:
     for substep in step.Substeps():
         yield from _nets_within(substep)
@@ -207,7 +203,7 @@ def execution_step(
         if report_interval is None:
             raise BrewError("A report_net needs a report_interval, in seconds.")
         step.SetReportNet(report_net, report_interval)
-    parts = _listed(steps_or_nets)
+    parts = one_or_more(steps_or_nets)
     only_nets = not any(
         isinstance(part, ExecutionStep | StepSource | list | tuple) for part in parts
     )

@@ -1,7 +1,7 @@
 """Which parameters a model has frozen, and the refusal to train them all the same."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, Self
 
 from brew.errors import BrewError, Origin, user_line
@@ -111,24 +111,8 @@ class Gradients(dict[BlobReference, Gradient]):
         self.freezing.withheld_at[blob_name(param)] = user_line()
 
     # A dictionary's own methods would pass the two above by.
-    def pop(self, param: BlobReference, *default: Any) -> Any:
-        if param not in self:
-            return super().pop(param, *default)
-        gradient = self[param]
-        del self[param]
-        return gradient
-
-    def clear(self) -> None:
-        for param in list(self):
-            del self[param]
-
-    def update(self, *entries: Any, **named: Any) -> None:
-        for param, gradient in dict(*entries, **named).items():
-            self[param] = gradient
-
-    def setdefault(self, param: BlobReference, gradient: Any = None) -> Any:
-        self[param] = self.get(param, gradient)
-        return self.get(param)
+    pop, clear = MutableMapping.pop, MutableMapping.clear
+    update, setdefault = MutableMapping.update, MutableMapping.setdefault
 
     def popitem(self) -> tuple[BlobReference, Gradient]:
         if not self:

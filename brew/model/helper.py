@@ -7,7 +7,13 @@ from typing import Any
 import torch
 
 from brew.errors import BlobError, BrewError, Origin, did_you_mean, user_line
-from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, GradientSlice, blob_name
+from brew.graph.blob import (
+    Blob,
+    BlobOrBlobs,
+    BlobReference,
+    blob_name,
+    gradient_values,
+)
 from brew.graph.net import GradientMap, Net, definition_of, origins_of, writer
 from brew.graph.scope import CurrentNameScope, as_prefix
 from brew.model.attributes import GradientsView, OwnNet, TableView
@@ -292,10 +298,7 @@ def all_computed(model: ModelHelper) -> list[BlobReference]:
 def set_gradients(model: ModelHelper, gradients: GradientMap) -> None:
     model.grad_map, model.gradient_ops_added = gradients, True
     model._differentiated_at = user_line()
-    model._freezing.gradients = {
-        str(blob): str(grad.values if isinstance(grad, GradientSlice) else grad)
-        for blob, grad in gradients.items()
-    }
+    model._freezing.gradients = {str(x): str(gradient_values(dx)) for x, dx in gradients.items()}
     model._gradients = model.get_param_to_grad(model.params)
     for info in model._table:
         info.grad = model.param_to_grad.get(info.blob)

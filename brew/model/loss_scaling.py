@@ -8,10 +8,10 @@ from brew.graph.blob import (
     Blob,
     BlobOrBlobs,
     BlobReference,
-    GradientSlice,
     ScopedBlobReference,
     blob_name,
     blob_names,
+    gradient_values,
 )
 from brew.graph.net import GradientMap, Net, definition_of, writer
 from brew.graph.operators import CreateOperator
@@ -37,7 +37,7 @@ def add_scaled_gradients(
     statistics = [blob for blob in computed if blob in inputs and writer(net, blob) is not None]
     scale = ScopedBlobReference("loss_scale", net)
     grads = _differentiate(net, given, scale, skip)
-    outer = {blob: _values(grad) for blob, grad in grads.items() if blob in inputs}
+    outer = {blob: gradient_values(grad) for blob, grad in grads.items() if blob in inputs}
     # Checking the gradient of the data too would mean that it must always be computed.
     checked = [outer[blob] for blob in trained if blob in outer] or list(outer.values())
     with on_device_of_writer(net, BlobReference(blob_name(next(iter(given))))):
@@ -77,10 +77,6 @@ def _differentiate(
     except Exception:
         del net.Proto().op[forward_size:]
         raise
-
-
-def _values(grad: BlobReference | GradientSlice) -> BlobReference:
-    return grad.values if isinstance(grad, GradientSlice) else grad
 
 
 def on_device_of_writer(net: Net, blob: BlobReference) -> AbstractContextManager[None]:

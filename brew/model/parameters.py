@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from brew.errors import BlobError, Origin, user_line
 from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_name
+from brew.graph.cutting import operators_between
 from brew.graph.net import Net, definition_of, writer
 
 
@@ -69,12 +70,9 @@ class ParameterInfo:
         source = self.blob.Net()
         if source is None or writer(source, self.blob) is None:
             raise BlobError(f"No net fills the parameter {self.name!r}.")
-        needed, operators = {self.name}, []
-        for operator in reversed(definition_of(source).op):
-            if needed.intersection(operator.output):
-                needed = needed.difference(operator.output).union(operator.input)
-                operators.append(operator)
-        net = Net(f"{self.name}_init").extend_ops(reversed(operators))
+        init = definition_of(source)
+        positions, _ = operators_between(init, [], [self.name])
+        net = Net(f"{self.name}_init").extend_ops(init.op[at] for at in positions)
         return net, BlobReference(self.name, net)
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from brew.errors import BrewError
-from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names
+from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names, gradient_values
 from brew.graph.net import Net, definition_of, writer
 from brew.graph.placement import IsGPUDeviceType
 from brew.model.helper import ModelHelper
@@ -65,12 +65,12 @@ def allreduce_gradients(
     finals = {
         name: _final_writer(splice, name)
         for group in groups
-        for name in (values_of(model.param_to_grad[param]) for param in group)
+        for name in (str(gradient_values(model.param_to_grad[param])) for param in group)
     }
     backward = {*finals.values(), *(at for at, op in enumerate(splice.ops) if op.is_gradient_op)}
     items = []
     for group in groups:
-        names = [values_of(model.param_to_grad[param]) for param in group]
+        names = [str(gradient_values(model.param_to_grad[param])) for param in group]
         # The backward pass may yet read a gradient that it has finished, and needs its own share.
         ready = 1 + max(at for name in names for at in splice.users[name] if at in backward)
         source, due = splice.ops[finals[names[0]]], splice.next_use(names, ready)
@@ -97,10 +97,6 @@ def share_computed(model: ModelHelper, params: Iterable[BlobReference], peers: P
             source = splice.ops[writers[-1]]
             splice.add(len(splice.ops), source, "Broadcast", [*peers.world, name], [name])
     _send(splice, items, peers, average=True)
-
-
-def values_of(grad: BlobReference | GradientSlice) -> str:
-    return str(grad.values if isinstance(grad, GradientSlice) else grad)
 
 
 def _nbytes(model: ModelHelper, param: Blob) -> int:

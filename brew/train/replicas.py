@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from brew.errors import BrewError
-from brew.graph.blob import Blob, BlobReference, GradientSlice
+from brew.graph.blob import Blob, BlobReference, GradientSlice, gradient_values
 from brew.graph.net import Net, definition_of, origins_of
 from brew.graph.rewrite import rename_blobs
 from brew.graph.scope import DeviceOption, DeviceScope, NameScope
 from brew.model.helper import ModelHelper, all_parameters, table_of
 from brew.proto.caffe2_pb2 import OperatorDef
 from brew.train.batch_norm import normalises_batch
-from brew.train.buckets import Peers, allreduce_gradients, values_of
+from brew.train.buckets import Peers, allreduce_gradients
 
 
 @dataclass
@@ -99,10 +99,10 @@ class Replicas:
         # An operator leaves its outputs on one device, so the other copies fetch theirs.
         for first, *others in () if shared else groups:
             total = grads[first]
-            self.spread(model.net, [[values_of(grads[param]) for param in (first, *others)]])
+            self.spread(model.net, [[gradient_values(grads[each]) for each in (first, *others)]])
             if isinstance(total, GradientSlice):
                 for param in others:
-                    own = BlobReference(values_of(grads[param]), model.net)
+                    own = BlobReference(gradient_values(grads[param]), model.net)
                     grads[param] = model.grad_map[param] = GradientSlice(total.indices, own)
 
     def share_parameters(self) -> None:

@@ -71,9 +71,6 @@ class AdamOptimizer(Scheduled):
         self.normalized_lr_adaption = normalized_lr_adaption
         self.rowWise, self.enableRAdam, self.use_smart_decay = rowWise, enableRAdam, use_smart_decay
 
-    def _sums_mentions(self) -> bool:
-        return True
-
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         if self.rowWise:
             _check_row_wise(info)
@@ -230,9 +227,6 @@ class DecayAdagradOptimizer(Scheduled):
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.weight_decay, self.bias_correction_first = weight_decay, bias_correction_first
 
-    def _sums_mentions(self) -> bool:
-        return True
-
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, iteration) = info.blob, self._rate(net, init, info, -1)
         sparse, grad, once = self._operands(net, info)
@@ -270,9 +264,6 @@ class AdadeltaOptimizer(Scheduled):
     ) -> None:
         super().__init__(alpha, policy, kwargs, sparse_dedup_aggregator, engine)
         self.epsilon, self.decay = epsilon, decay
-
-    def _sums_mentions(self) -> bool:
-        return True
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, _) = info.blob, self._rate(net, init, info, -1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from brew.errors import BrewError, user_line
-from brew.graph.blob import Blob, BlobReference, GradientSlice, ScopedBlobReference
+from brew.graph.blob import Blob, BlobReference, GradientSlice, ScopedBlobReference, gradient_values
 from brew.graph.net import Net, definition_of, origins_of, writer
 from brew.graph.scope import CurrentDeviceScope, DeviceOption, DeviceScope
 from brew.model.options import check_option, checked_policy
@@ -207,7 +207,7 @@ def check_aggregator(name: str | None) -> None:
 def values_of(info: ParameterInfo) -> BlobReference:
     """The blob that holds the numbers of a parameter's gradient."""
     assert info.grad is not None
-    return info.grad.values if isinstance(info.grad, GradientSlice) else info.grad
+    return gradient_values(info.grad)
 
 
 def update_position(net: Net, info: ParameterInfo) -> int | None:

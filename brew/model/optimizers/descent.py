@@ -29,6 +29,8 @@ from brew.model.parameters import ParameterInfo, ParameterType
 from brew.proto.caffe2_pb2 import TensorProto
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
+# For the optimizers that also know their `alpha` by another name.
+ALPHA = property(lambda self: self.alpha, lambda self, rate: setattr(self, "alpha", rate))
 
 
 class Descent(Optimizer):
@@ -89,7 +91,7 @@ class Descent(Optimizer):
 
     def _sums_mentions(self) -> bool:
         """State that decays must do so once in a step, however often a row is listed."""
-        return False
+        return True
 
     @property
     def _averages_repeats(self) -> bool:
@@ -190,13 +192,7 @@ class SgdOptimizer(Scheduled):
         super().__init__(base_learning_rate, policy, kwargs, sparse_dedup_aggregator, lars=lars)
         self.momentum, self.nesterov = momentum, nesterov
 
-    @property
-    def base_learning_rate(self) -> float:
-        return self.alpha
-
-    @base_learning_rate.setter
-    def base_learning_rate(self, rate: float) -> None:
-        self.alpha = rate
+    base_learning_rate = ALPHA
 
     def _sums_mentions(self) -> bool:
         return bool(self.momentum)

@@ -25,6 +25,9 @@ class FtrlOptimizer(Unscheduled):
         super().__init__(alpha, sparse_dedup_aggregator, engine, weight_decay)
         self.beta, self.lambda1, self.lambda2 = beta, lambda1, lambda2
 
+    def _sums_mentions(self) -> bool:
+        return False
+
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         prefix, grad, once = self._operands(net, info)
         pairs = self._state(init, info.blob, f"_{self._operator.lower()}_nz", extra_shape=[2])

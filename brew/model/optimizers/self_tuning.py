@@ -6,7 +6,7 @@ from brew.errors import BrewError
 from brew.graph.net import Net
 from brew.model.optimizers.adaptive import reported
 from brew.model.optimizers.base import dense_grad, iteration_counter
-from brew.model.optimizers.descent import Scheduled, Unscheduled
+from brew.model.optimizers.descent import ALPHA, Scheduled, Unscheduled
 from brew.model.options import checked_policy, floats_of
 from brew.model.parameters import ParameterInfo
 
@@ -31,6 +31,9 @@ class WngradOptimizer(Scheduled):
         self.epsilon, self.moment_init = epsilon, moment_init
         self.output_effective_lr = output_effective_lr
         self.output_effective_lr_and_update = output_effective_lr_and_update
+
+    def _sums_mentions(self) -> bool:
+        return False
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, _) = info.blob, self._rate(net, init, info, -1)
@@ -62,16 +65,7 @@ class StormOptimizer(Scheduled):
         super().__init__(lr, policy, kwargs, sparse_dedup_aggregator, lars=lars)
         self.momentum, self.beta, self.grad_sq_init = momentum, beta, grad_sq_init
 
-    @property
-    def lr(self) -> float:
-        return self.alpha
-
-    @lr.setter
-    def lr(self, rate: float) -> None:
-        self.alpha = rate
-
-    def _sums_mentions(self) -> bool:
-        return True
+    lr = ALPHA
 
     def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
         param, (lr, _) = info.blob, self._rate(net, init, info, -1)
