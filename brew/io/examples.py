@@ -1,6 +1,6 @@
 """Telling the examples that lie in the workspace from a model's state, so no file gets them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from brew.graph.slots import parameter_blobs
 from brew.ops.base.nesting import net_access, operator_access
@@ -36,19 +36,22 @@ def data_blobs(net: NetDef, inputs: Sequence[str], outputs: Sequence[str]) -> se
         if not needed.isdisjoint((step := operator_access(op)).writes):
             needed.update(step.reads)
 
-    def came_with_inputs(name: str) -> bool:
-        return any(
-            sources.is_fed(other)
-            and sources[name].runs == sources[other].runs < sources.runs
-            and _length(name) == _length(other)
-            for other in inputs
-        )
-
     read_only = set(access.reads).difference(access.writes, table_blobs(net))
     fed = (name for name in read_only if sources.is_fed(name) and _length(name) > 1)
-    found = {name for name in fed if name not in needed or came_with_inputs(name)}
+    found = {name for name in fed if name not in needed or was_fed_with(name, inputs)}
     labels = filter(sources.is_fed, label_blobs(net, indices=False))
     return found.union(labels, last_batch(net)) - parameter_blobs(net)
+
+
+def was_fed_with(name: str, others: Collection[str]) -> bool:
+    """Whether a script's own loop fed it beside one of `others`, as long as that, and then ran."""
+    sources = current_workspace().sources
+    return sources.is_fed(name) and any(
+        sources.is_fed(other)
+        and sources[name].runs == sources[other].runs < sources.runs
+        and _length(name) == _length(other) > 1
+        for other in others
+    )
 
 
 def _length(name: str) -> int:

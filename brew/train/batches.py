@@ -38,7 +38,7 @@ class Cursor:
 
     @property
     def is_endless(self) -> bool:
-        return not _is_iterable(self._source)
+        return not (isinstance(self._source, Iterable) or hasattr(self._source, "__getitem__"))
 
     def __len__(self) -> int:
         """The batches in an epoch, or 0 if that is not known."""
@@ -142,10 +142,6 @@ class Cursor:
                 self.end_epoch()
             else:
                 step -= 1
-
-
-def _is_iterable(source: Any) -> bool:
-    return isinstance(source, Iterable) or hasattr(source, "__getitem__")
 
 
 def _has_independent_epochs(source: Any) -> bool:

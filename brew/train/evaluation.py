@@ -24,8 +24,7 @@ from brew.proto.nets import read_from_outside
 from brew.runtime.current import current_workspace
 from brew.runtime.executor import Executor
 from brew.train.counting import add_counts
-from brew.train.feeding import Inputs, Means
-from brew.train.leftovers import refuse_leftovers
+from brew.train.feeding import Inputs, Means, refuse_leftovers
 
 _SCOPE = "validation/"
 

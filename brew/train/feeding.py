@@ -1,6 +1,6 @@
 """From a batch to the blobs of a net, and from the net's blobs to numbers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from brew.errors import BlobError, did_you_mean
 from brew.graph.blob import BlobOrBlobs, blob_name, blob_names
 from brew.graph.net import definition_of
+from brew.io.examples import was_fed_with
 from brew.model.helper import ModelHelper, all_parameters
 from brew.ops.base.nesting import operator_access
 from brew.ops.devices.faults import raise_pending
@@ -58,6 +59,27 @@ class Inputs:
                 "To pass whole arrays as one batch, put their tuple in a list."
             )
         return dict(zip(self._names, values, strict=True))
+
+
+def refuse_leftovers(kind: str, reads: Iterable[str], fed: Collection[str]) -> None:
+    """Refuse to read, in place of a part that a batch lacks, what an earlier batch left behind.
+
+    `reads` are the blobs that are about to be read from the workspace, beside those `fed`.
+    """
+    batch = set(current_workspace().sources.batch())
+    for name in reads:
+        if name not in fed and (name in batch or was_fed_with(name, fed)):
+            raise BlobError(
+                f"A {kind} batch has only {list(fed)}, but the net also reads {name!r}, which "
+                "still holds that part of an earlier training batch. Add it to the batch, or feed "
+                "a value that holds for all batches with workspace.FeedBlob."
+            )
+
+
+def holds_examples(name: str) -> bool:
+    """One number may be a setting, which a batch changes now and then."""
+    blob = current_workspace().blobs.get(name)
+    return not isinstance(blob, torch.Tensor) or blob.numel() > 1
 
 
 class Means:

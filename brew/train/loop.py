@@ -23,8 +23,7 @@ from brew.runtime.randomness import process_stream
 from brew.runtime.readers import hand_over
 from brew.train.batches import END, Batches, Cursor
 from brew.train.evaluation import Evaluator, world_of
-from brew.train.feeding import Inputs, Means
-from brew.train.leftovers import holds_examples, refuse_leftovers
+from brew.train.feeding import Inputs, Means, holds_examples, refuse_leftovers
 from brew.train.reporting import History, Reporter
 from brew.train.saving import RunFile
 from brew.train.starting import State
