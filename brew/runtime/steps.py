@@ -2,11 +2,10 @@
 
 import functools
 import itertools
-import queue
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, as_completed
 from dataclasses import dataclass, field, replace
 
 from brew.errors import BlobError, BrewError, did_you_mean
@@ -40,22 +39,28 @@ def _prepared(workspace: Workspace, plan: AnyPlan) -> list[Action]:
     return steps
 
 
+def _started(*actions: Action) -> Future[bool]:
+    """Run them in turn on a daemon, since one that waits on a queue must not keep the process."""
+    outcome: Future[bool] = Future()
+
+    def work() -> None:
+        try:
+            for action in actions:
+                action()
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(True)
+
+    threading.Thread(target=work, daemon=True).start()
+    return outcome
+
+
 class BackgroundPlan:
     """A plan that runs on a thread of its own."""
 
     def __init__(self, workspace: Workspace, plan: AnyPlan) -> None:
-        self._outcome: Future[bool] = Future()
-        # A daemon, so that a loader that waits on a full queue does not keep the process alive.
-        threading.Thread(target=self._run, args=[_prepared(workspace, plan)], daemon=True).start()
-
-    def _run(self, steps: Sequence[Action]) -> None:
-        try:
-            for step in steps:
-                step()
-        except BaseException as error:
-            self._outcome.set_exception(error)
-        else:
-            self._outcome.set_result(True)
+        self._outcome = _started(*_prepared(workspace, plan))
 
     def is_done(self) -> bool:
         """Whether the plan has ended, well or badly."""
@@ -172,23 +177,10 @@ class _Step:
         return bool(flag.item())
 
     def _in_threads(self) -> None:
-        outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-
-        def work(part: Action) -> None:
-            try:
-                part()
-            except BaseException as error:
-                outcomes.put(error)
-            else:
-                outcomes.put(None)
-
-        # Daemons, and not waited for after a failure: one may be blocked on a queue for ever.
-        for part in self._parts:
-            threading.Thread(target=work, args=[part], daemon=True).start()
+        # Not waited for after a failure: one may be blocked on a queue for ever.
         try:
-            for _ in self._parts:
-                if (error := outcomes.get()) is not None:
-                    raise error
+            for outcome in as_completed(list(map(_started, self._parts))):
+                outcome.result()
         except BaseException:
             self._context.failed.set()
             raise

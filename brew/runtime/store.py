@@ -126,16 +126,8 @@ class Workspace:
                 "To replace it, pass overwrite=True to CreateNet."
             )
         names = None if keep is None else blob_names(keep)
-        executor = Executor(
-            definition,
-            origins_of(net),
-            self.streams,
-            keep=names,
-            planned=planned,
-            aliases=self.aliases,
-        )
+        executor = self._executor(net, self.streams, keep=names, planned=planned)
         hand_over(self._resumed, executor)
-        self.guard(executor, net)
         self.nets[definition.name] = executor
         self.replaceable.discard(definition.name)
         # As in Caffe2, `HasBlob` and `Blobs` know a net's results before it has run.
@@ -143,6 +135,13 @@ class Workspace:
         for name in executor.program.results:
             if name not in executor.program.inputs:
                 self.blobs.setdefault(name, pending)
+        return executor
+
+    def _executor(self, net: Net | NetDef, streams: dict[int, Stream], **options: Any) -> Executor:
+        executor = Executor(
+            definition_of(net), origins_of(net), streams, aliases=self.aliases, **options
+        )
+        self.guard(executor, net)
         return executor
 
     def guard(self, executor: Executor, net: Net | NetDef) -> None:
@@ -208,14 +207,6 @@ class Workspace:
     def run_once(self, net: AnyNet, device: torch.device | None = None) -> None:
         net = shallow_enough(net)
         # New streams, so that a net with a `random_seed` gives the same values every time.
-        executor = Executor(
-            definition_of(net),
-            origins_of(net),
-            {},
-            planned=False,
-            device=device,
-            aliases=self.aliases,
-        )
-        self.guard(executor, net)
+        executor = self._executor(net, {}, planned=False, device=device)
         with self.sources.noting(net, self.blobs):
             self.run_created(executor)
