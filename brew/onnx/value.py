@@ -83,7 +83,7 @@ class Value:
         return [vector.op("Gather", torch.tensor(i)) for i in range(count)]
 
     def numel(self) -> Size:
-        return product(self.sizes)
+        return math.prod(self.sizes)
 
     def op(self, op_type: str, *others: Any, **attributes: Any) -> "Value":
         """`graph.op`, with this as the first input."""
@@ -124,7 +124,7 @@ class Value:
         """All axes before `axis` flattened into rows, and the rest into columns."""
         if self.ndim == 2 and axis in (1, -1):
             return self
-        return self.reshape([product(self.sizes[:axis]), product(self.sizes[axis:])])
+        return self.reshape([math.prod(self.sizes[:axis]), math.prod(self.sizes[axis:])])
 
     def permute(self, axes: Sequence[int]) -> "Value":
         if list(axes) == sorted(axes):
@@ -226,10 +226,3 @@ class Value:
 
     def __bool__(self) -> bool:
         raise TypeError("A value of the graph is not known yet, so Python cannot branch on it.")
-
-
-def product(sizes: Iterable[Size]) -> Size:
-    total: Size = 1
-    for size in sizes:
-        total = total * size
-    return total

@@ -1,7 +1,6 @@
 """From a finished `Graph` to ONNX's messages and files."""
 
 import glob
-import itertools
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, BinaryIO
 import onnx
 from onnx import helper, numpy_helper
 
+from brew.autodiff.naming import FreshNames
 from brew.errors import BrewError
 from brew.onnx.graph import OPSETS, Body, Node, element_type
 from brew.onnx.value import Value, Wire
@@ -27,16 +27,14 @@ _SMALL_BYTES = 1024
 class _Writer:
     def __init__(self) -> None:
         self.names: dict[Wire, str] = {}
-        self._taken: set[str] = set()
+        # To ONNX, an empty name means an absent value.
+        self._fresh = FreshNames([""])
 
     def name(self, wire: Wire | None) -> str:
         if wire is None:
             return ""
         if wire not in self.names:
-            numbered = (f"{wire.name}_{n}" for n in itertools.count(1))
-            options = itertools.chain([wire.name], numbered)
-            self.names[wire] = next(name for name in options if name and name not in self._taken)
-            self._taken.add(self.names[wire])
+            self.names[wire] = self._fresh.claim(wire.name)
         return self.names[wire]
 
     def info(self, value: Value, dims: Mapping[Wire, Dims]) -> onnx.ValueInfoProto:

@@ -1,12 +1,13 @@
 """Reading and writing by index, and masks."""
 
+import math
 from typing import Any
 
 import torch
 
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
-from brew.onnx.value import Size, Value, product
+from brew.onnx.value import Size, Value
 
 _TRIANGLES = {
     "upper": "Greater",
@@ -121,7 +122,7 @@ def sequence_mask(graph: Graph, op: Any, x: Value, lengths: Value | None) -> Val
     first = 0 if op.batch is None else op.batch % x.ndim + 1
     last = x.ndim if op.repeat_from_axis is None else op.repeat_from_axis % x.ndim
     parts = (sizes[:first], sizes[first:axis], sizes[axis:last], sizes[last:])
-    blocks = list(map(product, parts))
+    blocks = list(map(math.prod, parts))
     column = graph.arange(blocks[2])
     if lengths is None or op.mode in _TRIANGLES:
         filled = column.op(_TRIANGLES[op.mode], graph.arange(blocks[1]).unsqueeze(1))

@@ -36,12 +36,10 @@ def softmax_with_loss(
     else:
         terms = _of_labels(log_p, label)
     total = (terms if weight is None else terms * weight.flatten().unsqueeze(1)).sum() * -op.scale
-    by_weight = weight is not None and not op.average_by_batch_size
-    loss = (
-        _share(total, weight.sum())
-        if weight is not None and by_weight
-        else divided(total, rows.size(0))
-    )
+    if weight is None or op.average_by_batch_size:
+        loss = divided(total, rows.size(0))
+    else:
+        loss = _share(total, weight.sum())
     return [rows.op("Softmax", axis=1).reshape(x.sizes), loss]
 
 

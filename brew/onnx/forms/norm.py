@@ -1,13 +1,14 @@
 """Normalisation, and scaling each channel."""
 
 import functools
+import math
 from typing import Any
 
 from brew.errors import OperatorError
 from brew.onnx.forms.images import channels_first, in_order, per_channel
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
-from brew.onnx.value import Value, product
+from brew.onnx.value import Value
 
 
 def _standardised(x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -69,7 +70,7 @@ def spatial_bn(
     axes = op.other_axes(x)
     standard, batch_mean, batch_var = _standardised(x, axes, op.epsilon)
     batch_mean, batch_var = batch_mean.flatten(), batch_var.flatten()
-    count = graph.value(product(map(x.size, axes))).to(x.dtype)
+    count = graph.value(math.prod(map(x.size, axes))).to(x.dtype)
     new_var = var * op.momentum + batch_var * (count / (count - 1) * (1 - op.momentum))
     return [
         affine_channel(graph, op, standard, scale, bias),
@@ -85,7 +86,7 @@ def group_norm(graph: Graph, op: Any, x: Value, scale: Value, bias: Value) -> li
     images = channels_first(op, x)
     (channels,), (batch, _, *spatial) = scale.fixed([0]), images.sizes
     groups = op.groups(channels)
-    rows = images.reshape([batch, groups, channels // groups * product(spatial)])
+    rows = images.reshape([batch, groups, channels // groups * math.prod(spatial)])
     standard, mean, variance = _standardised(rows, [2], op.epsilon)
     if groups == channels and spatial:
         y = in_order(op, images.op("InstanceNormalization", scale, bias, epsilon=op.epsilon))

@@ -83,16 +83,12 @@ def glu(graph: Graph, op: Any, x: Value) -> Value:
     return first * second.op("Sigmoid")
 
 
-def over_trailing_axes(op_type: str, x: Value, axis: int) -> Value:
-    """ONNX's softmax is along one axis, and Caffe2's over all from `axis` on."""
-    if axis % x.ndim == x.ndim - 1:
-        return x.op(op_type, axis=-1)
-    return x.as_matrix(axis).op(op_type, axis=-1).reshape(x.sizes)
-
-
 @form("Softmax")
 def softmax(graph: Graph, op: Any, x: Value) -> Value:
-    return over_trailing_axes("Softmax", x, op.axis)
+    """ONNX's softmax is along one axis, and Caffe2's over all from `axis` on."""
+    if op.axis % x.ndim == x.ndim - 1:
+        return x.op("Softmax", axis=-1)
+    return x.as_matrix(op.axis).op("Softmax", axis=-1).reshape(x.sizes)
 
 
 @form("Dropout")

@@ -7,7 +7,7 @@ import torch
 
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
-from brew.onnx.value import Size, Value, product
+from brew.onnx.value import Size, Value
 
 
 def divided(total: Value, count: Size) -> Value:
@@ -39,7 +39,7 @@ def _mean(x: Value, axes: list[int], keep: bool) -> Value:
     sizes = [x.shape[axis] for axis in axes]
     if x.dtype.is_floating_point and all(sizes):
         return x.mean(axes, keep)
-    return divided(x.sum(axes, keep), product(map(x.size, axes)))
+    return divided(x.sum(axes, keep), math.prod(map(x.size, axes)))
 
 
 @form("ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2")

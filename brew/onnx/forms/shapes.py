@@ -1,5 +1,6 @@
 """Reshaping, joining, splitting and repeating."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from brew.errors import OperatorError
 from brew.onnx.forms.arithmetic import of_one_type
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
-from brew.onnx.value import Size, Value, product
+from brew.onnx.value import Size, Value
 
 
 @form("Reshape")
@@ -67,7 +68,7 @@ def prepend_dim(graph: Graph, op: Any, x: Value) -> Value:
 
 @form("MergeDim")
 def merge_dim(graph: Graph, op: Any, x: Value) -> Value:
-    return x.reshape([product(x.sizes[:2]), *x.sizes[2:]])
+    return x.reshape([math.prod(x.sizes[:2]), *x.sizes[2:]])
 
 
 @form("Transpose", "NCHW2NHWC", "NHWC2NCHW")
@@ -160,7 +161,7 @@ def zeros_like(graph: Graph, op: Any, like: Value) -> Value:
 @form("RangeFill")
 def range_fill(graph: Graph, op: Any, like: Value) -> Value:
     sizes = _fill_shape(op, like)
-    return graph.arange(product(sizes)).reshape(sizes)
+    return graph.arange(math.prod(sizes)).reshape(sizes)
 
 
 @form("Range")
