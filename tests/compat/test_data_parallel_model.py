@@ -45,6 +45,19 @@ def test_each_copy_lies_on_its_gpu():
     assert [name[-7:] for name in dpm.GetLearningRateBlobNames(model)] == ["lr_gpu0", "lr_gpu1"]
 
 
+def test_ideep_copies_lie_in_scopes_of_their_own():
+    model = parallelized(dpm.Parallelize_iDeep, devices=[0, 2])
+    assert model.GetDevices() == [0, 2]
+    assert {str(param).split("/")[0] for param in model.GetParams()} == {"ideep_0", "ideep_2"}
+
+
+def test_optimizing_gradient_memory_leaves_the_net_as_it_is():
+    model = parallelized()
+    before = str(model.Proto())
+    dpm.OptimizeGradientMemory(model, {"data": [1, 2]}, set(), recycle_activations=True)
+    assert str(model.Proto()) == before
+
+
 def test_a_shared_model_has_one_set_of_parameters_to_save(tmp_path):
     model = parallelized(shared_model=True)
     assert dpm.GetCheckpointParams(model) == {"cpu_0/y_w", "cpu_0/y_b", "optimizer_iteration"}
@@ -81,6 +94,7 @@ def test_a_net_is_converted_for_a_device():
     [
         (lambda: parallelized(param_update_builder_fun=print), "but not both"),
         (lambda: parallelized(devices=[0, 0]), "different numbers"),
+        (lambda: brew.ModelHelper("plain").GetDevices(), "has not been spread"),
         (lambda: parallelized(forward=lambda model, scale: None), "returned no losses"),
         (lambda: dpm.FinalizeAfterCheckpoint(parallelized()), "load the checkpoint first"),
         (lambda: dpm.GetCheckpointParams(brew.ModelHelper()), "not been through Parallelize"),

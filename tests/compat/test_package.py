@@ -158,6 +158,7 @@ def test_compiled_library_is_not_loaded(tmp_path):
     (library := tmp_path / "libops.so").touch()
     with pytest.warns(brew.BrewWarning, match="brew.ops.register"):
         dyndep.InitOpsLibrary(library)
+    assert dyndep.GetImportedOpsLibraries() == set()
 
 
 def test_gradient_checkers_tell_right_from_wrong():

@@ -4,6 +4,8 @@ import argparse
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -36,6 +38,14 @@ def test_trainer_log_has_a_header_and_rows(tmp_path, monkeypatch):
     assert (row["input_count"], row["cumulative_input_count"], row["top"]) == ("20", "30", "0.75")
 
 
+def test_external_loggers_are_told_the_settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logger = mock.Mock(experiment_util.ExternalLogger)
+    log = experiment_util.ModelTrainerLog("run", argparse.Namespace(rate=1), [logger])
+    settings = {"rate": 1, "experiment_id": log.experiment_id, "hostname": mock.ANY}
+    logger.set_runtime_args.assert_called_once_with(settings)
+
+
 def test_timeout_guard_ends_only_a_process_that_hangs():
     # By path, so that the child need not import torch.
     script = f"""
@@ -52,6 +62,30 @@ with guard(0):
     child = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert (child.returncode, child.stdout.strip()) == (1, b"cancelled")
     assert b"did not finish" in child.stderr
+
+
+def test_a_process_that_outstays_its_time_is_ended():
+    script = f"""
+import runpy, threading
+runpy.run_path({timeout_guard.__file__!r})["EuthanizeIfNecessary"](0)
+threading.Event().wait()
+"""
+    child = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert child.returncode == 1 and b"did not finish" in child.stderr
+
+
+@pytest.mark.parametrize(("num", "shape"), [(1, (1, 2, 3, 1)), (0, (3, 2))])
+def test_a_caffe_blob_has_four_sizes_or_a_shape(num, shape):
+    sizes = {"num": num, "channels": 2, "height": 3, "width": 1}
+    blob = SimpleNamespace(**sizes, shape=SimpleNamespace(dim=[3, 2]), data=range(6))
+    want = np.arange(6, dtype=np.float32).reshape(shape)
+    np.testing.assert_array_equal(utils.CaffeBlobToNumpyArray(blob), want, strict=True)
+
+
+def test_a_workspace_object_is_fed_apart_from_the_current_one():
+    own = workspace.C.Workspace()
+    assert own.feed_blob("x", np.float32([1, 2]))
+    assert own.fetch_blob("x").tolist() == [1, 2] and not workspace.HasBlob("x")
 
 
 def test_debug_passes_results_and_errors_on():
