@@ -31,7 +31,7 @@ INTRODUCTION = """\
 `make catalogue` generates this page from the definitions, so edit those and not the page.
 
 Add an operator with `net.Name(inputs, outputs, **arguments)`. Each entry begins with its inputs
-and outputs, as in `X W b? -> Y`: `?` may be left out and `*` repeats. An input takes
+and outputs, as in `X W b? -> Y`: `?` may be left out, `*` repeats, and `?*` both. An input takes
 floating-point tensors unless it is marked:
 
 | Mark | Takes |

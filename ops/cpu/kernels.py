@@ -1,14 +1,11 @@
 """Importing this attaches every CPU kernel to its operators."""
 
-# These run without a plan. They are read now, with the sources that the cache's seal is made of.
-from brew.ops.cpu.sparse import conv, memory, pool, rulebook  # noqa: F401
-from brew.ops.cpu.tuners import (  # noqa: F401
-    losses,
-    norms,
-    pointwise,
-    pools,
-    products,
-    recurrences,
-    tensors,
-    updates,
-)
+import importlib
+import pkgutil
+
+from brew.ops.cpu import sparse, tuners
+
+# The sparse kernels need no tuner, but are read now, with the sources that seal the cache.
+for _folder in (sparse, tuners):
+    for _module in pkgutil.iter_modules(_folder.__path__):
+        importlib.import_module(f"{_folder.__name__}.{_module.name}")
