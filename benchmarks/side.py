@@ -1,5 +1,7 @@
 """Time one case on one side, and print its milliseconds: `side.py CASE SIDE SECONDS`.
 
+With `--turns` after that, it warms up, and then measures once for each line of its input.
+
 Real Caffe2 runs this file too, under Python 3.8.
 """
 
@@ -12,10 +14,13 @@ import time
 from typing import TYPE_CHECKING
 
 import numpy as np
-from cases import CASES, FURTHER_CASES, Case
+from cases import CASES, Case
 
 if TYPE_CHECKING:
     from cases import Step
+
+# Starts each line that answers a turn, since libraries print too.
+ANSWER = "turn:"
 
 
 def step_of(case: Case, side: str) -> Step:
@@ -24,28 +29,50 @@ def step_of(case: Case, side: str) -> Step:
         os.environ["TORCHINDUCTOR_FREEZING"] = "0" if case.training else "1"
         import with_torch
 
-        return with_torch.script(case, tuned=side != "eager", compiled=side == "compiled")
+        module = with_torch.build(case)
+        return with_torch.stepper(module, case, tuned=side != "eager", compiled=side == "compiled")
+    if side == "jax":
+        import with_jax
+
+        return with_jax.stepper(with_jax.build(case), case)
+    if side in ("onnx", "openvino"):
+        import with_onnx
+
+        runtime = with_onnx.onnx_runtime if side == "onnx" else with_onnx.open_vino
+        return with_onnx.stepper(runtime, case)
+    if side not in ("brew", "keep", "caffe2"):
+        sys.exit(f"There is no side {side!r}.")
     import with_brew
 
-    if side == "onnx":
-        return with_brew.onnx_runtime(case, int(os.environ["OMP_NUM_THREADS"]))
-    return with_brew.script(case, keep=side == "keep")
+    return with_brew.stepper(*with_brew.build(case), keep=side == "keep")
 
 
-def median_milliseconds(step: Step, seconds: float) -> float:
-    for _ in range(3):
+def median_milliseconds(step: Step, seconds: float, period: int = 1, warmup: int = 3) -> float:
+    """Where lengths vary, each sample is the mean over the `period` steps that take them all."""
+    for _ in range(warmup * period):
         step()
     times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
-        result = step()
-        times.append(time.perf_counter() - start)
+        for _ in range(period):
+            result = step()
+        times.append((time.perf_counter() - start) / period)
     if not np.isfinite(result).all():
         sys.exit("The result is not finite, so the time would mean nothing.")
     return 1000 * statistics.median(times)
 
 
+def main(name: str, side: str, seconds: str, *flags: str) -> None:
+    case = CASES[name]
+    step, period = step_of(case, side), len(case.lengths) or 1
+    if "--turns" not in flags:
+        print(median_milliseconds(step, float(seconds), period))
+        return
+    print(ANSWER, median_milliseconds(step, 0, period, warmup=0), flush=True)
+    for _ in sys.stdin:
+        print(ANSWER, median_milliseconds(step, float(seconds), period, warmup=0), flush=True)
+
+
 if __name__ == "__main__":
-    name, side, seconds = sys.argv[1:]
-    print(median_milliseconds(step_of({**CASES, **FURTHER_CASES}[name], side), float(seconds)))
+    main(*sys.argv[1:])

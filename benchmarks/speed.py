@@ -1,18 +1,27 @@
 """Time each case in brew and in its peers, and print Markdown tables.
 
-Every measurement has a process of its own. The sides take turns over several rounds, so that a
-busy moment on the machine does not fall on one of them alone.
+Each side of a case has a process of its own. All are warmed up first, and then take short turns,
+in an order that changes every round. So a busy spell on the machine falls on all of them alike,
+and none is always first or always follows the same other.
 """
 
 import argparse
 import os
+import random
 import statistics
 import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 import torch
-from cases import CASES, FURTHER_CASES
+from cases import CASES, GROUPS
+from side import ANSWER
 
 SIDES = {
     "caffe2": "Caffe2",
@@ -20,27 +29,73 @@ SIDES = {
     "tuned": "Channels-last",
     "compiled": "`torch.compile`",
     "onnx": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "jax": "JAX",
     "brew": "brew",
     "keep": "With `keep=`",
 }
+# Each is also the name of its package.
+OPTIONAL = ["openvino", "jax"]
 # Each ratio's title, our side, and the peers of which the fastest counts.
 RATIOS = [
-    ("`keep=` over the fastest peer", "keep", ["eager", "tuned", "compiled", "onnx"]),
+    ("`keep=` over the fastest peer", "keep", ["eager", "tuned", "compiled", "onnx", *OPTIONAL]),
     ("Unchanged over eager torch", "brew", ["eager"]),
     ("Unchanged over Caffe2", "brew", ["caffe2"]),
 ]
-ALL_CASES = CASES | FURTHER_CASES
+# Long enough for the threads of the side before to stop spinning.
+REST_SECONDS = 0.25
 
 
-def measure(python: str, name: str, side: str, seconds: float) -> float:
+def takes_part(name: str, side: str) -> bool:
+    if side in ("onnx", "openvino"):
+        return not CASES[name].training
+    return {"jax": CASES[name].in_jax, "caffe2": name in GROUPS["classic"]}.get(side, True)
+
+
+def turns(python: str, name: str, side: str, seconds: float) -> Generator[float, None, None]:
+    """The time of the warm-up, and then of a turn whenever it is asked. It ends on failure."""
     environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     if side == "caffe2":
         environment.pop("PYTHONPATH", None)
-    command = [python, str(Path(__file__).with_name("side.py")), name, side, str(seconds)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    if done.returncode:
-        sys.exit(f"{name} failed on the side {side}:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
+    script, pipe = Path(__file__).with_name("side.py"), subprocess.PIPE
+    command = [python, str(script), name, side, str(seconds), "--turns"]
+    with tempfile.TemporaryFile("w+") as errors:
+        with (
+            suppress(BrokenPipeError),
+            subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment
+            ) as process,
+        ):
+            assert process.stdin and process.stdout
+            for line in process.stdout:
+                if ANSWER in line:
+                    yield float(line.split()[-1])
+                    print(file=process.stdin, flush=True)
+        errors.seek(0)
+        print(f"{name} failed on the side {side}:\n{errors.read()}", file=sys.stderr)
+
+
+def orders(sides: list[str], rounds: int) -> Iterator[list[str]]:
+    """Each order is followed by its reverse, so that a steady drift favours no side."""
+    order, shuffler = list(sides), random.Random(0)
+    for number in range(rounds):
+        order = order[::-1] if number % 2 else shuffler.sample(order, len(order))
+        yield order
+
+
+def measure(name: str, pythons: dict[str, str], seconds: float, rounds: int) -> dict[str, float]:
+    """The best turn of each side that did not fail."""
+    times: dict[str, list[float]] = {side: [] for side in pythons}
+    with ExitStack() as stack:
+        running = {side: turns(python, name, side, seconds) for side, python in pythons.items()}
+        for each in running.values():
+            stack.callback(each.close)
+            next(each, None)
+        for order in orders(list(running), rounds):
+            for side in order:
+                time.sleep(REST_SECONDS)
+                times[side] += islice(running[side], 1)
+    return {side: min(own) for side, own in times.items() if len(own) == rounds}
 
 
 def print_row(*cells: str, heading: bool = False) -> None:
@@ -53,41 +108,53 @@ def print_ratios(times: dict[str, dict[str, float]]) -> None:
         return best / own[ours] if best and ours in own else None
 
     print_row("Times as fast", *(title for title, *_ in RATIOS), heading=True)
-    ratios = {name: [ratio(own, *sides) for _, *sides in RATIOS] for name, own in times.items()}  # type: ignore[arg-type]
+    ratios = {
+        name: [ratio(own, ours, peers) for _, ours, peers in RATIOS] for name, own in times.items()
+    }
     for name, row in ratios.items():
-        print_row(ALL_CASES[name].title, *(f"{each:.2f}" if each else "" for each in row))
-    if ratios.keys() >= CASES.keys():
-        columns = (
-            list(filter(None, each)) for each in zip(*map(ratios.__getitem__, CASES), strict=True)
-        )
-        means = (f"**{statistics.geometric_mean(each):.2f}**" if each else "" for each in columns)
-        print_row("Geometric mean of the first seven", *means)
+        print_row(CASES[name].title, *(f"{each:.2f}" if each else "" for each in row))
+    for group, names in GROUPS.items():
+        if ratios.keys() >= names.keys():
+            columns = [list(filter(None, c)) for c in zip(*(ratios[n] for n in names), strict=True)]
+            for title, of in (("Geometric mean", statistics.geometric_mean), ("Lowest", min)):
+                cells = (f"**{of(c):.2f}**" if len(c) == len(names) else "" for c in columns)
+                print_row(f"{title}, {group}", *cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(ALL_CASES)} (default: all)")
-    parser.add_argument("--seconds", type=float, default=2, help="per measurement (%(default)s)")
-    parser.add_argument("--rounds", type=int, default=2, help="the best counts (%(default)s)")
+    known = ", ".join([*GROUPS, *CASES])
+    parser.add_argument("names", nargs="*", help=f"groups or cases: {known} (default: all)")
+    parser.add_argument("--seconds", type=float, default=0.5, help="per turn (%(default)s)")
+    parser.add_argument("--rounds", type=int, default=4, help="the best counts (%(default)s)")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--caffe2", metavar="PYTHON", help="an interpreter that has real Caffe2")
     args = parser.parse_args()
-    if unknown := set(args.names) - set(ALL_CASES):
-        parser.error(f"there is no case {unknown.pop()!r}")
-    sides = [side for side in args.sides if args.caffe2 or side != "caffe2"]
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads.\n")
+    names = [name for given in args.names or CASES for name in GROUPS.get(given, [given])]
+    if unknown := set(names) - set(CASES):
+        parser.error(f"there is no case or group {unknown.pop()!r}")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    pythons = {side: args.caffe2 if side == "caffe2" else sys.executable for side in args.sides}
+    sides = [side for side in pythons if pythons[side]]
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads.")
+    for side in OPTIONAL:
+        if side in sides and not find_spec(side):
+            sides.remove(side)
+            print(f"{SIDES[side]} is left out, since `{side}` is not installed.")
+    print()
     print_row("Milliseconds per step", *map(SIDES.__getitem__, sides), heading=True)
-    times: dict[str, dict[str, float]] = {}
-    for name in args.names or ALL_CASES:
-        own = times[name] = {}
-        for side in sides * args.rounds:
-            if side != "onnx" or not ALL_CASES[name].training:
-                python = args.caffe2 if side == "caffe2" else sys.executable
-                measured = measure(python, name, side, args.seconds)
-                own[side] = min(own.get(side, measured), measured)
-        print_row(ALL_CASES[name].title, *(f"{own[s]:.4g}" if s in own else "" for s in sides))
+    times, failures = {}, []
+    for name in dict.fromkeys(names):
+        entered = {side: pythons[side] for side in sides if takes_part(name, side)}
+        own = times[name] = measure(name, entered, args.seconds, args.rounds)
+        failures += [f"{name} on {side}" for side in entered if side not in own]
+        cells = dict.fromkeys(entered, "failed") | {side: f"{own[side]:.4g}" for side in own}
+        print_row(CASES[name].title, *(cells.get(side, "") for side in sides))
     print()
     print_ratios(times)
+    if failures:
+        sys.exit(f"The ratios leave out what failed: {', '.join(failures)}.")
 
 
 if __name__ == "__main__":

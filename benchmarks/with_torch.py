@@ -2,17 +2,44 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import TYPE_CHECKING, Any
 
+import batches
 import torch
+import torch.nn.functional as F
 from cases import LETTERS, MOMENTUM, RATE, Case
+from families import snake_norm
 from torch import fx, nn
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
+    from batches import Batch
     from cases import Step
+
+
+class Positions(nn.Module):
+    def __init__(self, limit: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(0.02 * torch.randn(limit, width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.weight[: x.shape[1]]
+
+
+def attend(qkv: torch.Tensor, heads: int, causal: bool) -> torch.Tensor:
+    q, k, v = qkv.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2).flatten(2)
+
+
+def global_average(x: torch.Tensor) -> torch.Tensor:
+    return F.adaptive_avg_pool2d(x, 1) if x.ndim == 4 else F.adaptive_avg_pool1d(x, 1)
+
+
+def offsets_of(lengths: torch.Tensor) -> torch.Tensor:
+    return lengths.cumsum(0) - lengths
 
 
 class TorchLayers:
@@ -20,11 +47,15 @@ class TorchLayers:
 
     def __init__(self) -> None:
         self.root, self.graph = nn.Module(), fx.Graph()
+        self._offsets: dict[Any, Any] = {}
 
-    def _add(self, module: nn.Module, x: Any) -> Any:
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.graph.call_function(function, arguments)
+
+    def _add(self, module: nn.Module, *inputs: Any) -> Any:
         name = f"layer{len(self.graph.nodes)}"
         self.root.add_module(name, module)
-        return self.graph.call_module(name, (x,))
+        return self.graph.call_module(name, inputs)
 
     def conv(
         self,
@@ -42,9 +73,7 @@ class TorchLayers:
         )
 
     def fc(self, x: Any, dim_in: int, dim_out: int) -> Any:
-        return self._add(
-            nn.Linear(dim_in, dim_out), self.graph.call_function(torch.flatten, (x, 1))
-        )
+        return self._add(nn.Linear(dim_in, dim_out), self._call(torch.flatten, x, 1))
 
     def batch_norm(self, x: Any, channels: int) -> Any:
         return self._add(nn.BatchNorm2d(channels), x)
@@ -62,18 +91,96 @@ class TorchLayers:
         return self._add(nn.MaxPool2d(kernel, stride, pad), x)
 
     def global_average(self, x: Any) -> Any:
-        return self._add(nn.AdaptiveAvgPool2d(1), x)
+        return self._call(global_average, x)
 
     def add(self, x: Any, y: Any) -> Any:
-        return self.graph.call_function(operator.iadd, (x, y))
+        return self._call(operator.iadd, x, y)
 
     def concat(self, parts: list[Any]) -> Any:
-        return self.graph.call_function(torch.cat, (parts, 1))
+        return self._call(torch.cat, parts, 1)
+
+    def conv_1d(self, x: Any, dim_in: int, dim_out: int, kernel: int, dilation: int) -> Any:
+        return self._add(nn.Conv1d(dim_in, dim_out, kernel, 1, kernel // 2 * dilation, dilation), x)
+
+    def conv_3d(self, x: Any, dim_in: int, dim_out: int) -> Any:
+        return self._add(nn.Conv3d(dim_in, dim_out, 3, padding=1), x)
+
+    def max_pool_3d(self, x: Any) -> Any:
+        return self._add(nn.MaxPool3d(2), x)
+
+    def average_pool(self, x: Any) -> Any:
+        return self._add(nn.AvgPool2d(2), x)
+
+    def doubling_conv(self, x: Any, dim_in: int, dim_out: int, kernel: int) -> Any:
+        return self._add(nn.ConvTranspose2d(dim_in, dim_out, kernel, 2, kernel // 2 - 1), x)
+
+    def upsample(self, x: Any) -> Any:
+        return self._add(nn.Upsample(scale_factor=2), x)
+
+    def reflect(self, x: Any, pad: int) -> Any:
+        return self._add(nn.ReflectionPad2d(pad), x)
+
+    def instance_norm(self, x: Any, channels: int) -> Any:
+        return self._add(nn.InstanceNorm2d(channels, affine=True), x)
+
+    def group_norm(self, x: Any, channels: int, groups: int) -> Any:
+        return self._add(nn.GroupNorm(groups, channels), x)
+
+    def layer_norm(self, x: Any, width: int) -> Any:
+        return self._add(nn.LayerNorm(width), x)
+
+    def swish(self, x: Any) -> Any:
+        return self._add(nn.SiLU(inplace=True), x)
+
+    def gelu(self, x: Any) -> Any:
+        return self._add(nn.GELU(), x)
+
+    def sigmoid(self, x: Any) -> Any:
+        return self._call(torch.sigmoid, x)
+
+    def tanh(self, x: Any) -> Any:
+        return self._call(torch.tanh, x)
+
+    def own_operator(self, x: Any) -> Any:
+        return self._call(snake_norm, x)
+
+    def mul(self, x: Any, y: Any) -> Any:
+        return self._call(operator.mul, x, y)
+
+    def fc_each(self, x: Any, dim_in: int, dim_out: int) -> Any:
+        return self._add(nn.Linear(dim_in, dim_out), x)
+
+    def rows(self, x: Any, width: int) -> Any:
+        return self._call(torch.reshape, x, (-1, width))
+
+    def last_token(self, x: Any) -> Any:
+        return self._call(torch.select, x, 1, -1)
+
+    def embedding(self, ids: Any, rows: int, width: int) -> Any:
+        return self._add(nn.Embedding(rows, width), ids)
+
+    def add_positions(self, x: Any, limit: int, width: int) -> Any:
+        return self._add(Positions(limit, width), x)
+
+    def attention(self, qkv: Any, width: int, heads: int, causal: bool) -> Any:
+        return self._call(attend, qkv, heads, causal)
+
+    def bag(self, ids: Any, lengths: Any, rows: int, width: int) -> Any:
+        if lengths not in self._offsets:
+            self._offsets[lengths] = self._call(offsets_of, lengths)
+        bag = nn.EmbeddingBag(rows, width, mode="sum", sparse=True)
+        return self._add(bag, ids, self._offsets[lengths])
+
+    def rnn(self, x: Any, dim_in: int, units: int) -> Any:
+        return self._call(operator.getitem, self._add(nn.RNN(dim_in, units), x), 0)
+
+    def lstm(self, x: Any, dim_in: int, units: int) -> Any:
+        return self._call(operator.getitem, self._add(nn.LSTM(dim_in, units), x), 0)
 
 
-def module_of(architecture: Callable[[TorchLayers, Any], Any]) -> nn.Module:
+def module_of(architecture: Callable[..., Any], inputs: Iterable[str] = ("data",)) -> nn.Module:
     layers = TorchLayers()
-    layers.graph.output(architecture(layers, layers.graph.placeholder("data")))
+    layers.graph.output(architecture(layers, *map(layers.graph.placeholder, inputs)))
     return fx.GraphModule(layers.root, layers.graph)
 
 
@@ -86,27 +193,59 @@ class CharacterModel(nn.Module):
         return self.linear(self.lstm(x)[0]).flatten(0, 1)
 
 
-def script(case: Case, tuned: bool = False, compiled: bool = False) -> Step:
+def build(case: Case) -> nn.Module:
+    if not case.architecture:
+        return CharacterModel(case.units)
+    module = module_of(case.architecture, [name for name in case.batches()[0] if name != "label"])
+    for layer in module.modules():
+        # Caffe2's scale. At torch's, a deep untrained net fades into slow denormal numbers.
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
+    return module.train(case.training)
+
+
+def optimizers(module: nn.Module, update: str, fused: bool | None) -> list[torch.optim.Optimizer]:
+    if update == "adam":
+        return [torch.optim.Adam(module.parameters(), RATE, fused=fused)]
+    if update == "adagrad":
+        # The fused step takes no sparse gradients.
+        tables = [each.weight for each in module.modules() if isinstance(each, nn.EmbeddingBag)]
+        dense = [each for each in module.parameters() if all(each is not t for t in tables)]
+        return [
+            torch.optim.Adagrad(tables, RATE, eps=1e-4),
+            torch.optim.Adagrad(dense, RATE, eps=1e-4, fused=fused),
+        ]
+    momentum = MOMENTUM if update == "momentum" else 0
+    return [torch.optim.SGD(module.parameters(), RATE, momentum, fused=fused)]
+
+
+def stepper(module: Any, case: Case, tuned: bool = False, compiled: bool = False) -> Step:
     """`tuned` is channels-last memory and the fused optimizer."""
-    module: Any = module_of(case.architecture) if case.architecture else CharacterModel(case.units)
-    layout = torch.channels_last if tuned and case.architecture else torch.contiguous_format
-    module = module.to(memory_format=layout).train(case.training)
-    forward, (data, labels) = torch.compile(module) if compiled else module, case.batch()
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d} if tuned else {}
+    layout = layouts.get(len(case.shape), torch.contiguous_format)
+    module = module.to(memory_format=layout)
+    forward, turns = torch.compile(module) if compiled else module, itertools.cycle(case.batches())
 
-    def logits() -> Any:
-        return forward(torch.from_numpy(data).contiguous(memory_format=layout))
+    def logits(batch: Batch) -> Any:
+        data, *others = (torch.from_numpy(x) for name, x in batch.items() if name != "label")
+        return forward(data.contiguous(memory_format=layout), *others)
 
-    if not case.training:
-        return torch.no_grad()(lambda: logits().numpy())
-    sgd = torch.optim.SGD(
-        module.parameters(), RATE, MOMENTUM if case.architecture else 0, fused=tuned or None
-    )
+    if not case.update:
+        return torch.no_grad()(lambda: logits(next(turns)).numpy())
+    updates = optimizers(module, case.update, tuned or None)
 
     def step() -> float:
-        sgd.zero_grad()
-        loss = nn.functional.cross_entropy(logits(), torch.from_numpy(labels).long())
+        batch = next(turns)
+        for update in updates:
+            update.zero_grad()
+        labels = torch.from_numpy(batch["label"])
+        if case.draw is batches.clicks:
+            loss = F.binary_cross_entropy_with_logits(logits(batch), labels)
+        else:
+            loss = F.cross_entropy(logits(batch), labels.long())
         loss.backward()
-        sgd.step()
+        for update in updates:
+            update.step()
         return loss.item()
 
     return step
