@@ -11,18 +11,25 @@ import torch
 from brew.errors import OperatorError
 from brew.ops.base import operator
 from brew.ops.base.operator import Kernel, Operator, OperatorClass
+from brew.ops.base.purity import is_formula
+
+# The classes whose `pure` was worked out, and so says nothing of a subclass.
+_INFERRED: set[type] = set()
 
 
 def register(signature: str, *names: str) -> Callable[[OperatorClass], OperatorClass]:
     """Class decorator that makes an `Operator` available under its name, or under `names`.
 
-    Nothing is assumed about its `run` unless the class says `pure = True`. What it draws from
-    torch follows `brew.seed` and checkpoints. It must leave its inputs unchanged.
+    Nothing is assumed about its `run` unless that is plainly a formula, or the class says
+    `pure = True`. What it draws from torch follows `brew.seed` and checkpoints. It must leave its
+    inputs unchanged.
     """
 
     def decorate(cls: OperatorClass) -> OperatorClass:
-        if not any("pure" in vars(each) for each in cls.__mro__ if each is not Operator):
-            cls.pure = False
+        declaring = next(each for each in cls.__mro__ if "pure" in vars(each))
+        if declaring is Operator or declaring in _INFERRED:
+            cls.pure = is_formula(cls)
+            _INFERRED.add(cls)
         if cls.draws_random is Operator.draws_random:
             cls.draws_random = property(lambda self: not self.pure)  # type: ignore[assignment]
         cls.run = _supervised(cls.run)  # type: ignore[method-assign]

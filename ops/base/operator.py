@@ -97,6 +97,8 @@ class Operator:
         self.device = CPU
         # A kernel may return None for an output that is not wanted.
         self.wanted = [True] * self.output_count
+        # Why no kernel could be generated from `run`, if a plan has tried.
+        self.untraced: str | None = None
         # The type that `narrows` or `widens` asks for; and a GPU's way with `safe_indices`.
         self.storage: torch.dtype | None = None
         self.confine_indices: Callable[[torch.Tensor, int, int, str], torch.Tensor] | None = None
@@ -318,7 +320,7 @@ def operator_class(name: str) -> type[Operator]:
 
 def instantiate(definition: OperatorDef) -> Operator:
     cls = operator_class(definition.type)
-    if not cls.pure and any(argument.name == TAPED_INPUTS for argument in definition.arg):
+    if any(argument.name == TAPED_INPUTS for argument in definition.arg):
         from brew.ops.base.automatic import Taping  # It is an `Operator` itself.
 
         cls = Taping

@@ -64,6 +64,15 @@ class Window:
 
     def fold(self, windows: Tensor) -> Tensor:
         """The transpose of `unfold`: each cell gets the sum over the windows that cover it."""
+        axes = zip(self.output, self.kernel, self.stride, self.padded, strict=True)
+        if self.span == self.kernel and all(
+            n * size == whole and (n == 1 or size == step) for n, size, step, whole in axes
+        ):
+            # The windows tile the image, so there is nothing to add, and a plan can trace this.
+            rank = len(self.kernel)
+            order = [2 + axis + side for axis in range(rank) for side in (0, rank)]
+            cells = windows.permute(0, 1, *order).reshape(*windows.shape[:2], *self.padded)
+            return self.crop(cells)
         for axis in reversed(range(len(self.kernel))):
             shape = list(windows.shape[:-1])
             shape[2 + axis] = self.padded[axis]

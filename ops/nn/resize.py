@@ -71,6 +71,14 @@ class _ResizeGradient(_Resize, GradientOperator):
 
 
 class _Nearest(_Resize):
+    def blocks(self, x: Tensor, scales: Tensor | None) -> list[int] | None:
+        """If pixels are simply repeated, the result's shape with each axis's repeats apart."""
+        (batch, channels, size), factors = self.split_shape(x.shape), self.factors(scales)
+        if any(factor < 1 or factor % 1 for factor in factors):
+            return None
+        pairs = zip(size, map(int, factors), strict=True)
+        return [batch, channels, *(each for pair in pairs for each in pair)]
+
     def sources(self, x: Tensor, scales: Tensor | None) -> list[Tensor]:
         axes = zip(
             self.split_shape(x.shape)[2], self.resized(x, scales), self.factors(scales), strict=True
@@ -92,12 +100,20 @@ class ResizeNearest(_Nearest):
     """
 
     def run(self, x: Tensor, scales: Tensor | None = None) -> Tensor:
-        return self.in_order(_picked(self.channels_first(x), self.sources(x, scales)))
+        images = self.channels_first(x)
+        if blocks := self.blocks(x, scales):
+            # With no indices, a plan can generate the kernel.
+            repeated = images[:, :, *(slice(None), None) * self.rank].expand(blocks)
+            return self.in_order(repeated.reshape(*blocks[:2], *self.resized(x, scales)))
+        return self.in_order(_picked(images, self.sources(x, scales)))
 
 
 @register("dY X scales? -> dX")
 class ResizeNearestGradient(_Nearest, _ResizeGradient):
     def run(self, dy: Tensor, x: Tensor, scales: Tensor | None = None) -> Tensor:
+        if blocks := self.blocks(x, scales):
+            repeats = list(range(3, len(blocks), 2))
+            return self.in_order(self.channels_first(dy).reshape(blocks).sum(repeats))
         sources, size = self.sources(x, scales), self.split_shape(x.shape)[2]
         return self.in_order(_unpicked(self.channels_first(dy), sources, size))
 

@@ -33,6 +33,8 @@ class DropRows(ops.Operator):
 
 @ops.register("X -> Y")
 class Grow(ops.Operator):
+    pure = False
+
     def run(self, x):
         return (x * x).exp()
 
@@ -97,6 +99,46 @@ def test_a_pure_operator_leaves_no_tape():
     assert net.Proto().op[0].output == ["y"]
     run(net, {"x": x})
     assert_matches(workspace.FetchBlob("x_grad"), 2 * x * np.exp(x * x))
+
+
+COUNTS = []
+
+
+def drawn(self, x):
+    return x + torch.rand(())
+
+
+def counted(self, x):
+    return x * len(COUNTS)
+
+
+def remembered(self, x):
+    self.beta += 1
+    return x * self.beta
+
+
+def delegated(self, x):
+    return self.sum(x)
+
+
+def gate(x, slope=1.0):
+    return torch.nn.functional.softplus(slope * x).tanh()
+
+
+def indirect(self, x):
+    return gate(drawn(self, x))
+
+
+def formula(self, x):
+    return x * gate(self.beta * x) / max(x.shape[0], 2)
+
+
+@pytest.mark.parametrize("body", [drawn, counted, remembered, delegated, indirect, formula])
+def test_only_a_plain_formula_is_taken_for_pure(body):
+    members = {"run": body, "sum": drawn, "beta": 1.0, "__annotations__": {"beta": float}}
+    parent = ops.register("X -> Y")(type("Judged", (ops.Operator,), members))
+    assert parent.pure == (body is formula)
+    assert not ops.register("X -> Y")(type("Heir", (parent,), {"run": drawn})).pure
 
 
 def test_validation_export_and_torch_switch_its_mode(tmp_path):

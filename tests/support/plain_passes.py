@@ -10,7 +10,8 @@ from brew.plan.shaping import Shaped
 class _PlainPlan(Shaped):
     def __init__(self, program, blobs, keep, net_name):
         super().__init__(program, blobs, keep, net_name)
-        apply_passes(program, lambda node: True)
+        # A region is made only around an operator that lacks a kernel.
+        apply_passes(program, lambda node: node.operator.definition.type != "Swish")
         self.program = program
         made.update(type(node.operator) for node in program.nodes)
 

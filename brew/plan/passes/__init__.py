@@ -11,6 +11,7 @@ from brew.plan.passes.editing import HasKernel
 from brew.plan.passes.losses import fuse_softmax_losses
 from brew.plan.passes.pool_masks import keep_pool_masks
 from brew.plan.passes.recurrences import fuse_recurrences
+from brew.plan.passes.regions import fuse_regions
 from brew.plan.passes.relu_gradients import fuse_batch_norm_gradients, fuse_relu_gradients
 from brew.plan.passes.tails import fuse_activations, fuse_residuals
 from brew.plan.passes.updates import fuse_updates
@@ -22,6 +23,7 @@ _ROUNDS = (
     (fuse_recurrences, keep_pool_masks),
     (fold_batch_norms, fuse_softmax_losses, fuse_updates),
     (fuse_residuals, fuse_activations, fuse_batch_norm_gradients, fuse_relu_gradients),
+    (fuse_regions,),
 )
 
 

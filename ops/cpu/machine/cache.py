@@ -23,8 +23,9 @@ from brew import ops
 _ROOT = Path(ops.__path__[0])
 _VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__)
 _DIGEST_BYTES = hashlib.sha256().digest_size
-# Tuners hold no machine code. Two files from outside hold constants that are compiled in.
+# numba compiles no tuner or region. Two files from outside hold constants that are compiled in.
 _COMPILED = {*_ROOT.glob("cpu/**/*.py")} - {*_ROOT.glob("cpu/tuners/*.py")}
+_COMPILED -= {*_ROOT.glob("cpu/regions/*.py")}
 _COMPILED |= {_ROOT / "base/splitmix.py", _ROOT / "nn/cross_entropy.py"}
 # Read on import, so that they are the sources of the code that this process runs.
 _SOURCES = b"".join(hashlib.sha256(path.read_bytes()).digest() for path in sorted(_COMPILED))

@@ -18,10 +18,10 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 Vector = Any
 
-_FEATURES = numba.config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
-LANES = 16 if "+avx512f" in _FEATURES else 8
+FEATURES = numba.config.CPU_FEATURES
+if FEATURES is None:
+    FEATURES = binding.get_host_cpu_features().flatten()
+LANES = 16 if "+avx512f" in FEATURES else 8
 # Bytes per element, to turn counts into addresses.
 F = 4
 

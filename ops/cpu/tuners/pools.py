@@ -1,4 +1,6 @@
-"""Max and average pooling of images."""
+"""Pooling and padding of images."""
+
+import numpy as np
 
 from brew.ops.base.layout import strides_of
 from brew.ops.base.spec import Spec
@@ -6,9 +8,11 @@ from brew.ops.base.tuning import tunes
 from brew.ops.base.window import WindowOperator
 from brew.ops.cpu.convolutions.pool import Pooling
 from brew.ops.cpu.elementwise.copy import copy
+from brew.ops.cpu.machine.vector import F
 from brew.ops.cpu.site import Site
 from brew.ops.fused.masked_pool import MaskedMaxPool, MaskedMaxPoolGradient, MaskedMaxPoolWithIndex
 from brew.ops.nn import pool
+from brew.ops.nn.resize import PadImage
 
 
 def _on_images(op: WindowOperator, x: Spec, *_: Spec) -> bool:
@@ -45,3 +49,27 @@ def _average(op: pool.AveragePool | pool.AveragePoolGradient, site: Site) -> Non
     layout, divisors = op.channels_last(x), op.divisors(op.window_over(x)).float().numpy()
     pooling = _pooling(op, site, x, backward)
     pooling.average(site.read(2 if backward else 0, layout), site.write(0, layout), divisors)
+
+
+@tunes(
+    "cpu", PadImage, when=lambda op, x: min(op.window_over(x).before + op.window_over(x).after) >= 0
+)
+def _pad(op: PadImage, site: Site) -> None:
+    """The images go into the middle. Then, axis by axis, each slab of the border is a copy."""
+    x, y, own = site.inputs[0], site.outputs[0], site.layout(0)
+    window, layout, first = op.window_over(x), op.channels_last(y), 1 + (op.order == "NCHW")
+    source, corner, strides = site.read(0, own), site.write(0, layout), strides_of(y.shape, layout)
+    corner += F * sum(pad * strides[axis] for axis, pad in enumerate(window.before, first))
+    copy(site, x.shape, source, strides_of(x.shape, own), corner, strides)
+    filled = list(x.shape)
+    for axis, picks in enumerate(op.sources(window.input), first):
+        before, step, filled[axis] = window.before[axis - first], F * strides[axis], 1
+        for at, pick in enumerate(picks.tolist(), -before):
+            if 0 <= at < x.shape[axis]:
+                continue
+            if op.mode == "constant":
+                border = site.table(np.array(op.value, np.float32)), [0] * y.ndim
+            else:
+                border = corner + pick * step, list(strides)
+            copy(site, filled, *border, corner + at * step, strides)
+        corner, filled[axis] = corner - before * step, y.shape[axis]

@@ -1,0 +1,34 @@
+"""Neighbouring operators whose `run`s have been traced, so that one kernel can be made for all."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from brew.ops.base.operator import Operator, as_list
+from brew.ops.base.signature import Signature
+from brew.ops.fused.planned import Planned
+from brew.ops.fused.terms import Term
+
+
+class Member(NamedTuple):
+    operator: Operator
+    inputs: Sequence[Hashable]
+    outputs: Sequence[Hashable]
+
+
+class Region(Planned):
+    """`terms` has one for each output, and an input's term has its position as its detail."""
+
+    signature = Signature.parse("inputs:any* -> outputs*")
+
+    def hold(self, members: Sequence[Member], whole: Member, terms: Sequence[Term]) -> None:
+        """`whole` says which of the members' values are the region's inputs and outputs."""
+        self._members, self._inputs, self._outputs = members, whole.inputs, whole.outputs
+        self.terms = terms
+
+    def run(self, *inputs: Any) -> list[Any]:
+        held = dict(zip(self._inputs, inputs, strict=True))
+        for operator, reads, writes in self._members:
+            results = as_list(operator.run(*operator.spread([held[key] for key in reads])))
+            for key, result, wanted in zip(writes, results, operator.wanted, strict=False):
+                held[key] = result.float() if wanted else None
+        return [held[key] for key in self._outputs]

@@ -1,0 +1,98 @@
+"""Running an operator's `run` on tensors that hold no data, and noting what is done to them.
+
+They answer torch's dispatcher, below autograd, so an automatic gradient is traced like the rest.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brew.ops.base.operator import CPU, Operator, as_list
+from brew.ops.base.spec import Spec
+from brew.ops.fused.spelling import ARITHMETIC, MOVES, TESTS
+from brew.ops.fused.terms import Term, Untraceable, as_term, step
+
+
+class _Traced(Tensor):
+    term: Term
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, term: Term, dtype: torch.dtype) -> "_Traced":
+        traced: Any = Tensor._make_wrapper_subclass(cls, term.shape, dtype=dtype, device=CPU)
+        traced.term = term
+        return traced
+
+    def __init__(self, term: Term, dtype: torch.dtype) -> None:
+        pass
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> "_Traced":
+        name, kwargs = function.overloadpacket.__name__, kwargs or {}
+        spell = TESTS.get(name) or MOVES.get(name) or ARITHMETIC.get(name)
+        if spell is None or any(isinstance(each, torch.dtype) for each in args):
+            raise Untraceable(f"it calls torch's {name}")
+        term = spell(*map(_operand, args), **{key: _operand(x) for key, x in kwargs.items()})
+        dtype = _result_type(name, args, kwargs)
+        if dtype not in (torch.float32, torch.bool) or not term.size:
+            raise Untraceable(f"it computes in {dtype}, or with no elements")
+        if dtype == torch.bool and name in MOVES and args[0].dtype != dtype:
+            term = step("unequal", term, 0)
+        return cls(term, dtype)
+
+
+def _operand(x: Any) -> Any:
+    if isinstance(x, _Traced):
+        if x.dtype not in (torch.float32, torch.bool):
+            raise Untraceable(f"it reads {x.dtype}")
+        return x.term
+    if isinstance(x, Tensor):
+        if not x.ndim:
+            return x.item()
+        if x.dtype != torch.float32 or not x.numel() or x.min() != x.max():
+            raise Untraceable("it uses a tensor that is none of its inputs")
+        return as_term(x.min().item()).expand(tuple(x.shape))
+    return x
+
+
+def _result_type(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.dtype:
+    if name in TESTS:
+        return torch.bool
+    if name in MOVES:
+        return kwargs.get("dtype") or args[0].dtype
+    tensors = [x for x in args[name == "where" :] if isinstance(x, Tensor)]
+    floats = any(x.dtype == torch.float32 for x in tensors)
+    is_scaled = not any(x.is_floating_point() for x in tensors) and float in map(type, args)
+    return torch.float32 if floats or (is_scaled and name == "mul") else torch.int64
+
+
+@torch.inference_mode(False)
+def trace(
+    operator: Operator, inputs: Sequence[tuple[Term, Spec]], outputs: Sequence[Spec]
+) -> list[Term | None]:
+    """A term for each output that is wanted. It raises `Untraceable` with the reason."""
+    if not operator.pure or operator.draws_random:
+        raise Untraceable("it draws random numbers, or is not declared pure")
+    if not inputs or any(spec.opaque for _, spec in inputs):
+        raise Untraceable("it does not compute from tensors")
+    given = [_Traced(term, spec.dtype) for term, spec in inputs]
+    try:
+        results = as_list(operator.run(*operator.spread(given)))
+    except Untraceable:
+        raise
+    except Exception as error:
+        # It looks at values. If it is simply wrong, it says so again when it really runs.
+        raise Untraceable(f"it needs real tensors ({type(error).__name__})") from None
+    if len(results) < len(outputs):
+        raise Untraceable("it gives too few results")
+    terms: list[Term | None] = []
+    for result, spec, wanted in zip(results, outputs, operator.wanted, strict=False):
+        is_float = spec.dtype == torch.float32 and not spec.opaque
+        if wanted and not (is_float and isinstance(result, _Traced) and result.shape == spec.shape):
+            raise Untraceable("a result is not float32, or does not follow from its inputs")
+        terms.append(_operand(result) if wanted else None)
+    return terms
