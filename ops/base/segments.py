@@ -16,9 +16,20 @@ class Segmented(Operator):
     reading would tie the plan to one batch.
     """
 
-    def refuse(self, slot: str, problem: str) -> NoReturn:
+    def _complaint(self, slot: str, problem: str) -> OperatorError:
         at = next(at for each, at in self.input_slots if each.name == slot and at is not None)
-        raise OperatorError(f"input {slot} {self.definition.input[at]!r} {problem}.")
+        return OperatorError(f"input {slot} {self.definition.input[at]!r} {problem}.")
+
+    def refuse(self, slot: str, problem: str) -> NoReturn:
+        raise self._complaint(slot, problem)
+
+    def too_short(self, length: int, least: int = 0) -> OperatorError:
+        problem = f"holds {length}, but expected lengths of {least} or more"
+        return self._complaint("lengths", problem)
+
+    def wrong_total(self, total: int, rows: int) -> OperatorError:
+        problem = f"adds up to {total}, but there are {rows} items to divide"
+        return self._complaint("lengths", problem)
 
     def checked_lengths(
         self, lengths: Tensor, rows: int | None = None, *, least: int = 0, most: int | None = None
@@ -28,9 +39,9 @@ class Segmented(Operator):
         if most is not None:
             self.check_indices("lengths", lengths, most + 1, least)
         elif len(lengths) and (shortest := int(lengths.min())) < least:
-            self.refuse("lengths", f"holds {shortest}, but expected lengths of {least} or more")
+            raise self.too_short(shortest, least)
         if rows is not None and (total := int(lengths.sum())) != rows:
-            self.refuse("lengths", f"adds up to {total}, but there are {rows} items to divide")
+            raise self.wrong_total(total, rows)
         return lengths
 
     def row_segments(self, lengths: Tensor, rows: int | None = None) -> Tensor:

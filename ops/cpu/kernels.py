@@ -9,6 +9,7 @@ from brew.ops.cpu.tuners import (  # noqa: F401
     pools,
     products,
     recurrences,
+    tables,
     tensors,
     updates,
 )

@@ -29,6 +29,8 @@ class _SegmentGradient(Reducing, GradientOperator):
         if not vectors and "X" not in given:
             raise ShapeUnknown
         rows = expect_rows(vectors[0] if vectors else given["X"])
+        if "X" in given and "indices" not in given and self.wants(1):
+            given["X"].expect_shape([rows, *dy.shape[1:]], "(a row for each weight)")
         return [dy.wide([rows, *dy.shape[1:]]), dy.wide([rows])]
 
     def run(self, *inputs: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -40,12 +42,12 @@ class _SegmentGradient(Reducing, GradientOperator):
         else:
             ids = given["segment_ids"]
             self.segment_count(ids, len(dy))
-        if self._reducer in ("Mean", "LogMeanExp"):
+        if self.reducer in ("Mean", "LogMeanExp"):
             dy = dy / self.sizes(ids, dy)
         dx, dweights = dy.index_select(0, ids), None
-        if self._reducer == "Max":
+        if self.reducer == "Max":
             dx = dx * (given["X"] == given["Y"][ids])  # Every tied maximum gets the whole of it.
-        elif self._reducer.startswith("Log"):
+        elif self.reducer.startswith("Log"):
             dx = dx * (given["X"] - given["Y"][ids]).exp()
         if self.wants(1):
             dweights = (dx * self.looked_up(given)).reshape(matrix_shape(dx.shape, 1)).sum(1)

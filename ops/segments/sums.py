@@ -24,7 +24,7 @@ class Reducing(Segmented):
     keeps_storage = True
 
     def setup(self) -> None:
-        (self._reducer,) = re.findall("LogSumExp|LogMeanExp|Sum|Mean|Max", self.definition.type)
+        (self.reducer,) = re.findall("LogSumExp|LogMeanExp|Sum|Mean|Max", self.definition.type)
 
     def named(self, inputs: Sequence[Any]) -> dict[str, Any]:
         """The inputs that are there, by the names of their slots."""
@@ -90,19 +90,17 @@ class SegmentReduction(Reducing):
         ids, count = self.segments(given, len(rows))
         if "weights" in given:
             rows = rows * per_row(self.row_weights(given), rows)
-        if self._reducer in ("Sum", "Mean"):
+        if self.reducer in ("Sum", "Mean"):
             sums = segment_sums(rows, ids, count)
-            return sums if self._reducer == "Sum" else sums / self.sizes(ids, sums)
+            return sums if self.reducer == "Sum" else sums / self.sizes(ids, sums)
         largest = rows.new_zeros(count, *rows.shape[1:]).scatter_reduce_(
             0, per_row(ids, rows).expand_as(rows), rows, "amax", include_self=False
         )
-        if self._reducer == "Max":
+        if self.reducer == "Max":
             return largest
         shift = largest.nan_to_num(posinf=0, neginf=0)
         sums = segment_sums((rows - shift[ids]).exp(), ids, count)
-        return (
-            shift + (sums if self._reducer == "LogSumExp" else sums / self.sizes(ids, sums)).log()
-        )
+        return shift + (sums if self.reducer == "LogSumExp" else sums / self.sizes(ids, sums)).log()
 
     def gradient_type(self) -> str:
         return self.definition.type + "Gradient"
@@ -144,9 +142,9 @@ class LengthsReduction(SegmentReduction):
     """The sum, mean or maximum of each segment of rows. An empty segment gives zeros."""
 
     def gradient_type(self) -> str:
-        if self._reducer == "Max":
+        if self.reducer == "Max":
             return "LengthsMaxWithMainInputAndForwardOutputGradient"
-        return f"LengthsIndicesInGradient{self._reducer}Gradient"
+        return f"LengthsIndicesInGradient{self.reducer}Gradient"
 
 
 @register("X weights lengths:int -> Y")
@@ -159,7 +157,7 @@ class SparseLengthsReduction(SegmentReduction):
     """The sum or mean of the rows of `X` at each segment of `indices`. Its gradient is sparse."""
 
     def gradient_type(self) -> str:
-        return f"SparseLengthsIndicesInGradient{self._reducer}Gradient"
+        return f"SparseLengthsIndicesInGradient{self.reducer}Gradient"
 
 
 @register("X indices:int lengths:int -> Y")

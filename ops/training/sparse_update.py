@@ -47,7 +47,7 @@ class MergeRepeats(_OnRows):
         self.check_rows(param, indices, grad)
         return grad.like()
 
-    def run(self, param: Tensor, indices: Tensor, grad: Tensor, scatter: bool = False) -> Tensor:
+    def run(self, param: Tensor, indices: Tensor, grad: Tensor) -> Tensor:
         rows, grads = self.row_numbers(indices, param), rows_of(grad, indices)
         if not grad.numel():
             return grad.clone()
@@ -55,13 +55,10 @@ class MergeRepeats(_OnRows):
         grads, starts = grads.to(widened(grad.dtype)), torch.searchsorted(in_order, rows)
         firsts = positions[starts]
         mentions = segment_sums(torch.ones_like(rows), firsts, len(rows))
-        if scatter:
-            merged = segment_sums(grads, firsts, len(rows))
-        else:
-            # A GPU scatters in no fixed order. `unsafe` spares it a wait to check the lengths.
-            lengths, merged = mentions[positions], torch.empty_like(grads)
-            sums = torch.segment_reduce(grads[positions], "sum", lengths=lengths, unsafe=True)
-            merged.index_copy_(0, positions, sums)
+        # A GPU scatters in no fixed order. `unsafe` spares it a wait to check the lengths.
+        lengths, merged = mentions[positions], torch.empty_like(grads)
+        sums = torch.segment_reduce(grads[positions], "sum", lengths=lengths, unsafe=True)
+        merged.index_copy_(0, positions, sums)
         if self.average:
             merged /= per_row(mentions.clamp(min=1), merged)
         if self.weight_decay:

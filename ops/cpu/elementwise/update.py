@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from brew.ops.cpu.elementwise.copy import RUN
-from brew.ops.cpu.machine.launch import routine, task
+from brew.ops.cpu.machine.launch import inline, routine, task
 from brew.ops.cpu.machine.vector import (
     LANES,
     F,
@@ -41,20 +41,20 @@ class Step(NamedTuple):
     param_weight: int = 0
 
 
-@routine
-def take_step(step: Step, grads: int, start: int, count: int) -> None:
-    """Update the elements from `start` on, whose gradients are at `grads`."""
-    kind, rate, params, firsts, seconds, taken = (
-        step.kind,
-        floats(step.rate)[0],
-        step.param,
-        step.first,
-        step.second,
-        step.taken,
-    )
-    if kind == ADAM:
+@inline
+def rate_of(step: Step) -> float:
+    """With Adam's bias correction, which costs as much as a short row."""
+    rate = floats(step.rate)[0]
+    if step.kind == ADAM:
         t = float(integers(step.iteration)[0] + 1)
         rate *= (1 - float(step.second_decay) ** t) ** 0.5 / (1 - float(step.first_decay) ** t)
+    return rate
+
+
+@inline
+def step_at_rate(step: Step, rate: float, grads: int, taken: int, start: int, count: int) -> None:
+    """Update the elements from `start` on. Their gradients are at `grads`, their steps `taken`."""
+    kind, params, firsts, seconds = step.kind, step.param, step.first, step.second
     lr, keep_first, keep_second, epsilon = (
         spread(rate),
         spread(step.first_decay),
@@ -100,7 +100,14 @@ def take_step(step: Step, grads: int, start: int, count: int) -> None:
         if params:
             store(params + at, n, p)
         if taken:
-            store(taken + at, n, change)
+            store(taken + i * F, n, change)
+
+
+@routine
+def take_step(step: Step, grads: int, start: int, count: int) -> None:
+    """Update the elements from `start` on, whose gradients are at `grads`."""
+    taken = step.taken + start * F if step.taken else 0
+    step_at_rate(step, rate_of(step), grads, taken, start, count)
 
 
 class _Update(NamedTuple):

@@ -1,13 +1,11 @@
 """Optimizers' steps, with their counter and their learning rate."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from brew.ops.base.layout import Layout
-from brew.ops.base.operator import Kernel, operator_class, registered_operators
 from brew.ops.base.spec import Spec
 from brew.ops.base.stepping import Stepping
 from brew.ops.base.tuning import tuner_of, tunes
@@ -18,7 +16,6 @@ from brew.ops.cpu.site import Site
 from brew.ops.fused.step import FusedStep
 from brew.ops.math.arithmetic import WeightedSum
 from brew.ops.training.schedule import Iter, LearningRate
-from brew.ops.training.sparse_update import MergeRepeats, RowUpdate
 from brew.ops.training.update import Adagrad, Adam, MomentumSGDUpdate, RmsProp
 
 # With a larger batch the product outweighs the passes over memory, and is best done by itself.
@@ -89,21 +86,6 @@ def _fused_step(op: FusedStep, site: Site) -> None:
         dense.descend(site, op.product(site.inputs), extras["features"], grad, step)
     else:
         update.update(site, step, grad, site.inputs[inner.param_input].size)
-
-
-@tunes("cpu", MergeRepeats)
-def _merge_repeats(op: MergeRepeats, site: Site) -> Kernel:
-    return functools.partial(op.run, scatter=True)
-
-
-# The kernel is each one's own `update`, so it suits them all.
-_ROW_UPDATES = [c for c in map(operator_class, registered_operators()) if issubclass(c, RowUpdate)]
-
-
-@tunes("cpu", *_ROW_UPDATES)
-def _update_rows(op: RowUpdate, site: Site) -> Kernel | None:
-    allowed = all(site.in_place(i, output) for output, i in enumerate(op.updated))
-    return op.in_place if allowed else None
 
 
 @tunes("cpu", Iter)
