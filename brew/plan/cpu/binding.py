@@ -7,6 +7,7 @@ from brew.ops.base.tuning import Tuner, tuner_of
 from brew.ops.cpu import kernels  # noqa: F401
 from brew.plan.cpu.memory import Memory
 from brew.plan.cpu.placement import Placement
+from brew.plan.cpu.row_updates import updates_rows, updating_in_place
 from brew.plan.cpu.site import PlanSite
 from brew.plan.interpreter import check_and_run, run_plain
 from brew.plan.program import Node, spec_of
@@ -48,6 +49,8 @@ def _python_kernel(
 ) -> Kernel:
     """A function from the node's inputs to its outputs."""
     operator, specs = node.operator, site.outputs
+    if updates_rows(operator):
+        return updating_in_place(operator, site)
     if len(specs) < len(node.outputs):
         return lambda *inputs: check_and_run(operator, inputs)
     if tuned is None and operator.returns_view and node.inputs[0].device == operator.device:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from brew.errors import OperatorError
-from brew.ops.base.operator import Kernel, Operator, operator_class, registered_operators
+from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Spec
 from brew.ops.base.tuning import tunes
 from brew.ops.cpu.elementwise import update
@@ -189,20 +189,8 @@ def _merge_repeats(op: MergeRepeats, site: Site) -> None:
     site.run(scatter.merge_repeats, job, hands.count, cycles=cycles / hands.count)
 
 
-# The kernel is each one's own `update`, so it suits them all. Those below have native ones.
-_ROW_UPDATES = [c for c in map(operator_class, registered_operators()) if issubclass(c, RowUpdate)]
-
-
-@tunes("cpu", *_ROW_UPDATES)
-def _update_in_python(op: RowUpdate, site: Site) -> Kernel | None:
-    allowed = all(site.in_place(i, output) for output, i in enumerate(op.updated))
-    return op.in_place if allowed else None
-
-
-@tunes("cpu", ScatterWeightedSum)
-def _scatter_weighted_sum(op: ScatterWeightedSum, site: Site) -> Kernel | None:
-    if not site.has(3):
-        return _update_in_python(op, site)
+@tunes("cpu", ScatterWeightedSum, when=lambda op, *inputs: inputs[3] is not None)
+def _scatter_weighted_sum(op: ScatterWeightedSum, site: Site) -> None:
     given, width = _checked_ids(op, site, site.inputs[0].shape[0]), _width(site.inputs[0])
     retained, cycles = site.read(1), given.count * row_cycles(width)
     hands, table = deal(site, given, width, cycles, repeats=op.skip_repeats), site.update(0, 0)
@@ -210,7 +198,6 @@ def _scatter_weighted_sum(op: ScatterWeightedSum, site: Site) -> Kernel | None:
         job = scatter.Adding(hands, table, site.read(at), width, site.read(at + 1), retained)
         site.run(scatter.add_rows, job, hands.count, cycles=cycles / hands.count)
         retained = 0
-    return None
 
 
 def _steps_natively(op: RowUpdate, site: Site) -> bool:
@@ -243,13 +230,12 @@ def _placed(op: RowUpdate, site: Site) -> tuple[Step, int, int]:
 
 
 @tunes("cpu", SparseMomentumSGDUpdate, SparseAdam, SparseAdagrad, RowWiseSparseAdagrad)
-def _step_rows(op: RowUpdate, site: Site) -> Kernel | None:
+def _step_rows(op: RowUpdate, site: Site) -> None:
     if not _steps_natively(op, site):
-        return _update_in_python(op, site)
+        return
     param = site.inputs[_inputs_by_name(op)["param"]]
     given, width = _checked_ids(op, site, param.shape[0]), _width(param)
     (step, grads, row_squares), cycles = _placed(op, site), 3 * given.count * row_cycles(width)
     hands = deal(site, given, 1 if row_squares else width, cycles, repeats=op.skip_repeats)
     job = steps.RowSteps(hands, step, grads, width, row_squares)
     site.run(steps.step_rows, job, hands.count, cycles=cycles / hands.count)
-    return None
