@@ -46,6 +46,15 @@ def classifier():
     return model, models.batch()
 
 
+def bags():
+    model = brew.ModelHelper()
+    table = model.create_param("table", [5, 3], brew.initializers.Initializer("GaussianFill"))
+    y = model.net.SparseLengthsSum([table, "ids", "lengths"])
+    model.AddGradientOperators([model.net.SumSqrElements(y, "loss")])
+    brew.optimizer.build_adagrad(model, 0.1)
+    return model, {"ids": np.int32([4, 1, 4, 4]), "lengths": np.int32([3, 0, 1])}
+
+
 def recurrent(cell, **options):
     def build():
         model = brew.ModelHelper()
@@ -67,6 +76,7 @@ CASES = {
         "FoldAffine ScaledConv ChannelAffine ActivatedSum ActivatedFC ActivatedConvTranspose",
     ),
     "classifier": (classifier, "MaskedMaxPoolWithIndex SoftmaxCrossEntropyGradient Constant"),
+    "bags": (bags, "BagStep"),
     "alexnet": (block(models.alexnet_block), "MaskedMaxPool MaskedMaxPoolGradient FusedStep"),
     "resnet": (
         block(models.resnet_block, order="NCHW"),

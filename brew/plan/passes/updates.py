@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from brew.ops.base.stepping import Stepping
+from brew.ops.fused import bag_step
 from brew.ops.fused.step import FusedStep
 from brew.ops.math.arithmetic import WeightedSum
 from brew.ops.nn.linear import FCGradient
+from brew.ops.segments.gradients import SparseLengthsReductionGradient
+from brew.ops.segments.sums import SparseLengthsReduction
 from brew.ops.training.loss_scale import Unscale
 from brew.plan.overflow import Guarded
 from brew.plan.passes.editing import HasKernel, Uses, absorbing, shaped_nodes, substitute, wrapping
@@ -35,6 +38,7 @@ class _Proposal(NamedTuple):
 
 
 def fuse_updates(program: Program, has_kernel: HasKernel) -> None:
+    _step_from_bags(program, has_kernel)
     uses, changes, absorbed = Uses(program), dict[Node, list[Node]](), set[Node]()
     # Backwards, since a weight decay is such a step too, and is better absorbed by the next.
     for node in reversed(shaped_nodes(program, Stepping, Guarded)):
@@ -45,6 +49,34 @@ def fuse_updates(program: Program, has_kernel: HasKernel) -> None:
                 changes[node] = [absorbing(fused, *sources)]
                 absorbed.update(sources)
                 break
+    substitute(program, changes)
+
+
+def _step_from_bags(program: Program, has_kernel: HasKernel) -> None:
+    """The gradient of a sum over bags only repeats each bag's row for each of its ids."""
+    uses, changes = Uses(program), dict[Node, list[Node]]()
+    for node in shaped_nodes(program, *bag_step.STEPS):
+        if len(inputs := list(node.inputs)) != bag_step.OWN_INPUTS:
+            continue
+        source = uses.private_source(inputs[bag_step.GRAD], SparseLengthsReductionGradient)
+        if not source:
+            continue
+        gradient, (inputs[bag_step.GRAD], lengths, indices) = source.operator, source.inputs
+        assert isinstance(gradient, SparseLengthsReductionGradient)
+        # Bad lengths must have stopped the run before the first update.
+        is_checked = any(
+            isinstance(each.operator, SparseLengthsReduction)
+            and each.inputs[1:] == [indices, lengths]
+            and uses.position[each] < uses.position[source]
+            for each in uses.readers[lengths]
+        )
+        if is_checked and gradient.reducer == "Sum" and indices is inputs[bag_step.INDICES]:
+            extras = {"lengths": lengths}
+            fused = wrapping(node, bag_step.BagStep, node.operator, inputs, extras, node.outputs)
+            assert isinstance(fused.operator, bag_step.BagStep)
+            fused.operator.spread_by(gradient)
+            if has_kernel(fused):
+                changes |= {source: [], node: [absorbing(fused, source)]}
     substitute(program, changes)
 
 

@@ -27,7 +27,7 @@ class Hands(NamedTuple):
     # Where each hand starts and ends in the lists.
     bounds: int
     rows: int
-    # Among the ids.
+    # Among the ids, or else the number of the bag that it is in.
     positions: int
     # If repeats are looked for: the entry of the row's first mention, and there, how many it has.
     firsts: int
@@ -41,6 +41,8 @@ class _Deal(NamedTuple):
     shift: int
     # A hash table with two cells for each entry.
     cells: int
+    # Where each bag starts, or 0.
+    bag_starts: int
 
 
 @inline
@@ -97,11 +99,24 @@ def _deal(job: _Deal, first: int, last: int, thread: int) -> None:
             rows[end], positions[end] = row, at
             end += _hand_of(row, shift, count) == hand
         integers(hands.bounds)[2 * hand], integers(hands.bounds)[2 * hand + 1] = start, end
+        starts, bag = integers(job.bag_starts), 0
+        for entry in range(start, end if job.bag_starts else start):
+            while starts[bag + 1] <= positions[entry]:
+                bag += 1
+            positions[entry] = bag
         if hands.firsts:
             _find_repeats(hands, start, end, job.cells + 2 * start * WORD)
 
 
-def deal(site: Site, ids: Ids, narrowest: int, cycles: float, *, repeats: bool = False) -> Hands:
+def deal(
+    site: Site,
+    ids: Ids,
+    narrowest: int,
+    cycles: float,
+    *,
+    repeats: bool = False,
+    bag_starts: int = 0,
+) -> Hands:
     """For `cycles` of work in all, on tables of which the narrowest has that many columns."""
     count = site.threads if cycles >= _FEWEST_CYCLES else 1
 
@@ -112,5 +127,5 @@ def deal(site: Site, ids: Ids, narrowest: int, cycles: float, *, repeats: bool =
     hands = Hands(count, site.scratch(2 * count * WORD // F), lists(1), lists(1), firsts, times)
     # Threads that wrote to one cache line would pass it back and forth.
     shift = max(LINE // F // narrowest, 1).bit_length() - 1
-    site.run(_deal, _Deal(ids, hands, shift, cells), count, cycles=cycles / count)
+    site.run(_deal, _Deal(ids, hands, shift, cells, bag_starts), count, cycles=cycles / count)
     return hands

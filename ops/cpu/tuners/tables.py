@@ -9,7 +9,7 @@ import torch
 from brew.errors import OperatorError
 from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Spec
-from brew.ops.base.tuning import tunes
+from brew.ops.base.tuning import Tuner, tuner_of, tunes
 from brew.ops.cpu.elementwise import update
 from brew.ops.cpu.elementwise.copy import clear, copy_bytes
 from brew.ops.cpu.elementwise.update import Step
@@ -19,6 +19,7 @@ from brew.ops.cpu.site import Site
 from brew.ops.cpu.tables import bags, gather, ids, scatter, steps
 from brew.ops.cpu.tables.dealing import deal
 from brew.ops.cpu.tables.ids import Ids, row_cycles
+from brew.ops.fused import bag_step
 from brew.ops.segments import gradients, sums
 from brew.ops.segments.sums import Reducing
 from brew.ops.tensor.indexing import (
@@ -132,11 +133,11 @@ def _join_sparse(op: JoinSparse, site: Site) -> None:
         indices, values = indices + given.count * WORD, values + size
 
 
-def _checked_starts(op: Reducing, site: Site, rows: int) -> int:
+def _checked_starts(op: Reducing, site: Site, input: int, rows: int) -> int:
     def complaint(problem: int, value: int) -> OperatorError:
         return op.too_short(value) if problem == ids.NEGATIVE else op.wrong_total(value, rows)
 
-    lengths = _integers(site, _inputs_by_name(op)["lengths"], rows)
+    lengths = _integers(site, input, rows)
     starts = site.scratch((lengths.count + 1) * WORD // F)
     site.run(ids.check_lengths, ids.LengthCheck(lengths, starts, site.failure_words(complaint)))
     return starts
@@ -158,7 +159,7 @@ def _adds_up(op: Reducing, *inputs: Spec | None) -> bool:
 def _sum_bags(op: Reducing, site: Site) -> None:
     at, y = _inputs_by_name(op), site.outputs[0]
     (table, given), rows = _looked_up(op, site), site.inputs[at.get("indices", 0)].shape[0]
-    starts = _checked_starts(op, site, rows)
+    starts = _checked_starts(op, site, at["lengths"], rows)
     weights = site.read(at["weights"]) if "weights" in at else 0
     job = bags.Bags(table, _width(y), given, starts, weights, op.reducer == "Mean", site.write(0))
     site.run(bags.sum_bags, job, y.shape[0], cycles=(rows / y.shape[0] + 1) * row_cycles(job.width))
@@ -171,7 +172,7 @@ def _sum_bags(op: Reducing, site: Site) -> None:
 def _spread_gradients(op: Reducing, site: Site) -> None:
     at, dx = _inputs_by_name(op), site.outputs[0]
     rows, count = dx.shape[0], site.inputs[at["dY"]].shape[0]
-    starts = _checked_starts(op, site, rows)
+    starts = _checked_starts(op, site, at["lengths"], rows)
     table, given = _looked_up(op, site) if op.wants(1) else (0, Ids())
     weights, dy = site.read(at["weights"]) if "weights" in at else 0, site.read(at["dY"])
     grads = [site.write(output) if op.wants(output) else 0 for output in range(2)]
@@ -190,20 +191,21 @@ def _merge_repeats(op: MergeRepeats, site: Site) -> None:
 
 
 @tunes("cpu", ScatterWeightedSum, when=lambda op, *inputs: inputs[3] is not None)
-def _scatter_weighted_sum(op: ScatterWeightedSum, site: Site) -> None:
+def _scatter_weighted_sum(op: ScatterWeightedSum, site: Site, bag_starts: int = 0) -> None:
     given, width = _checked_ids(op, site, site.inputs[0].shape[0]), _width(site.inputs[0])
     retained, cycles = site.read(1), given.count * row_cycles(width)
-    hands, table = deal(site, given, width, cycles, repeats=op.skip_repeats), site.update(0, 0)
-    for at in range(3, len(site.inputs), 2):
+    hands = deal(site, given, width, cycles, repeats=op.skip_repeats, bag_starts=bag_starts)
+    table = site.update(0, 0)
+    for at in range(3, len(op.input_slots), 2):
         job = scatter.Adding(hands, table, site.read(at), width, site.read(at + 1), retained)
         site.run(scatter.add_rows, job, hands.count, cycles=cycles / hands.count)
         retained = 0
 
 
-def _steps_natively(op: RowUpdate, site: Site) -> bool:
+def _is_usual_step(op: RowUpdate, *inputs: Spec) -> bool:
     if isinstance(op, SparseAdam):
-        return not (op.enableRAdam or op.wants(3)) and site.inputs[6].dtype == torch.int64
-    return not (isinstance(op, RowWiseSparseAdagrad) and site.has(5) and op.counter_halflife > 0)
+        return not (op.enableRAdam or op.wants(3)) and inputs[6].dtype == torch.int64
+    return not isinstance(op, RowWiseSparseAdagrad) or inputs[5] is None or op.counter_halflife <= 0
 
 
 def _placed(op: RowUpdate, site: Site) -> tuple[Step, int, int]:
@@ -229,13 +231,24 @@ def _placed(op: RowUpdate, site: Site) -> tuple[Step, int, int]:
     return step._replace(kind=update.ADAGRAD, second=squares), site.read(3), 0
 
 
-@tunes("cpu", SparseMomentumSGDUpdate, SparseAdam, SparseAdagrad, RowWiseSparseAdagrad)
-def _step_rows(op: RowUpdate, site: Site) -> None:
-    if not _steps_natively(op, site):
-        return
+@tunes("cpu", SparseMomentumSGDUpdate, SparseAdam, when=_is_usual_step)
+@tunes("cpu", SparseAdagrad, RowWiseSparseAdagrad, when=_is_usual_step)
+def _step_rows(op: RowUpdate, site: Site, bag_starts: int = 0) -> None:
     param = site.inputs[_inputs_by_name(op)["param"]]
     given, width = _checked_ids(op, site, param.shape[0]), _width(param)
     (step, grads, row_squares), cycles = _placed(op, site), 3 * given.count * row_cycles(width)
-    hands = deal(site, given, 1 if row_squares else width, cycles, repeats=op.skip_repeats)
+    narrowest = 1 if row_squares else width
+    hands = deal(site, given, narrowest, cycles, repeats=op.skip_repeats, bag_starts=bag_starts)
     job = steps.RowSteps(hands, step, grads, width, row_squares)
     site.run(steps.step_rows, job, hands.count, cycles=cycles / hands.count)
+
+
+def _inner_tuner(op: bag_step.BagStep, *inputs: Spec) -> Tuner | None:
+    return tuner_of("cpu", op.inner, op.parts(inputs)[0])
+
+
+@tunes("cpu", bag_step.BagStep, when=lambda *given: _inner_tuner(*given) is not None)
+def _step_from_bags(op: bag_step.BagStep, site: Site) -> None:
+    rows, tuner = site.inputs[bag_step.INDICES].size, _inner_tuner(op, *site.inputs)
+    assert tuner
+    tuner(op.inner, site, _checked_starts(op.spreading, site, bag_step.OWN_INPUTS, rows))

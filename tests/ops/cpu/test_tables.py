@@ -9,7 +9,7 @@ from brew.errors import OperatorError
 from brew.ops.cpu.machine import launch
 from brew.plan.cpu.calls import PythonCall
 from brew.runtime.current import current_workspace
-from tests.support.common import assert_plan_matches_interpreter, randn, run
+from tests.support.common import assert_plan_matches_interpreter, planned_steps, randn, run
 
 ROWS = 300
 # One lane, part of a vector, and every block of vectors with a rest, for 8 lanes and for 16.
@@ -169,6 +169,20 @@ def test_the_bits_are_those_of_one_thread(op_type, inputs, outputs, arguments, m
         run(net_of(op_type, inputs, outputs, **arguments), state((20,), words(5000)))
         results.append([workspace.FetchBlob(name).tobytes() for name in outputs.split()])
     assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize("row", [(), (37,)])
+@pytest.mark.parametrize("reducer", ["Sum", "Mean"])
+@pytest.mark.parametrize("case", [STEPS[0], *STEPS[4:8], SKIPPING[4]])
+def test_steps_straight_from_bags(case, reducer, row, in_python):
+    op_type, inputs, outputs, arguments = case
+    net, lengths = net_of(f"SparseLengths{reducer}", "x ids lengths", "y"), lengths_of(1500)
+    values = net.AddGradientOperators({"y": "dy"})["x"].values
+    inputs = [values if name == "grad" else name for name in inputs.split()]
+    getattr(net, op_type)(inputs, outputs.split(), **arguments)
+    blobs = state(row, words(1500)) | {"lengths": lengths, "dy": randn(len(lengths), *row)}
+    assert_plan_matches_interpreter(net, blobs, keep=["y", *outputs.split()])
+    assert ("BagStep" in planned_steps(net)) == (reducer == "Sum") and not in_python
 
 
 def assert_refused_alike(net, blobs):
