@@ -28,7 +28,7 @@ def _row(ids: Ids, table: int, width: int, at: int, columns: int) -> int:
     """The address of a mention's row. That many columns of a later one are sent for."""
     if not ids.address:
         return table + at * width * F
-    if at + AHEAD < ids.count:
+    if at + AHEAD < ids.size:
         later = integer_at(ids.address, ids.is_int64, at + AHEAD)
         prefetch_floats(table + later * width * F, columns)
     return table + integer_at(ids.address, ids.is_int64, at) * width * F

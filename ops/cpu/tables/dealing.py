@@ -23,7 +23,7 @@ _FEWEST_CYCLES = 40_000
 class Hands(NamedTuple):
     """Lists of int64 with an entry for each mention, hand after hand."""
 
-    count: int
+    number: int
     # Where each hand starts and ends in the lists.
     bounds: int
     rows: int
@@ -57,12 +57,12 @@ def is_first(hands: Hands, entry: int) -> bool:
 
 
 @inline
-def _below(bits: np.uint64, limit: int) -> np.int64:
-    return np.int64((bits >> _HALF) * np.uint64(limit) >> _HALF)
+def _below(bits: np.uint64, limit: int) -> int:
+    return int(np.int64((bits >> _HALF) * np.uint64(limit) >> _HALF))
 
 
 @inline
-def _hand_of(row: int, shift: int, count: int) -> np.int64:
+def _hand_of(row: int, shift: int, count: int) -> int:
     return _below(np.uint64(row >> shift) * _GOLDEN, count)
 
 
@@ -76,7 +76,7 @@ def _find_repeats(hands: Hands, start: int, end: int, address: int) -> None:
         bits = np.uint64(rows[entry]) * _GOLDEN
         at = _below((bits ^ bits >> _HALF) * _MIXER, size)
         while cells[at] >= 0 and rows[cells[at]] != rows[entry]:
-            at = at + 1 if at + 1 < size else np.int64(0)
+            at = at + 1 if at + 1 < size else 0
         if cells[at] < 0:
             cells[at] = entry
         firsts[entry], times[entry] = cells[at], 0
@@ -85,16 +85,16 @@ def _find_repeats(hands: Hands, start: int, end: int, address: int) -> None:
 
 @task
 def _deal(job: _Deal, first: int, last: int, thread: int) -> None:
-    ids, hands, shift, count = job.ids, job.hands, job.shift, job.hands.count
+    ids, hands, shift, count = job.ids, job.hands, job.shift, job.hands.number
     rows, positions = integers(hands.rows), integers(hands.positions)
     for hand in range(first, last):
         # Every mention is written and only the hand's own are kept, which takes no branch. So
         # each hand has a spare entry after it.
         start = hand
-        for at in range(ids.count if hand else 0):
+        for at in range(ids.size if hand else 0):
             start += _hand_of(row_at(ids, at), shift, count) < hand
         end = start
-        for at in range(ids.count):
+        for at in range(ids.size):
             row = row_at(ids, at)
             rows[end], positions[end] = row, at
             end += _hand_of(row, shift, count) == hand
@@ -121,7 +121,7 @@ def deal(
     count = site.threads if cycles >= _FEWEST_CYCLES else 1
 
     def lists(number: int) -> int:
-        return site.scratch(number * (ids.count + count) * WORD // F)
+        return site.scratch(number * (ids.size + count) * WORD // F)
 
     firsts, times, cells = (lists(1), lists(1), lists(2)) if repeats else (0, 0, 0)
     hands = Hands(count, site.scratch(2 * count * WORD // F), lists(1), lists(1), firsts, times)

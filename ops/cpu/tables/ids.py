@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from brew.ops.cpu.machine.launch import inline, task
 from brew.ops.cpu.machine.vector import F, int32s, integers, prefetch
 
@@ -20,7 +18,7 @@ _HUGE = 1 << 61
 class Ids(NamedTuple):
     address: int = 0
     is_int64: int = 0
-    count: int = 0
+    size: int = 0
     # The rows of their table.
     limit: int = 0
 
@@ -61,8 +59,8 @@ def check_ids(job: IdCheck, first: int, last: int, thread: int) -> None:
     """Every task that reaches memory by id takes it that this one has run."""
     address, is_int64, lowest, limit = job.ids.address, job.ids.is_int64, job.lowest, job.ids.limit
     # A loop with no way out is one that LLVM vectorises.
-    smallest = largest = np.int64(0)
-    for at in range(job.ids.count):
+    smallest = largest = 0
+    for at in range(job.ids.size):
         value = integer_at(address, is_int64, at)
         smallest, largest = min(smallest, value), max(largest, value)
     if smallest < lowest or largest >= limit:
@@ -84,8 +82,8 @@ class LengthCheck(NamedTuple):
 def check_lengths(job: LengthCheck, first: int, last: int, thread: int) -> None:
     """Also leaves where each segment starts, and where the last one ends."""
     lengths, starts, failure = job.lengths, integers(job.starts), integers(job.failure)
-    starts[0] = total = shortest = np.int64(0)
-    for at in range(lengths.count):
+    starts[0] = total = shortest = 0
+    for at in range(lengths.size):
         length = integer_at(lengths.address, lengths.is_int64, at)
         shortest = min(shortest, length)
         starts[at + 1] = total = min(total + min(max(length, 0), _HUGE), _HUGE)

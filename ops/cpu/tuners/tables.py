@@ -66,7 +66,7 @@ def _gathering(
     """The job, and the number of tables that `x` is a stack of."""
     axis = x.axis(op.axis)
     outer, width = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize // F
-    each = given.count // outer if op.match_outer else given.count
+    each = given.size // outer if op.match_outer else given.size
     return gather.Gathering(tables, rows, width, given, each, each * op.match_outer), outer
 
 
@@ -84,10 +84,10 @@ def _gather(op: Gather, site: Site) -> None:
 
 
 def _add_rows(site: Site, given: Ids, table: int, rows: int, width: int) -> None:
-    cycles = given.count * row_cycles(width)
+    cycles = given.size * row_cycles(width)
     hands = deal(site, given, width, cycles)
     job = scatter.Adding(hands, table, rows, width)
-    site.run(scatter.add_rows, job, hands.count, cycles=cycles / hands.count)
+    site.run(scatter.add_rows, job, hands.number, cycles=cycles / hands.number)
 
 
 @tunes("cpu", BatchGatherGradient, when=lambda op, *_: not op.indexes_sites)
@@ -128,9 +128,9 @@ def _join_sparse(op: JoinSparse, site: Site) -> None:
     indices, values = site.write(0), site.write(1)
     for at in range(0, len(site.inputs), 2):
         given, size = _integers(site, at), site.inputs[at + 1].size * F
-        site.run(ids.widen, ids.Widening(given, indices), given.count, cycles=0.5)
+        site.run(ids.widen, ids.Widening(given, indices), given.size, cycles=0.5)
         copy_bytes(site, site.read(at + 1), values, size)
-        indices, values = indices + given.count * WORD, values + size
+        indices, values = indices + given.size * WORD, values + size
 
 
 def _checked_starts(op: Reducing, site: Site, input: int, rows: int) -> int:
@@ -138,7 +138,7 @@ def _checked_starts(op: Reducing, site: Site, input: int, rows: int) -> int:
         return op.too_short(value) if problem == ids.NEGATIVE else op.wrong_total(value, rows)
 
     lengths = _integers(site, input, rows)
-    starts = site.scratch((lengths.count + 1) * WORD // F)
+    starts = site.scratch((lengths.size + 1) * WORD // F)
     site.run(ids.check_lengths, ids.LengthCheck(lengths, starts, site.failure_words(complaint)))
     return starts
 
@@ -184,21 +184,21 @@ def _spread_gradients(op: Reducing, site: Site) -> None:
 def _merge_repeats(op: MergeRepeats, site: Site) -> None:
     given, width = _checked_ids(op, site, site.inputs[0].shape[0]), _width(site.inputs[0])
     table = site.read(0, settle=True) if op.weight_decay else 0
-    cycles = given.count * row_cycles(width)
+    cycles = given.size * row_cycles(width)
     hands = deal(site, given, width, cycles, repeats=True)
     job = scatter.Merging(hands, site.update(2, 0), width, op.average, table, op.weight_decay)
-    site.run(scatter.merge_repeats, job, hands.count, cycles=cycles / hands.count)
+    site.run(scatter.merge_repeats, job, hands.number, cycles=cycles / hands.number)
 
 
 @tunes("cpu", ScatterWeightedSum, when=lambda op, *inputs: inputs[3] is not None)
 def _scatter_weighted_sum(op: ScatterWeightedSum, site: Site, bag_starts: int = 0) -> None:
     given, width = _checked_ids(op, site, site.inputs[0].shape[0]), _width(site.inputs[0])
-    retained, cycles = site.read(1), given.count * row_cycles(width)
+    retained, cycles = site.read(1), given.size * row_cycles(width)
     hands = deal(site, given, width, cycles, repeats=op.skip_repeats, bag_starts=bag_starts)
     table = site.update(0, 0)
     for at in range(3, len(op.input_slots), 2):
         job = scatter.Adding(hands, table, site.read(at), width, site.read(at + 1), retained)
-        site.run(scatter.add_rows, job, hands.count, cycles=cycles / hands.count)
+        site.run(scatter.add_rows, job, hands.number, cycles=cycles / hands.number)
         retained = 0
 
 
@@ -236,11 +236,11 @@ def _placed(op: RowUpdate, site: Site) -> tuple[Step, int, int]:
 def _step_rows(op: RowUpdate, site: Site, bag_starts: int = 0) -> None:
     param = site.inputs[_inputs_by_name(op)["param"]]
     given, width = _checked_ids(op, site, param.shape[0]), _width(param)
-    (step, grads, row_squares), cycles = _placed(op, site), 3 * given.count * row_cycles(width)
+    (step, grads, row_squares), cycles = _placed(op, site), 3 * given.size * row_cycles(width)
     narrowest = 1 if row_squares else width
     hands = deal(site, given, narrowest, cycles, repeats=op.skip_repeats, bag_starts=bag_starts)
     job = steps.RowSteps(hands, step, grads, width, row_squares)
-    site.run(steps.step_rows, job, hands.count, cycles=cycles / hands.count)
+    site.run(steps.step_rows, job, hands.number, cycles=cycles / hands.number)
 
 
 def _inner_tuner(op: bag_step.BagStep, *inputs: Spec) -> Tuner | None:
