@@ -55,6 +55,12 @@ def bags():
     return model, {"ids": np.int32([4, 1, 4, 4]), "lengths": np.int32([3, 0, 1])}
 
 
+def region():
+    model = brew.ModelHelper()
+    model.net.Tanh(model.net.Swish(model.net.Add(["x", "b"], broadcast=1)), "loss")
+    return model, {"x": randn(3, 4), "b": randn(4)}
+
+
 def recurrent(cell, **options):
     def build():
         model = brew.ModelHelper()
@@ -77,6 +83,7 @@ CASES = {
     ),
     "classifier": (classifier, "MaskedMaxPoolWithIndex SoftmaxCrossEntropyGradient Constant"),
     "bags": (bags, "BagStep"),
+    "region": (region, "Region"),
     "alexnet": (block(models.alexnet_block), "MaskedMaxPool MaskedMaxPoolGradient FusedStep"),
     "resnet": (
         block(models.resnet_block, order="NCHW"),
