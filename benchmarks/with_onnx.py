@@ -1,6 +1,7 @@
 """The cases of inference, exported to ONNX, in the runtimes that read it."""
 
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,8 @@ def onnx_runtime(model: bytes, threads: int) -> Run:
 
 
 def open_vino(model: bytes, threads: int) -> Run:
+    # With this package in reach, importing OpenVINO reports to its makers.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     settings = {

@@ -88,3 +88,24 @@ def test_each_whole_group_has_its_mean_and_its_lowest(benchmark, capsys):
         "| Geometric mean, families | **1.83** |  |  |",
         "| Lowest, families | **0.50** |  |  |",
     ]
+
+
+@pytest.mark.parametrize("name", ["encoder-1", "gpt", "mlp", "rnn", "own-operator"])
+def test_jax_and_torch_agree_from_the_same_weights(benchmark, name):
+    jax = pytest.importorskip("jax", reason="JAX is an optional peer")
+    with_jax = importlib.import_module("with_jax")
+    case = benchmark.cases.CASES[name]._replace(shape=SHAPES[name])
+    torch.manual_seed(0)
+    module = benchmark.with_torch.build(case)
+    weights = [
+        parameter.t() if isinstance(layer, torch.nn.Linear | torch.nn.RNN) else parameter
+        for layer in module.modules()
+        for parameter in layer.parameters(recurse=False)
+    ]
+    if name == "rnn":
+        weights[1:3] = weights[2], weights[1]
+    parameters = [jax.numpy.array(each.detach().numpy().copy()) for each in weights]
+    assert [each.shape for each in parameters] == [each.shape for each in with_jax.build(case)]
+    steps = with_jax.stepper(parameters, case), benchmark.with_torch.stepper(module, case)
+    for _ in range(2):
+        np.testing.assert_allclose(*(step() for step in steps), rtol=1e-3, atol=1e-4)
