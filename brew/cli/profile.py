@@ -1,4 +1,4 @@
-"""Time a model, step by step and by type of operator."""
+"""Time a model, step by step and by type of operator, and list what is not native."""
 
 import argparse
 

@@ -16,6 +16,7 @@ from brew.plan.running import Timings
 from brew.proto.caffe2_pb2 import NetDef
 from brew.runtime.current import current_workspace
 from brew.runtime.executor import Executor
+from brew.runtime.not_native import Reasons, are_native
 from brew.runtime.store import Workspace
 
 
@@ -31,6 +32,8 @@ class StepTime:
     milliseconds: float
     # Those of the direct method, so Winograd can show more GFLOP/s than the processor has.
     flops: int
+    # Why it runs in Python. None if it is native, or not on the CPU.
+    not_native: str | None
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,27 @@ class Profile:
         heading = f"{'ms':>10} {'share':>6} {'GFLOP/s':>8}  "
         steps = [row(step.milliseconds, step.flops, _title(step)) for step in self.steps]
         kinds = [row(*cost, kind) for kind, cost in self.by_operator().items()]
-        return "\n".join(
-            [heading + "step", *steps, "", heading + "operator", *kinds, "", self.summary()]
-        )
+        tables = [heading + "step", *steps, "", heading + "operator", *kinds, ""]
+        return "\n".join([*tables, *self._not_native(total), self.summary()])
+
+    def _not_native(self, total: float) -> list[str]:
+        """A line for each kind of step and reason, slowest first."""
+        groups = defaultdict[str, list[float]](list)
+        for step in self.steps:
+            if step.not_native:
+                groups[f"{step.kind}: {step.not_native}"].append(step.milliseconds)
+        if not groups:
+            return []
+        count, spent = sum(map(len, groups.values())), sum(map(sum, groups.values()))
+        return [
+            f"Not native: {count} of {len(self.steps)} steps, {spent / total:.1%} of the time.",
+            f"{'ms':>10} {'share':>6} {'steps':>8}  why",
+            *(
+                f"{sum(times):10.3f} {sum(times) / total:6.1%} {len(times):8}  {why}"
+                for why, times in sorted(groups.items(), key=lambda group: -sum(group[1]))
+            ),
+            "",
+        ]
 
 
 def _title(step: StepTime) -> str:
@@ -103,14 +124,18 @@ def profile(
     executor = net if isinstance(net, Executor) else workspace.created_net(net)
     whole = _time_runs(workspace, executor, warmup + runs)[warmup:]
     seconds: dict[Node, list[float]] = defaultdict(lambda: [0.0] * runs)
+    in_python: set[Node] = set()
     for run in range(runs):
 
         def record(timings: Timings, run: int = run) -> None:
             for node, elapsed in timings:
                 seconds[node][run] += elapsed
+                if not are_native(timings):
+                    in_python.add(node)
 
         executor.run(workspace.blobs, record)
     positions = {id(node.definition): at for at, node in enumerate(executor.program.nodes)}
+    reason_for = Reasons(executor)
     steps = [
         StepTime(
             node.operator.definition.type,
@@ -119,6 +144,7 @@ def profile(
             positions[id(node.definition)],
             1000 * statistics.median(times),
             _flops(node),
+            reason_for(node) if node in in_python else None,
         )
         for node, times in seconds.items()
     ]
@@ -151,7 +177,8 @@ def BenchmarkNet(
     """Time a created net and print the result. With `run_individual`, do so for each step too.
 
     Returns the milliseconds of a run, and then those of each operator of the net. A fused step
-    counts for its main operator. `run_individual` runs the net `main_runs` more times.
+    counts for its main operator. `run_individual` runs the net `main_runs` more times, and also
+    lists the steps that are not native, with the reasons.
     """
     workspace = current_workspace()
     executor = workspace.created_net(name)

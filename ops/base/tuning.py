@@ -41,6 +41,11 @@ def tunes(
     return register
 
 
+def has_tuner(device: DeviceKind, operator: Operator) -> bool:
+    """For any case of this operator."""
+    return (device, type(operator)) in _TUNERS
+
+
 def tuner_of(device: DeviceKind, operator: Operator, inputs: Sequence[Spec]) -> Tuner | None:
     """`inputs` has one spec for each input that is given."""
     entry = _TUNERS.get((device, type(operator)))
