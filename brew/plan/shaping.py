@@ -9,13 +9,11 @@ from torch import Tensor
 
 from brew.ops.base.layout import layout_of
 from brew.ops.base.operator import Blobs
-from brew.ops.base.spec import Shape, ShapeUnknown, Spec
+from brew.ops.base.spec import Shape, Spec
+from brew.plan.arithmetic import MOST_SIZES, ShapeArithmetic
 from brew.plan.blobs import not_kept, read_blob, unfinished
 from brew.plan.program import Program, Value
 from brew.plan.running import Record
-
-# An input this small whose contents decide a shape is taken as a constant of the plan.
-_MOST_SIZES = 16
 
 
 def drop_unkept(
@@ -43,24 +41,21 @@ class Shaped:
         self._dropped, self._after_failure = drop_unkept(program, keep, net_name)
 
     def _infer_shapes(self, program: Program, blobs: Blobs) -> None:
-        for node in program.nodes:
+        arithmetic = ShapeArithmetic(program)
+        for position, node in enumerate(program.nodes):
             with node.blamed():
                 for value in node.inputs:
                     if value.spec is None and program.inputs.get(value.name) is value:
                         self._describe_input(value, read_blob(blobs, value.name))
-                specs = [value.spec for value in node.inputs if value.spec is not None]
-                if len(specs) < len(node.inputs):
-                    continue
-                try:
-                    outputs = node.operator.output_specs(specs)
-                except ShapeUnknown:
-                    continue  # This node and all that follow from it are checked as they run.
-                for value, spec in zip(node.outputs, outputs, strict=False):
-                    value.spec = spec
+                        arithmetic.note_input(value)
+                # What follows from a shape that depends on data is checked as it runs.
+                if all(value.spec for value in node.inputs):
+                    arithmetic.infer(position, node)
+        arithmetic.fold()
 
     def _describe_input(self, value: Value, blob: Any) -> None:
         spec = Spec.of(blob)
-        small = spec.reader is not None and spec.size <= _MOST_SIZES
+        small = spec.reader is not None and spec.size <= MOST_SIZES
         # Not a method: a plan in a cycle would keep its buffers until a rare full collection.
         reader = functools.partial(_assume, self._assumed, value.name, spec) if small else None
         value.spec = replace(spec, reader=reader)

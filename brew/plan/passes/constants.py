@@ -3,11 +3,13 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from brew.ops.base.spec import Spec
 from brew.ops.fused.layers import Constant
 from brew.plan.interpreter import run_plain
 from brew.plan.passes.editing import new_node
-from brew.plan.program import Node, Program, Value
+from brew.plan.program import Node, Program, Value, spec_of
 
 # A constant is kept for as long as the plan is. A larger one is better made on each run.
 _MOST_ELEMENTS = 1 << 20
@@ -16,33 +18,42 @@ _MOST_ELEMENTS = 1 << 20
 def fold_constants(program: Program) -> None:
     known: dict[Value, Any] = {}
     for position, node in enumerate(program.nodes):
-        inputs = _known_inputs(node, known)
-        if inputs is None or not node.outputs or not _is_foldable(node):
-            continue
-        with node.blamed():
-            results = run_plain(node.operator, inputs, [v.spec for v in node.outputs if v.spec])
-        known |= zip(node.outputs, results, strict=True)
-        program.nodes[position] = folded = new_node(node, Constant, [], node.outputs)
-        assert isinstance(folded.operator, Constant)
-        folded.operator.results = results
+        if isinstance(node.operator, Constant):
+            known |= zip(node.outputs, node.operator.results, strict=True)
+        elif all(map(known.__contains__, read_values(node))) and is_foldable(node):
+            inputs = [known[x] if x in known else stand_in(spec_of(x)) for x in node.inputs]
+            with node.blamed():
+                results = run_plain(node.operator, inputs, list(map(spec_of, node.outputs)))
+            known |= zip(node.outputs, results, strict=True)
+            program.nodes[position] = as_constant(node, results)
 
 
-def _known_inputs(node: Node, known: dict[Value, Any]) -> list[Any] | None:
-    inputs = []
-    shapes_suffice = not getattr(node.operator, "input_as_shape", False)
+def as_constant(node: Node, results: list[Any]) -> Node:
+    folded = new_node(node, Constant, [], node.outputs)
+    assert isinstance(folded.operator, Constant)
+    folded.operator.results = results
+    return folded
+
+
+def read_values(node: Node) -> list[Value]:
+    """The inputs of which it needs more than their specs say."""
+    if getattr(node.operator, "input_as_shape", False):
+        return node.inputs
     slots = (slot for slot, at in node.operator.input_slots if at is not None)
-    for slot, value in zip(slots, node.inputs, strict=True):
-        if value in known:
-            inputs.append(known[value])
-        elif slot.kind == "shape" and shapes_suffice and value.spec and not value.spec.opaque:
-            inputs.append(torch.empty((), dtype=value.spec.dtype).expand(value.spec.shape))
-        else:
-            return None
-    return inputs
+    return [
+        value
+        for slot, value in zip(slots, node.inputs, strict=True)
+        if slot.kind != "shape" or not value.spec or value.spec.opaque
+    ]
 
 
-def _is_foldable(node: Node) -> bool:
+def stand_in(spec: Spec) -> Tensor:
+    """For an input that is there for its shape."""
+    return torch.empty((), dtype=spec.dtype).expand(spec.shape)
+
+
+def is_foldable(node: Node) -> bool:
     # The values that an operator's arguments list are in memory anyway.
     most = max(_MOST_ELEMENTS, node.definition.ByteSize())
     small = all(v.spec and not v.spec.opaque and v.spec.size <= most for v in node.outputs)
-    return small and node.operator.pure and not node.operator.draws_random
+    return bool(node.outputs) and small and node.operator.pure and not node.operator.draws_random
