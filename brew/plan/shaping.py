@@ -1,7 +1,7 @@
 """What plans for any device begin with: fixed shapes, and the blobs that a run leaves."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,11 @@ def drop_unkept(
 
 class Shaped:
     """Every shape error is raised while a plan is made, before anything has been changed."""
+
+    @classmethod
+    def for_one_stage(cls) -> Callable[..., "Shaped"]:
+        """What makes the plans of one stage, which may have things in common."""
+        return cls
 
     def __init__(
         self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
@@ -67,6 +72,10 @@ class Shaped:
         return all(
             Spec.of(blobs[name]).integers() == sizes for name, sizes in self._assumed.items()
         )
+
+    def has_room_for(self, others: Sequence[Any]) -> bool:
+        """Whether the stage can afford to keep these many other plans beside this one."""
+        return False
 
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
         """It may change `inputs`. With `record`, nodes run singly, and it is given their times."""

@@ -3,8 +3,8 @@
 import functools
 import importlib
 import itertools
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,10 +24,11 @@ from brew.plan.precision import exact_float32
 from brew.plan.program import Node, Program, copy_of
 from brew.plan.ragged import RaggedStage, ragged_nodes
 from brew.plan.running import Record, Stage, timed
+from brew.plan.shaping import Shaped
 from brew.proto.forking import lock_freed_by_fork
 
-# Each plan owns its buffers, so this also bounds memory when input shapes keep changing.
-MOST_PLANS = 4
+# A stage keeps the plans for this many sets of shapes: between the two, as memory allows.
+FEWEST_PLANS, MOST_PLANS = 4, 512
 
 
 class InterpretedStage:
@@ -74,6 +75,13 @@ def _planned_on(node: Node) -> torch.device | None:
     return None if node.operator.stands_alone else node.operator.device
 
 
+class _Kept(NamedTuple):
+    key: list[Any]
+    plan: Any
+    # The key's hash, by which hundreds of others are passed over quickly.
+    digest: int
+
+
 class PlannedStage:
     """A stretch of operators, and its plans for the latest sets of input shapes."""
 
@@ -82,28 +90,28 @@ class PlannedStage:
         nodes: Sequence[Node],
         keep: Collection[str] | None,
         whole: Program,
-        plan_type: Callable[..., Any],
+        plan_type: type[Shaped],
     ) -> None:
         program = copy_of(nodes)
         self._nodes, self._input_names = nodes, list(program.inputs)
         self._keep = None if keep is None else {name for name in program.results if name in keep}
         # The most recently used comes first.
-        self._plans: list[tuple[list[Any], Any]] = []
-        self._plan_type, self._whole = plan_type, whole
-        # A plan's memory serves one run at a time.
+        self._plans: list[_Kept] = []
+        self._new_plan, self._whole = plan_type.for_one_stage(), whole
+        # The plans' memory serves one run at a time.
         self._lock = lock_freed_by_fork()
 
     @property
     def working_bytes(self) -> int:
         """Those of the plan that ran last."""
-        return self._plans[0][1].working_bytes if self._plans else 0
+        return self._plans[0].plan.working_bytes if self._plans else 0
 
     def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
         inputs = list(map(blobs.get, self._input_names))
         with self._lock:
             self._plan_for(inputs, blobs).run(inputs, blobs, record)
 
-    def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Plan:
+    def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Shaped:
         key = [
             (blob.shape, blob.dtype, blob.device)
             if type(blob) is torch.Tensor
@@ -111,16 +119,28 @@ class PlannedStage:
             for blob in inputs
         ]
         key.append(torch.get_num_threads())
-        for index, (known, plan) in enumerate(self._plans):
-            if known == key and plan.still_holds(blobs):
-                if index:
-                    self._plans.insert(0, self._plans.pop(index))
-                return plan
+        plans = self._plans
+        if plans and plans[0].key == key and plans[0].plan.still_holds(blobs):
+            return plans[0].plan
+        digest = hash(tuple(key))
+        for index, kept in enumerate(plans):
+            if kept.digest == digest and kept.key == key and kept.plan.still_holds(blobs):
+                plans.insert(0, plans.pop(index))
+                return kept.plan
         with without_collection():
             program = copy_of(self._nodes, self._whole)
-            plan = self._plan_type(program, blobs, self._keep, self._nodes[0].net_name)
-        self._plans = [(key, plan), *self._plans[: MOST_PLANS - 1]]
+            plan = self._new_plan(program, blobs, self._keep, self._nodes[0].net_name)
+        plans.insert(0, _Kept(key, plan, digest))
+        self._forget_oldest()
         return plan
+
+    def _forget_oldest(self) -> None:
+        plans = self._plans
+        del plans[MOST_PLANS:]
+        while len(plans) > FEWEST_PLANS:
+            if plans[0].plan.has_room_for([kept.plan for kept in plans[1:]]):
+                return
+            plans.pop()
 
 
 class GpuStage:
@@ -169,7 +189,7 @@ def _homes_of(nodes: Sequence[Node]) -> dict[str, torch.device]:
 
 
 @functools.cache
-def _gpu_plan_type() -> Callable[..., Any]:
+def _gpu_plan_type() -> type[Shaped]:
     if obstacle := triton_obstacle():
         warn(f"{obstacle}, so the GPU runs plain kernels.")
         return Plan

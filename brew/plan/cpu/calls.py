@@ -66,6 +66,19 @@ class Command(NamedTuple):
     complaint: Complaint | None
 
 
+class Links(NamedTuple):
+    """The words of a plan's commands that point into its stage's buffers, which may move."""
+
+    words: Array
+    places: Array
+    buffers: Array
+    offsets: Array
+
+    def point_at(self, buffers: Sequence[Array]) -> None:
+        starts = np.array([each.ctypes.data for each in buffers], np.int64)
+        self.words[self.places] = starts[self.buffers] + self.offsets
+
+
 class Stretch:
     """Commands in a row, and the tensors from slots that they are the first to reach."""
 
@@ -132,7 +145,7 @@ class Stretch:
             raise command.node.located(command.complaint(position - 1, value))
 
     @staticmethod
-    def link(stretches: Sequence["Stretch"], starts: Array) -> None:
+    def link(stretches: Sequence["Stretch"], starts: Array, buffers: Array) -> "Links":
         """Write all commands into one array, with real addresses where they are known by now.
 
         It begins with the state of a run, at which `STATE` points.
@@ -155,7 +168,7 @@ class Stretch:
         ]
         words[STATE_WORDS:first_job] = np.ravel(rows)
         mentions = defaultdict(list)
-        for at in np.flatnonzero(starts[blocks] == 0).tolist():
+        for at in np.flatnonzero((starts[blocks] == 0) & (buffers[blocks] < 0)).tolist():
             mentions[int(blocks[at])].append(at)
         table = state + STATE_WORDS * WORD
         for each in stretches:
@@ -163,6 +176,11 @@ class Stretch:
             own, which = np.array(pairs, np.int64).reshape(-1, 2).T
             each._attach(words, table, first_job + places[own], which, offsets[own])
             table += len(each.commands) * COMMAND_WORDS * WORD
+        for command in commands:
+            command.job.clear()
+        shared = buffers[blocks] >= 0
+        own = places[shared]
+        return Links(words, first_job + own, buffers[blocks[shared]], jobs[own])
 
     def _attach(
         self, words: Array, table: int, patched: Array, which: Array, offsets: Array

@@ -8,15 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brew.errors import BrewError
+from brew.plan.cpu.stock import ALIGNMENT, ARENA, BufferName
 from brew.proto.tensors import Array
 
 # While a plan is made, an address is a block's number above this many bits of offset.
 OFFSET_BITS = 40
 # Block 0 stands for something that is left out, and block 1 is the state of a run.
 STATE = 1 << OFFSET_BITS
-# A cache line, and the widest vector.
-_ALIGNMENT = 64
 
 
 @dataclass(eq=False)
@@ -31,14 +29,16 @@ class Memory:
     last_read: int = -1
     # It holds a result, a constant or someone else's blob, so nothing may be written over it.
     protected: bool = False
-    # Its contents outlive a run, so it is not in the arena.
-    lasting: bool = False
+    # The result that it holds, whose buffer it then is. Otherwise it is a part of the arena.
+    buffer: BufferName = ARENA
+    # Where it begins in that buffer, once the plan is laid out.
+    start: int = 0
     # No run of the net changes it.
     steady: bool = False
     # The first and the last command or call that touches it.
     first_use: int = -1
     last_use: int = -1
-    # Its bytes, once they exist.
+    # Its bytes, if it is in no buffer: those of a constant or of packed weights.
     data: Tensor | None = None
 
     def use(self, moment: int) -> None:
@@ -53,7 +53,9 @@ class Space:
         self._blocks = [Memory(), Memory()]
         self._open: list[int] = []
         self._tables: dict[bytes, int] = {}
-        self.arena_size = 0
+        # How much of each of the stage's buffers the plan needs.
+        self.sizes: dict[BufferName, int] = {}
+        self.constant_bytes = 0
 
     def address_in(self, memory: Memory) -> int:
         self._blocks.append(memory)
@@ -70,7 +72,8 @@ class Space:
     def holding(self, data: Tensor) -> int:
         """The address of a contiguous tensor that nothing may change."""
         data = data.reshape(-1).view(torch.uint8)
-        memory = Memory(len(data), protected=True, lasting=True, steady=True, data=data)
+        memory = Memory(len(data), protected=True, steady=True, data=data)
+        self.constant_bytes += len(data)
         return self.address_in(memory)
 
     def table(self, values: Array) -> int:
@@ -80,39 +83,31 @@ class Space:
             self._tables[key] = self.holding(torch.from_numpy(np.frombuffer(key, np.uint8).copy()))
         return self._tables[key]
 
-    def allocate(self) -> Array:
-        """Provide the plan's own memory, and return where each block begins, or 0 if open."""
+    def arrange(self) -> tuple[Array, Array]:
+        """For each block, where it begins and in which buffer of `sizes`.
+
+        Outside the buffers, which is -1, it begins at a real address, or at 0 if it is open.
+        """
         self._tables.clear()
         missing = [each for each in dict.fromkeys(self._blocks) if each.size and each.data is None]
-        passing = [each for each in missing if not each.lasting]
-        starts, self.arena_size = share_by_lifetime(passing)
-        arena = _aligned_bytes(self.arena_size)
+        starts, self.sizes[ARENA] = share_by_lifetime(x for x in missing if x.buffer is ARENA)
         for each in missing:
-            if each.lasting:
-                each.data = _aligned_bytes(each.size)
+            if each.buffer is ARENA:
+                each.start = starts[each]
             else:
-                each.data = arena[starts[each] : starts[each] + each.size]
-        addresses = np.array([0 if m.data is None else m.data.data_ptr() for m in self._blocks])
-        addresses[self._open] = 0
-        return addresses
-
-    @property
-    def size(self) -> int:
-        """All the bytes that the plan provides."""
-        return self.arena_size + sum(each.size for each in set(self._blocks) if each.lasting)
-
-
-def _aligned_bytes(size: int) -> Tensor:
-    # numpy asks Linux for huge pages, and torch does not.
-    try:
-        raw = np.empty(size + _ALIGNMENT, np.uint8)
-    except MemoryError:
-        raise BrewError(
-            f"The net needs {size / 2**30:.1f} GiB in one piece, which this machine cannot give. "
-            "Use a smaller batch, or keep=[...] in workspace.CreateNet."
-        ) from None
-    start = -raw.ctypes.data % _ALIGNMENT
-    return torch.from_numpy(raw[start : start + size])
+                self.sizes[each.buffer] = each.size
+        numbers = {name: number for number, name in enumerate(self.sizes)}
+        homes = [
+            (each.start, numbers[each.buffer] if each.size else -1)
+            if each.data is None
+            else (each.data.data_ptr(), -1)
+            for each in self._blocks
+        ]
+        begins, buffers = np.array(homes, np.int64).T
+        begins[self._open], buffers[self._open] = 0, -1
+        # Commands reach the constants by address alone, so those have to be held on to.
+        self._blocks = [each for each in self._blocks if each.data is not None]
+        return begins, buffers
 
 
 def share_by_lifetime(pieces: Iterable[Memory]) -> tuple[dict[Memory, int], int]:
@@ -126,7 +121,7 @@ def share_by_lifetime(pieces: Iterable[Memory]) -> tuple[dict[Memory, int], int]
     starts: dict[Memory, int] = {}
     gaps, top = _Gaps(), 0
     for _, is_end, piece in events:
-        size = -(-piece.size // _ALIGNMENT) * _ALIGNMENT
+        size = -(-piece.size // ALIGNMENT) * ALIGNMENT
         if is_end:
             gaps.open(starts[piece], starts[piece] + size)
         else:

@@ -2,16 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from brew.ops.base.layout import Layout, strides_of
 from brew.ops.base.operator import Kernel
 from brew.ops.base.spec import Shape, Spec
-from brew.plan.cpu.calls import Command, PythonCall, Slots, Stretch
+from brew.plan.cpu.calls import Command, Links, PythonCall, Slots, Stretch
 from brew.plan.cpu.memory import OFFSET_BITS, Memory, Space
+from brew.plan.cpu.packing import Preparation
+from brew.plan.cpu.stock import Stock
 from brew.plan.program import Node, Program, Value
 
 
@@ -20,18 +23,33 @@ class Place(NamedTuple):
     layout: Layout
 
 
+class View(NamedTuple):
+    """A value in the plan's own memory that Python gets to see."""
+
+    slot: int
+    memory: Memory
+    spec: Spec
+    strides: Shape
+    offset: int
+
+    def tensor(self, stock: Stock) -> Tensor:
+        memory, data = self.memory, self.memory.data
+        if data is None:
+            data = torch.from_numpy(stock.buffers[memory.buffer][memory.start :][: memory.size])
+        return _part_of(self.spec, self.strides, self.offset, data.view(self.spec.dtype))
+
+
 class Placement:
     """A plan in the making. Nodes are bound in order, each adding calls or commands."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, stock: Stock) -> None:
+        self._program, self._stock = program, stock
+        self._input_names = list(program.inputs)
         self._last_read = {
             value: at for at, node in enumerate(program.nodes) for value in node.inputs
         }
         self.space = Space()
-        # It adopts the workspace's blobs, and its commands run only when `sources` have changed.
-        self.preparation = Stretch()
-        self.sources: set[int] = set()
+        self.preparation = Preparation()
         self.calls: list[PythonCall | Stretch] = []
         # Counts commands and Python calls. For each of those moments, the call that it is in.
         self._moments: list[PythonCall | Stretch] = []
@@ -42,7 +60,7 @@ class Placement:
         self._slots: Slots = []
         # The slot, the shape and the strides behind each adopted address.
         self._adopted: dict[int, tuple[int, Shape, Shape]] = {}
-        self._in_own_memory: list[Value] = []
+        self.views: list[View] = []
         self._slot_memory: list[Memory] = []
         for name, value in program.inputs.items():
             # What has a gradient will be updated, if need be by another net.
@@ -70,7 +88,7 @@ class Placement:
     def _settle_in(self, value: Value, memory: Memory) -> None:
         memory.last_read = max(memory.last_read, self._last_read.get(value, -1))
         if self.memory.setdefault(value, memory) is memory and self.is_result(value):
-            memory.protected = memory.lasting = True
+            memory.protected, memory.buffer = True, value.name
 
     def put_at(self, value: Value, address: int, layout: Layout) -> int:
         self._settle_in(value, self.space.memory_at(address))
@@ -109,10 +127,13 @@ class Placement:
         slot = self._adopted_slot(address)
         return slot is None or slot < len(self._program.inputs)
 
-    def depend_on(self, address: int) -> None:
-        """Have the preparation run again whenever what lies there changes."""
-        if (slot := self._adopted_slot(address)) is not None:
-            self.sources.add(slot)
+    def prepare(self, commands: Sequence[Command], made: Sequence[Memory]) -> None:
+        """Have these commands fill the memory `made`, whenever what they read has changed."""
+        self.preparation.add(commands, made, self._input_at, self.space, self._stock)
+
+    def _input_at(self, address: int) -> tuple[int, Hashable] | None:
+        adopted = self._adopted.get(address >> OFFSET_BITS << OFFSET_BITS)
+        return adopted and (adopted[0], (self._input_names[adopted[0]], *adopted[1:]))
 
     def slot_of(self, value: Value, node: Node) -> int:
         """The slot in which Python finds a value, from here on."""
@@ -121,11 +142,12 @@ class Placement:
         assert value.spec
         (address, layout), memory = self.places[value][0], self.memory[value]
         block, offset = address >> OFFSET_BITS << OFFSET_BITS, address % (1 << OFFSET_BITS)
-        if block not in self._adopted:
-            self._in_own_memory.append(value)
-            return self.put_in_slot(value, memory)
-        slot, *geometry = self._adopted[block]
         strides = strides_of(value.spec.shape, layout)
+        if block not in self._adopted:
+            slot = self.put_in_slot(value, memory)
+            self.views.append(View(slot, memory, value.spec, strides, offset))
+            return slot
+        slot, *geometry = self._adopted[block]
         if geometry == [value.spec.shape, strides]:
             self._slot_of[value] = slot
         else:
@@ -141,14 +163,10 @@ class Placement:
         assert isinstance(self.calls[-1], Stretch)
         return self.calls[-1]
 
-    def add_command(self, command: Command, preparing: bool) -> None:
-        stretch = self.preparation if preparing else self.stretch()
-        stretch.commands.append(command)
-        if not preparing:
-            memories = (
-                self.space.memory_at(word) for word in command.job if word >> OFFSET_BITS > 0
-            )
-            self._note_uses(stretch, memories)
+    def add_command(self, command: Command) -> None:
+        (stretch := self.stretch()).commands.append(command)
+        addresses = [word for word in command.job if word >= 1 << OFFSET_BITS]
+        self._note_uses(stretch, map(self.space.memory_at, addresses))
 
     def add_call(
         self, kernel: Kernel, inputs: list[Value], outputs: dict[Value, Memory], node: Node
@@ -180,20 +198,14 @@ class Placement:
             changes[-1 if memory.protected else memory.last_use + 1] -= size
         return max(itertools.accumulate(changes))
 
-    def finish(self) -> Slots:
-        """Provide the memory and link the commands. Returns the slots as a run finds them."""
+    def finish(self) -> tuple[Slots, Links]:
+        """Lay the memory out and link the commands. The slots still lack the `views`."""
         stretches = [call for call in self.calls if isinstance(call, Stretch)]
-        Stretch.link([self.preparation, *stretches], self.space.allocate())
-        for value in self._in_own_memory:
-            (address, layout), data = self.places[value][0], self.memory[value].data
-            assert value.spec and data is not None
-            strides, offset = strides_of(value.spec.shape, layout), address % (1 << OFFSET_BITS)
-            tensor = _part_of(value.spec, strides, offset, data.view(value.spec.dtype))
-            self._slots[self._slot_of[value]] = tensor
+        links = Stretch.link([self.preparation, *stretches], *self.space.arrange())
         for slot, memory in enumerate(self._slot_memory):
             if memory.last_use >= 0 and not (memory.size or memory.protected):
                 self._moments[memory.last_use].released.append(slot)
-        return self._slots
+        return self._slots, links
 
 
 def _part_of(spec: Spec, strides: Shape, offset: int, tensor: Tensor) -> Tensor:

@@ -39,7 +39,9 @@ class PlanSite:
         self.overwritten: dict[Value, Memory] = {}
         self.is_native = False
         self._addresses: dict[int, int] = {}
-        self._preparing, self._branch = False, 0
+        # While weights are being prepared: the commands so far, and the memory that they fill.
+        self._preparing: tuple[list[Command], list[Memory]] | None = None
+        self._branch = 0
         self._complaint: Complaint | None = None
 
     def _value(self, input: int) -> Value:
@@ -154,7 +156,10 @@ class PlanSite:
         return allowed
 
     def scratch(self, floats: int) -> int:
-        return self._space.address_in(Memory(max(floats, 1) * F, lasting=self._preparing))
+        memory = Memory(max(floats, 1) * F)
+        if self._preparing:
+            self._preparing[1].append(memory)
+        return self._space.address_in(memory)
 
     def table(self, values: Array) -> int:
         return self._space.table(values)
@@ -183,11 +188,11 @@ class PlanSite:
 
     @contextlib.contextmanager
     def preparing(self, input: int | None) -> Iterator[None]:
-        self._preparing = input is not None and self.is_steady(input)
-        if input is not None and self._preparing:
-            self._placement.depend_on(self._addresses[input])
+        self._preparing = ([], []) if input is not None and self.is_steady(input) else None
         yield
-        self._preparing = False
+        if self._preparing:
+            self._placement.prepare(*self._preparing)
+        self._preparing = None
 
     def run(self, kernel: task[Job], job: Job, items: int = 1, *, cycles: float = 0) -> None:
         threads = self.threads if items > 1 and items * cycles >= _FEWEST_CYCLES else 1
@@ -197,7 +202,10 @@ class PlanSite:
         command = Command(
             kernel.address, words, items, share, threads, branch, self._node, self._complaint
         )
-        self._placement.add_command(command, self._preparing)
+        if self._preparing:
+            self._preparing[0].append(command)
+        else:
+            self._placement.add_command(command)
 
 
 def _order(spec: Spec, layout: Layout) -> list[int]:
