@@ -13,13 +13,14 @@ from brew.plan.passes.pool_masks import keep_pool_masks
 from brew.plan.passes.recurrences import fuse_recurrences
 from brew.plan.passes.relu_gradients import fuse_batch_norm_gradients, fuse_relu_gradients
 from brew.plan.passes.tails import fuse_activations, fuse_residuals
+from brew.plan.passes.unrolling import unroll_recurrences
 from brew.plan.passes.updates import fuse_updates
 from brew.plan.program import Program
 
 __all__ = ["apply_passes"]
 
 _ROUNDS = (
-    (fuse_recurrences, keep_pool_masks),
+    (fuse_recurrences, unroll_recurrences, keep_pool_masks),
     (fold_batch_norms, fuse_softmax_losses, fuse_updates),
     (fuse_residuals, fuse_activations, fuse_batch_norm_gradients, fuse_relu_gradients),
 )
