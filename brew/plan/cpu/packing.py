@@ -39,6 +39,8 @@ class Preparation(Stretch):
         super().__init__()
         self._recipes: dict[_Packing, _Recipe] = {}
         self._sources: list[int] = []
+        # For the memory of each packing, its recipe and which of its buffers it is.
+        self._filled: dict[Memory, tuple[_Recipe, int]] = {}
 
     @property
     def packed_bytes(self) -> int:
@@ -63,10 +65,13 @@ class Preparation(Stretch):
                 return source[1], offset
             if memory in made:
                 return made.index(memory), offset
+            if memory in self._filled:
+                earlier, number = self._filled[memory]
+                sources.update(dict.fromkeys(earlier.sources))
+                return earlier.packing, number, offset
             if memory.steady and memory.data is not None:
                 return hashlib.sha256(memory.data.numpy().data).digest(), offset
-            # Such as an earlier packing: this one is then not shared, and follows all sources.
-            sources.update(dict.fromkeys(self._sources))
+            # Nothing says what this is, so the packing is the plan's own.
             return object()
 
         sizes = tuple(memory.size for memory in made)
@@ -80,13 +85,14 @@ class Preparation(Stretch):
         )
         if (packing := stock.packings.get(key)) is None:
             packing = stock.packings[key] = _Packing(sizes)
-        for memory, data in zip(made, packing.buffers, strict=True):
-            memory.data = data
         if packing not in self._recipes:
             recipe = _Recipe(packing, list(sources), len(self.commands), len(commands))
             self._recipes[packing] = recipe
             self.commands += commands
             self._sources += recipe.sources
+        for number, memory in enumerate(made):
+            memory.data = packing.buffers[number]
+            self._filled[memory] = self._recipes[packing], number
 
     def refresh(self, slots: Slots, stock: Stock) -> None:
         """Pack and transform again those weights that have been fed or updated."""

@@ -119,7 +119,7 @@ class _Writer:
 
     def run(self, step: Program, scope: _Scope) -> dict[Value, Node]:
         """One step, which leaves its blobs in `scope`. Returns the node that made each."""
-        makers = {}
+        makers: dict[Value, Node] = {}
         for node in step.nodes:
             _expect(all(value.name in scope for value in node.inputs))
             inputs = [scope[value.name] for value in node.inputs]
@@ -250,8 +250,8 @@ class _Unrolled:
             results.append(
                 writer.add(InitialGradient, [total], spec_of(inputs[state.initial_input]))
             )
-        for value, output in zip(results, node.outputs, strict=True):
-            writer.copy(value, output)
+        for value, result in zip(results, node.outputs, strict=True):
+            writer.copy(value, result)
         return writer.nodes
 
 
