@@ -4,20 +4,17 @@ import functools
 import importlib
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
 
 import torch
 
 from brew.errors import warn
 from brew.ops.base.operator import CPU, Blobs
-from brew.ops.base.spec import Spec
 from brew.ops.devices.toolchain import triton_obstacle
 from brew.plan.bad_indices import Stretch, with_checks
-from brew.plan.blobs import Unavailable
-from brew.plan.collection import without_collection
 from brew.plan.cpu.plan import Plan
 from brew.plan.devices import moved
 from brew.plan.interpreter import interpret
+from brew.plan.keeping import PlannedStage
 from brew.plan.overflow import with_guards
 from brew.plan.passes.ties import protect_ties
 from brew.plan.precision import exact_float32
@@ -25,10 +22,6 @@ from brew.plan.program import Node, Program, copy_of
 from brew.plan.ragged import RaggedStage, ragged_nodes
 from brew.plan.running import Record, Stage, timed
 from brew.plan.shaping import Shaped
-from brew.proto.forking import lock_freed_by_fork
-
-# A stage keeps the plans for this many sets of shapes: between the two, as memory allows.
-FEWEST_PLANS, MOST_PLANS = 4, 512
 
 
 class InterpretedStage:
@@ -64,7 +57,7 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
         elif is_ragged:
             stage = RaggedStage(nodes, needed, program)
         else:
-            stage = PlannedStage(nodes, needed, program, Plan)
+            stage = PlannedStage(nodes, needed, program, Plan.for_one_stage())
         stretches.append(Stretch(stage, nodes, device not in (None, CPU) and not is_ragged))
         if needed is not None:
             needed.update(copy_of(nodes).inputs)
@@ -73,74 +66,6 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
 
 def _planned_on(node: Node) -> torch.device | None:
     return None if node.operator.stands_alone else node.operator.device
-
-
-class _Kept(NamedTuple):
-    key: list[Any]
-    plan: Any
-    # The key's hash, by which hundreds of others are passed over quickly.
-    digest: int
-
-
-class PlannedStage:
-    """A stretch of operators, and its plans for the latest sets of input shapes."""
-
-    def __init__(
-        self,
-        nodes: Sequence[Node],
-        keep: Collection[str] | None,
-        whole: Program,
-        plan_type: type[Shaped],
-    ) -> None:
-        program = copy_of(nodes)
-        self._nodes, self._input_names = nodes, list(program.inputs)
-        self._keep = None if keep is None else {name for name in program.results if name in keep}
-        # The most recently used comes first.
-        self._plans: list[_Kept] = []
-        self._new_plan, self._whole = plan_type.for_one_stage(), whole
-        # The plans' memory serves one run at a time.
-        self._lock = lock_freed_by_fork()
-
-    @property
-    def working_bytes(self) -> int:
-        """Those of the plan that ran last."""
-        return self._plans[0].plan.working_bytes if self._plans else 0
-
-    def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
-        inputs = list(map(blobs.get, self._input_names))
-        with self._lock:
-            self._plan_for(inputs, blobs).run(inputs, blobs, record)
-
-    def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Shaped:
-        key = [
-            (blob.shape, blob.dtype, blob.device)
-            if type(blob) is torch.Tensor
-            else _other_key(blob)
-            for blob in inputs
-        ]
-        key.append(torch.get_num_threads())
-        plans = self._plans
-        if plans and plans[0].key == key and plans[0].plan.still_holds(blobs):
-            return plans[0].plan
-        digest = hash(tuple(key))
-        for index, kept in enumerate(plans):
-            if kept.digest == digest and kept.key == key and kept.plan.still_holds(blobs):
-                plans.insert(0, plans.pop(index))
-                return kept.plan
-        with without_collection():
-            program = copy_of(self._nodes, self._whole)
-            plan = self._new_plan(program, blobs, self._keep, self._nodes[0].net_name)
-        plans.insert(0, _Kept(key, plan, digest))
-        self._forget_oldest()
-        return plan
-
-    def _forget_oldest(self) -> None:
-        plans = self._plans
-        del plans[MOST_PLANS:]
-        while len(plans) > FEWEST_PLANS:
-            if plans[0].plan.has_room_for([kept.plan for kept in plans[1:]]):
-                return
-            plans.pop()
 
 
 class GpuStage:
@@ -157,7 +82,7 @@ class GpuStage:
         self.stage: Stage = (
             RaggedStage(nodes, keep, whole)
             if is_ragged
-            else PlannedStage(nodes, keep, whole, _gpu_plan_type())
+            else PlannedStage(nodes, keep, whole, _gpu_plan_type().for_one_stage())
         )
         self._homes = _homes_of(nodes)
 
@@ -194,7 +119,3 @@ def _gpu_plan_type() -> type[Shaped]:
         warn(f"{obstacle}, so the GPU runs plain kernels.")
         return Plan
     return importlib.import_module("brew.plan.cuda.plan").GpuPlan
-
-
-def _other_key(blob: Any) -> Any:
-    return None if blob is None or isinstance(blob, Unavailable) else Spec.of(blob)

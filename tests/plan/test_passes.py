@@ -11,7 +11,7 @@ import torch
 import brew
 from brew import core, gru_cell, optimizer, rnn_cell, workspace
 from brew.ops.cpu.convolutions import winograd
-from brew.plan import stages
+from brew.plan import keeping
 from brew.plan.cpu.memory import Memory, Space, share_by_lifetime
 from brew.runtime.current import current_workspace
 from brew.runtime.profiling import profile
@@ -214,7 +214,7 @@ def test_rearranged_filters_are_let_go_one_by_one(monkeypatch):
 
 
 def test_changing_shapes_leave_memory_flat(monkeypatch):
-    monkeypatch.setattr(stages, "MOST_PLANS", 8)
+    monkeypatch.setattr(keeping, "MOST_PLANS", 8)
     model, _ = residual_block("NCHW", is_test=True)
     workspace.RunNetOnce(model.param_init_net)
     workspace.CreateNet(model.net, keep=["y"])
@@ -235,7 +235,7 @@ def test_changing_shapes_leave_memory_flat(monkeypatch):
 
 @pytest.mark.parametrize("cell", [rnn_cell.LSTM, gru_cell.GRU])
 def test_plans_that_are_dropped_go_without_a_collection(cell, monkeypatch):
-    monkeypatch.setattr(stages, "MOST_PLANS", 5)
+    monkeypatch.setattr(keeping, "MOST_PLANS", 5)
     model = brew.ModelHelper()
     y = brew.fc(model, cell(model, "x", "lengths", None, 3, 4, "rnn")[1], "y", 4, 5, axis=2)
     _, loss = model.net.SoftmaxWithLoss([y, "label"], ["prob", "loss"], axis=2)
@@ -252,10 +252,10 @@ def test_plans_that_are_dropped_go_without_a_collection(cell, monkeypatch):
     try:
         before = spaces()
         workspace.CreateNet(model.net)
-        for steps in range(1, stages.MOST_PLANS + 3):
+        for steps in range(1, keeping.MOST_PLANS + 3):
             workspace.FeedBlob("x", randn(steps, 2, 3))
             workspace.RunNet(model.net)
-        assert spaces() == before + stages.MOST_PLANS
+        assert spaces() == before + keeping.MOST_PLANS
         workspace.CreateNet(model.net, overwrite=True)
         assert spaces() == before
     finally:

@@ -1,0 +1,90 @@
+"""A planned stage, and the plans that it keeps for the shapes that it has seen."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from brew.ops.base.operator import Blobs
+from brew.ops.base.spec import Spec
+from brew.plan.blobs import Unavailable
+from brew.plan.collection import without_collection
+from brew.plan.program import Node, Program, copy_of
+from brew.plan.running import Record
+from brew.plan.shaping import Shaped
+from brew.proto.forking import lock_freed_by_fork
+
+# A stage keeps the plans for this many sets of shapes: between the two, as memory allows.
+FEWEST_PLANS, MOST_PLANS = 4, 512
+
+
+class _Kept(NamedTuple):
+    key: list[Any]
+    plan: Any
+    # The key's hash, by which hundreds of others are passed over quickly.
+    digest: int
+
+
+class PlannedStage:
+    """A stretch of operators, and its plans for the latest sets of input shapes."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        keep: Collection[str] | None,
+        whole: Program,
+        new_plan: Callable[..., Shaped],
+    ) -> None:
+        program = copy_of(nodes)
+        self._nodes, self._input_names = nodes, list(program.inputs)
+        self._keep = None if keep is None else {name for name in program.results if name in keep}
+        # The most recently used comes first.
+        self._plans: list[_Kept] = []
+        self._new_plan, self._whole = new_plan, whole
+        # The plans' memory serves one run at a time.
+        self._lock = lock_freed_by_fork()
+
+    @property
+    def working_bytes(self) -> int:
+        """Those of the plan that ran last."""
+        return self._plans[0].plan.working_bytes if self._plans else 0
+
+    def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
+        inputs = list(map(blobs.get, self._input_names))
+        with self._lock:
+            self._plan_for(inputs, blobs).run(inputs, blobs, record)
+
+    def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Shaped:
+        key = [
+            (blob.shape, blob.dtype, blob.device)
+            if type(blob) is torch.Tensor
+            else _other_key(blob)
+            for blob in inputs
+        ]
+        key.append(torch.get_num_threads())
+        plans = self._plans
+        if plans and plans[0].key == key and plans[0].plan.still_holds(blobs):
+            return plans[0].plan
+        digest = hash(tuple(key))
+        for index, kept in enumerate(plans):
+            if kept.digest == digest and kept.key == key and kept.plan.still_holds(blobs):
+                plans.insert(0, plans.pop(index))
+                return kept.plan
+        with without_collection():
+            program = copy_of(self._nodes, self._whole)
+            plan = self._new_plan(program, blobs, self._keep, self._nodes[0].net_name)
+        plans.insert(0, _Kept(key, plan, digest))
+        self._forget_oldest()
+        return plan
+
+    def _forget_oldest(self) -> None:
+        plans = self._plans
+        del plans[MOST_PLANS:]
+        while len(plans) > FEWEST_PLANS:
+            if plans[0].plan.has_room_for([kept.plan for kept in plans[1:]]):
+                return
+            plans.pop()
+
+
+def _other_key(blob: Any) -> Any:
+    return None if blob is None or isinstance(blob, Unavailable) else Spec.of(blob)
