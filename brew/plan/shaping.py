@@ -1,7 +1,7 @@
 """What plans for any device begin with: fixed shapes, and the blobs that a run leaves."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +9,11 @@ from torch import Tensor
 
 from brew.ops.base.layout import layout_of
 from brew.ops.base.operator import Blobs
-from brew.ops.base.spec import Shape, ShapeUnknown, Spec
+from brew.ops.base.spec import Shape, Spec
+from brew.plan.arithmetic import MOST_SIZES, ShapeArithmetic
 from brew.plan.blobs import not_kept, read_blob, unfinished
 from brew.plan.program import Program, Value
 from brew.plan.running import Record
-
-# An input this small whose contents decide a shape is taken as a constant of the plan.
-_MOST_SIZES = 16
 
 
 def drop_unkept(
@@ -35,6 +33,11 @@ def drop_unkept(
 class Shaped:
     """Every shape error is raised while a plan is made, before anything has been changed."""
 
+    @classmethod
+    def for_one_stage(cls) -> Callable[..., "Shaped"]:
+        """What makes the plans of one stage, which may have things in common."""
+        return cls
+
     def __init__(
         self, program: Program, blobs: Blobs, keep: Collection[str] | None, net_name: str
     ) -> None:
@@ -43,24 +46,21 @@ class Shaped:
         self._dropped, self._after_failure = drop_unkept(program, keep, net_name)
 
     def _infer_shapes(self, program: Program, blobs: Blobs) -> None:
-        for node in program.nodes:
+        arithmetic = ShapeArithmetic(program)
+        for position, node in enumerate(program.nodes):
             with node.blamed():
                 for value in node.inputs:
                     if value.spec is None and program.inputs.get(value.name) is value:
                         self._describe_input(value, read_blob(blobs, value.name))
-                specs = [value.spec for value in node.inputs if value.spec is not None]
-                if len(specs) < len(node.inputs):
-                    continue
-                try:
-                    outputs = node.operator.output_specs(specs)
-                except ShapeUnknown:
-                    continue  # This node and all that follow from it are checked as they run.
-                for value, spec in zip(node.outputs, outputs, strict=False):
-                    value.spec = spec
+                        arithmetic.note_input(value)
+                # What follows from a shape that depends on data is checked as it runs.
+                if all(value.spec for value in node.inputs):
+                    arithmetic.infer(position, node)
+        arithmetic.fold()
 
     def _describe_input(self, value: Value, blob: Any) -> None:
         spec = Spec.of(blob)
-        small = spec.reader is not None and spec.size <= _MOST_SIZES
+        small = spec.reader is not None and spec.size <= MOST_SIZES
         # Not a method: a plan in a cycle would keep its buffers until a rare full collection.
         reader = functools.partial(_assume, self._assumed, value.name, spec) if small else None
         value.spec = replace(spec, reader=reader)
@@ -72,6 +72,10 @@ class Shaped:
         return all(
             Spec.of(blobs[name]).integers() == sizes for name, sizes in self._assumed.items()
         )
+
+    def has_room_for(self, others: Sequence[Any]) -> bool:
+        """Whether the stage can afford to keep these many other plans beside this one."""
+        return False
 
     def run(self, inputs: list[Any], blobs: Blobs, record: Record | None = None) -> None:
         """It may change `inputs`. With `record`, nodes run singly, and it is given their times."""
