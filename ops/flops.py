@@ -9,7 +9,15 @@ from brew.ops.fused.layers import WithReluGradient
 from brew.ops.fused.recurrent_layers import GRULayer, GRULayerGradient, LSTMLayer, LSTMLayerGradient
 from brew.ops.fused.step import FusedStep
 from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
-from brew.ops.nn.linear import FC, BatchMatMul, FCGradient, FCTransposed, MatMul
+from brew.ops.nn.linear import (
+    FC,
+    BatchMatMul,
+    BatchMatMulGradient,
+    FCGradient,
+    FCTransposed,
+    FCTransposedGradient,
+    MatMul,
+)
 from brew.ops.nn.patches import LC
 
 # The operators of a user's forward pass that count.
@@ -33,11 +41,12 @@ def count_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Sp
         case MatMul():
             return 2 * outputs[0].size * inputs[0].as_matrix(operator.axis_a)[not operator.trans_a]
         case BatchMatMul():
-            transposed = operator.trans_a and inputs[0].ndim > 1
-            return 2 * outputs[0].size * inputs[0].shape[-2 if transposed else -1]
+            return _batched(operator, inputs[0], outputs[0])
+        case BatchMatMulGradient():
+            return sum(operator.wanted) * _batched(operator, inputs[0], inputs[2])
         case LC():
             return 2 * inputs[0].shape[0] * inputs[1].size
-        case FCGradient():
+        case FCGradient() | FCTransposedGradient():
             return (operator.wants(0) + operator.wants(2)) * operator.sizes(*inputs[:2]).flops
         case FusedStep() if "features" in operator.extras:
             return operator.product(inputs).flops
@@ -46,6 +55,10 @@ def count_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Sp
         case LSTMLayer() | LSTMLayerGradient() | GRULayer() | GRULayerGradient():
             return 2 * inputs[0].size * outputs[-1].shape[-1]
     return 0
+
+
+def _batched(product: BatchMatMul | BatchMatMulGradient, a: Spec, y: Spec) -> int:
+    return 2 * y.size * a.shape[-2 if product.trans_a and a.ndim > 1 else -1]
 
 
 def _per_row(spec: Spec) -> int:

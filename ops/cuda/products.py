@@ -14,6 +14,7 @@ from brew.ops.nn.fused_conv import FusedConv, FusedConvGradient
 from brew.ops.nn.linear import (
     FC,
     BatchMatMul,
+    BatchMatMulGradient,
     FCGradient,
     FCTransposed,
     FCTransposedGradient,
@@ -103,3 +104,9 @@ def fully_connected_gradient(fc: FCGradient, site: Site) -> Kernel:
 def matrix_product(product: MatMul, site: Site) -> Kernel:
     dtype = site.outputs[0].dtype
     return lambda a, b, *like: product.run(a.to(dtype), b.to(dtype), *like)
+
+
+@tunes("cuda", BatchMatMulGradient)
+def batched_product_gradient(product: BatchMatMulGradient, site: Site) -> Kernel:
+    dtype = _gradient_type(site)
+    return lambda *inputs: product.run(*(each.to(dtype) for each in inputs))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import GradientOperator, Operator, register
-from brew.ops.base.spec import Spec, as_matrix
+from brew.ops.base.spec import Shape, Spec, as_matrix
 
 
 class Sizes(NamedTuple):
@@ -106,10 +106,6 @@ class _Product(Operator):
     trans_a: bool = False
     trans_b: bool = False
 
-    def setup(self) -> None:
-        # With a third input it computes a gradient, which may be a weight's.
-        self.narrows = len(self.definition.input) == 2
-
     def product_shape(
         self, a: Spec, b: Spec, left: tuple[int, ...], right: tuple[int, ...]
     ) -> tuple[int, int]:
@@ -133,6 +129,10 @@ class MatMul(_Product):
 
     axis_a: int = 1
     axis_b: int = 1
+
+    def setup(self) -> None:
+        # With a third input it computes a gradient, which may be a weight's.
+        self.narrows = len(self.definition.input) == 2
 
     def infer(self, a: Spec, b: Spec, like: Spec | None) -> Spec:
         y = a.like(self.product_shape(a, b, a.as_matrix(self.axis_a), b.as_matrix(self.axis_b)))
@@ -165,28 +165,80 @@ class MatMul(_Product):
             )
 
 
+class _Batched(_Product):
+    broadcast: bool = False
+
+    def _as_stacks(self, a: Shape, b: Shape) -> tuple[Shape, Shape]:
+        left = a if len(a) > 1 else (*a, 1) if self.trans_a else (1, *a)
+        return left, b if len(b) > 1 else (1, *b) if self.trans_b else (*b, 1)
+
+    def stacked_shapes(self, a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
+        """Those of `A`, `B` and `Y`, with the axes of size 1 that make vectors into matrices."""
+        a, b = self._as_stacks(a, b)
+        rows, columns = a[-1 if self.trans_a else -2], b[-2 if self.trans_b else -1]
+        return a, b, (*np.broadcast_shapes(a[:-2], b[:-2]), rows, columns)
+
+    def output_spec(self, a: Spec, b: Spec) -> Spec:
+        for operand in (a, b):
+            if not operand.ndim:
+                operand.fail("a vector, a matrix or a batch of matrices")
+        try:
+            left, right, (*batch, _, _) = self.stacked_shapes(a.shape, b.shape)
+        except ValueError:
+            b.fail(f"leading axes {a.shape[:-2]}, as {a.label} has")
+        rows, columns = self.product_shape(a, b, left[-2:], right[-2:])
+        return a.like([*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)] or [1])
+
+
 @register("A B -> Y")
-class BatchMatMul(_Product):
+class BatchMatMul(_Batched):
     """Matrix products over the last two axes. With `broadcast` the others follow numpy's rules.
 
     A vector `A` is a row and a vector `B` a column, whatever `trans_a` and `trans_b` say. The
     result lacks that axis, but two vectors give shape `(1,)`.
     """
 
-    broadcast: bool = False
+    narrows = True
 
     def infer(self, a: Spec, b: Spec) -> Spec:
-        for operand in (a, b):
-            if not operand.ndim:
-                operand.fail("a vector, a matrix or a batch of matrices")
-        try:
-            batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        except ValueError:
-            b.fail(f"leading axes {a.shape[:-2]}, as {a.label} has")
-        left = a.shape[-2:] if a.ndim > 1 else (a.size, 1) if self.trans_a else (1, a.size)
-        right = b.shape[-2:] if b.ndim > 1 else (1, b.size) if self.trans_b else (b.size, 1)
-        rows, columns = self.product_shape(a, b, left, right)
-        return a.like([*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)] or [1])
+        return self.output_spec(a, b)
 
     def run(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.atleast_1d(self.product(a, b))
+
+
+@register("A B dY -> dA dB")
+class BatchMatMulGradient(_Batched, GradientOperator):
+    def infer(self, a: Spec, b: Spec, dy: Spec) -> list[Spec]:
+        dy.expect_like(self.output_spec(a, b))
+        return [a.like(), b.like()]
+
+    def run(self, a: Tensor, b: Tensor, dy: Tensor) -> list[Tensor | None]:
+        left, right, dy = map(torch.reshape, (a, b, dy), self.stacked_shapes(a.shape, b.shape))
+        # A loss is seeded in float32, whatever its own type.
+        dy, da, db = dy.to(a.dtype), None, None
+        if self.wants(0):
+            other = right if self.trans_b else right.mT
+            factors = (other.mT, dy.mT) if self.trans_a else (dy, other)
+            da = _summed_product(*factors, left.shape).reshape(a.shape)
+        if self.wants(1):
+            other = left if self.trans_a else left.mT
+            factors = (dy.mT, other.mT) if self.trans_b else (other, dy)
+            db = _summed_product(*factors, right.shape).reshape(b.shape)
+        return [da, db]
+
+
+def _summed_product(left: Tensor, right: Tensor, shape: Shape) -> Tensor:
+    """`left @ right`, summed over the leading axes that `shape` lacks or has as 1.
+
+    Those join the inner axis, so that the products are never all in memory.
+    """
+    rank = max(left.ndim, right.ndim)
+    left, right = (each[(None,) * (rank - each.ndim)] for each in (left, right))
+    sizes = (1,) * (rank - len(shape)) + tuple(shape)
+    summed = [axis for axis in range(rank - 2) if sizes[axis] == 1 != left.shape[axis]]
+    inner = list(range(rank - 1 - len(summed), rank - 1))
+    left, right = (
+        each.movedim(summed, inner).flatten(rank - 1 - len(summed)) for each in (left, right.mT)
+    )
+    return left @ right.mT

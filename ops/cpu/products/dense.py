@@ -5,7 +5,7 @@ from typing import NamedTuple
 from brew.ops.cpu.elementwise.copy import copy
 from brew.ops.cpu.elementwise.tail import Tail, apply_tail, finish
 from brew.ops.cpu.elementwise.update import Step, take_step
-from brew.ops.cpu.machine.launch import task
+from brew.ops.cpu.machine.launch import inline, task
 from brew.ops.cpu.machine.vector import LANES, F, floats, lane_sum, load, spread
 from brew.ops.cpu.products import zeros
 from brew.ops.cpu.products.gemm import Gathered, Operands, block_product, even, multiply, operands
@@ -13,6 +13,9 @@ from brew.ops.cpu.products.panels import Matrix, panel_table
 from brew.ops.cpu.products.tile import COLUMNS, ROWS
 from brew.ops.cpu.site import Site, offsets
 from brew.ops.nn.linear import Sizes
+
+# Up to this many rows, dot products beat turning the right operand into panels.
+MOST_DOTTED = 3
 
 
 class _Dots(NamedTuple):
@@ -22,28 +25,30 @@ class _Dots(NamedTuple):
     tail: Tail
 
 
+@inline
+def four_dots(x: int, w: int, w_row: int, rows: int, depth: int, y: int) -> None:
+    """The products of `x` with up to four rows of `w`, which are read side by side."""
+    i1, i2, i3 = min(1, rows - 1), min(2, rows - 1), min(3, rows - 1)
+    w1, w2, w3 = w + i1 * w_row * F, w + i2 * w_row * F, w + i3 * w_row * F
+    s0 = s1 = s2 = s3 = spread(0)
+    for k in range(0, depth, LANES):
+        at, n = k * F, depth - k
+        v = load(x + at, n)
+        s0, s1 = s0 + v * load(w + at, n), s1 + v * load(w1 + at, n)
+        s2, s3 = s2 + v * load(w2 + at, n), s3 + v * load(w3 + at, n)
+    out = floats(y)
+    out[0], out[i1], out[i2], out[i3] = lane_sum(s0), lane_sum(s1), lane_sum(s2), lane_sum(s3)
+
+
 @task
 def _dot_products(job: _Dots, first: int, last: int, thread: int) -> None:
-    """An item is four rows of weights, which are read side by side."""
+    """An item is four rows of weights."""
     features, outputs = job.sizes.features, job.sizes.outputs
     top, bottom = 4 * first, min(4 * last, outputs)
     for i in range(top, bottom, 4):
-        i1, i2, i3 = min(i + 1, bottom - 1), min(i + 2, bottom - 1), min(i + 3, bottom - 1)
-        w0, w1, w2, w3 = (
-            job.w + i * features * F,
-            job.w + i1 * features * F,
-            job.w + i2 * features * F,
-            job.w + i3 * features * F,
-        )
         for example in range(job.sizes.batch):
-            x, y = job.x + example * features * F, floats(job.tail.y + example * outputs * F)
-            s0 = s1 = s2 = s3 = spread(0)
-            for k in range(0, features, LANES):
-                at, n = k * F, features - k
-                v = load(x + at, n)
-                s0, s1 = s0 + v * load(w0 + at, n), s1 + v * load(w1 + at, n)
-                s2, s3 = s2 + v * load(w2 + at, n), s3 + v * load(w3 + at, n)
-            y[i], y[i1], y[i2], y[i3] = lane_sum(s0), lane_sum(s1), lane_sum(s2), lane_sum(s3)
+            x, y = job.x + example * features * F, job.tail.y + (example * outputs + i) * F
+            four_dots(x, job.w + i * features * F, features, bottom - i, features, y)
     finish(
         job.tail,
         job.sizes.batch,
@@ -81,7 +86,7 @@ def _forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
         and outputs >= 256 * site.threads
     ):
         zeros.product(site, *sizes, x, w, tail)
-    elif batch <= 3:
+    elif batch <= MOST_DOTTED:
         site.run(_dot_products, _Dots(sizes, x, w, tail), -(-outputs // 4), cycles=batch * features)
     elif (
         batch < outputs

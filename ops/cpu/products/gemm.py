@@ -173,6 +173,11 @@ def even(size: int, most: int, unit: int = 1) -> int:
     return -(-size // (-(-size // most) * unit)) * unit
 
 
+def reads_in_place(b: Matrix, rows: int) -> bool:
+    """Whether a right operand is best read as it lies, by that many rows of the left one."""
+    return b.column == 1 and (rows <= FEW_ROWS or b.row <= 2 * COLUMNS)
+
+
 def operands(
     site: Site,
     a: Gathered,
@@ -189,7 +194,7 @@ def operands(
     if steady or reused or (rows > 2 * block_rows and depth * len(panels) * COLUMNS <= 1 << 22):
         with site.preparing(source):
             b, reading = Matrix(packed(site, b, depth, panels), COLUMNS), _PACKED
-    elif b.column == 1 and (rows <= FEW_ROWS or b.row <= 2 * COLUMNS):
+    elif reads_in_place(b, rows):
         # Memory is read fastest in long runs, along a few of its rows at a time.
         reading, block_depth = _DIRECT, even(depth, 16) if b.row > 512 else block_depth
     else:

@@ -1,24 +1,35 @@
-"""Fully connected layers and convolutions."""
+"""Fully connected layers, matrix products and convolutions."""
 
 from typing import Any
 
 from torch import Tensor
 
-from brew.ops.base.layout import channels_last
+from brew.ops.base.layout import Layout, channels_last, strides_of
 from brew.ops.base.operator import Kernel
-from brew.ops.base.spec import Spec
+from brew.ops.base.spec import Shape, Spec
 from brew.ops.base.tuning import tunes
 from brew.ops.cpu.convolutions import choosing
 from brew.ops.cpu.convolutions.direct import Geometry
 from brew.ops.cpu.elementwise.sums import sum_rows
 from brew.ops.cpu.elementwise.tail import Tail
 from brew.ops.cpu.products import dense
+from brew.ops.cpu.products.batched import Stack, multiply_stacks
+from brew.ops.cpu.products.gemm import Gathered, multiply
+from brew.ops.cpu.products.panels import Matrix
 from brew.ops.cpu.site import Site
 from brew.ops.cpu.tuners.pointwise import activation_of
 from brew.ops.fused.layers import ActivatedFC, ScaledConv
 from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.nn.fused_conv import FusedConv, FusedConvGradient
-from brew.ops.nn.linear import FC, FCGradient
+from brew.ops.nn.linear import (
+    FC,
+    BatchMatMul,
+    BatchMatMulGradient,
+    FCGradient,
+    FCTransposed,
+    FCTransposedGradient,
+    MatMul,
+)
 
 _Convolution = Conv | ConvGradient | ConvTranspose | ConvTransposeGradient
 
@@ -39,6 +50,89 @@ def _fc_gradient(op: FCGradient, site: Site) -> None:
         sum_rows(site, dy, sizes.batch, sizes.outputs, site.write(1))
     if op.wants(2):
         dense.input_gradient(site, sizes, dy, site.read(1, settle=True), site.write(2))
+
+
+def _stack(address: int, shape: Shape, layout: Layout = None, source: int | None = None) -> Stack:
+    return Stack(address, shape, strides_of(shape, layout), source)
+
+
+def _innermost(shape: Shape, layout: Layout) -> int:
+    """The axis along which memory runs, counted from the end."""
+    axes = [axis - len(shape) for axis in layout or range(len(shape)) if shape[axis] > 1]
+    return axes[-1] if axes else -1
+
+
+def _layout(site: Site, input: int, shape: Shape) -> Layout:
+    """The input's own, if it has that shape and its matrices have contiguous rows or columns."""
+    layout = site.layout(input)
+    return layout if shape == site.inputs[input].shape and _innermost(shape, layout) >= -2 else None
+
+
+def _read(site: Site, input: int, shape: Shape) -> Stack:
+    """An operand as it lies, which makes a `Transpose` before it free."""
+    layout = _layout(site, input, shape)
+    return _stack(site.read(input, layout), shape, layout, input)
+
+
+@tunes("cpu", MatMul)
+def _mat_mul(op: MatMul, site: Site) -> None:
+    a = _read(site, 0, site.inputs[0].as_matrix(op.axis_a)).turned(op.trans_a)
+    b = _read(site, 1, site.inputs[1].as_matrix(op.axis_b)).turned(op.trans_b)
+    if site.has(2):
+        # A gradient's factors are data, which is not worth packing ahead.
+        a, b = a._replace(source=None), b._replace(source=None)
+    multiply_stacks(site, a, b, _stack(site.write(0), (a.shape[0], b.shape[1])))
+
+
+@tunes("cpu", BatchMatMul)
+def _batch_mat_mul(op: BatchMatMul, site: Site) -> None:
+    left, right, shape = op.stacked_shapes(site.inputs[0].shape, site.inputs[1].shape)
+    a, b = _read(site, 0, left).turned(op.trans_a), _read(site, 1, right).turned(op.trans_b)
+    # Heads that were split from the columns of `B` are merged again in the same way.
+    layout = _layout(site, 1, right)
+    alike = shape == site.outputs[0].shape and shape[:-2] == right[:-2] and not op.trans_b
+    if not (alike and _innermost(right, layout) == _innermost(shape, layout) == -1):
+        layout = None
+    multiply_stacks(site, a, b, _stack(site.write(0, layout), shape, layout))
+
+
+@tunes("cpu", BatchMatMulGradient)
+def _batch_mat_mul_gradient(op: BatchMatMulGradient, site: Site) -> None:
+    shapes = op.stacked_shapes(site.inputs[0].shape, site.inputs[1].shape)
+
+    def read(input: int) -> Stack:
+        return _read(site, input, shapes[input])._replace(source=None)
+
+    def write(output: int) -> Stack:
+        layout = _layout(site, output, shapes[output])
+        return _stack(site.write(output, layout), shapes[output], layout)
+
+    if op.wants(0):
+        multiply_stacks(site, read(2), read(1).turned(not op.trans_b), write(0).turned(op.trans_a))
+    if op.wants(1):
+        multiply_stacks(site, read(0).turned(not op.trans_a), read(2), write(1).turned(op.trans_b))
+
+
+@tunes("cpu", FCTransposed)
+def _fc_transposed(op: FCTransposed, site: Site) -> None:
+    batch, features, outputs = op.sizes(*site.inputs[:2])
+    x = Gathered.of(Matrix(site.read(0), features), batch, features)
+    w, tail = Matrix(site.read(1, settle=True), outputs), Tail(site.write(0), shift=site.read(2))
+    multiply(site, x, w, outputs, tail, outputs, source=1)
+
+
+@tunes("cpu", FCTransposedGradient)
+def _fc_transposed_gradient(op: FCTransposedGradient, site: Site) -> None:
+    batch, features, outputs = op.sizes(*site.inputs[:2])
+    dy = _stack(site.read(2), (batch, outputs))
+    if op.wants(0):
+        x = _stack(site.read(0), (batch, features))
+        multiply_stacks(site, x.T, dy, _stack(site.write(0), (features, outputs)))
+    if op.wants(1):
+        sum_rows(site, dy.address, batch, outputs, site.write(1))
+    if op.wants(2):
+        w = _stack(site.read(1, settle=True), (features, outputs))
+        multiply_stacks(site, dy, w.T, _stack(site.write(2), (batch, features)))
 
 
 @tunes("cpu", Conv, FusedConv, ScaledConv, ConvTranspose)

@@ -8,6 +8,7 @@ import brew
 from brew import core, workspace
 from brew.errors import BrewWarning, OperatorError
 from brew.ops.math.activations import Relu
+from brew.ops.nn.linear import BatchMatMul
 from brew.runtime.current import current_workspace
 from tests.support import gpu
 from tests.support import gpu_models as models
@@ -114,7 +115,8 @@ def test_indices_are_checked_on_the_device(add):
     assert "_confine" in log.kernels
 
 
-def test_an_automatic_gradient_in_inference_mode():
+def test_an_automatic_gradient_in_inference_mode(monkeypatch):
+    monkeypatch.setattr(BatchMatMul, "gradient", lambda _, backward: backward.emit_automatic())
     (net := core.Net("net")).BatchMatMul(["a", "b"], "y")
     net.AddGradientOperators(["y"])
     blobs = {"a": randn(1, 1, 3), "b": randn(1, 3, 1, seed=1)}
