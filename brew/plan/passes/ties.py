@@ -7,7 +7,7 @@ that the direct way keeps, and turns exact zeros into noise. Gradients and indic
 from brew.ops.base.operator import Operator
 from brew.ops.math.activations import EluGradient
 from brew.ops.math.reduce import LpNormGradient
-from brew.ops.nn.conv import Conv
+from brew.ops.nn.conv import Conv, ConvTranspose
 from brew.ops.nn.norm import SpatialBN
 from brew.ops.nn.pool import MaxPoolWithIndex
 from brew.plan.program import Program, Value
@@ -38,7 +38,7 @@ def protect_ties(program: Program) -> None:
         # A batch's mean moves the zeros away from 0.
         if has_zeros and not (isinstance(operator, SpatialBN) and not operator.is_test):
             zeroed.update(node.inputs)
-        if isinstance(operator, Conv):
+        if isinstance(operator, Conv | ConvTranspose):
             operator.keeps_ties = has_ties or has_zeros
 
 

@@ -64,8 +64,8 @@ class Geometry(NamedTuple):
         return offsets((*self.window.kernel, channels), [*self._spaced(self.window.dilation), 1])
 
 
-def _windows(site: Site, geometry: Geometry, x: int, x_strides: Shape) -> Gathered:
-    """The first group's windows, a row for each. `x` may have any strides."""
+def padded(site: Site, geometry: Geometry, x: int, x_strides: Shape) -> int:
+    """The address of the images with `geometry.strides`. `x` may have any."""
     shape = geometry.shape(geometry.window.input)
     rearranged = any(
         n > 1 and a != b for n, a, b in zip(shape, x_strides, strides_of(shape), strict=True)
@@ -76,6 +76,12 @@ def _windows(site: Site, geometry: Geometry, x: int, x_strides: Shape) -> Gather
         if geometry.is_padded:
             clear(site, x, size)
         copy(site, shape, images, x_strides, x + geometry.corner, geometry.strides)
+    return x
+
+
+def _windows(site: Site, geometry: Geometry, x: int, x_strides: Shape) -> Gathered:
+    """The first group's windows, a row for each."""
+    x = padded(site, geometry, x, x_strides)
     return Gathered(x, geometry.window_offsets(), geometry.tap_offsets(geometry.inputs))
 
 

@@ -234,11 +234,15 @@ def multiply(
     b: Matrix,
     columns: int,
     tail: Tail,
-    row: int,
+    row: int | Array,
     source: int | None = None,
 ) -> None:
-    """`tail(a @ b)`, into rows that are `row` floats apart."""
+    """`tail(a @ b)`, into rows that are `row` floats apart.
+
+    `row` may also be a table of their byte offsets, if the tail does no more than shift.
+    """
     rows, depth, panels = len(a.rows), len(a.steps), panel_table(columns)
+    c_rows, row = (row, 0) if isinstance(row, np.ndarray) else (offsets([rows], [row]), row)
     threads, count, target = site.threads, len(panels), tail.y
     height, span, reach = (
         even(rows, BLOCK_ROWS, ROWS),
@@ -274,7 +278,7 @@ def multiply(
         rows,
         columns,
         count,
-        site.table(offsets([rows], [row])),
+        site.table(c_rows),
         tail.shift if only_shift else 0,
         height,
         span,

@@ -1,5 +1,6 @@
 """Fully connected layers, matrix products and convolutions."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -18,7 +19,7 @@ from brew.ops.cpu.products.gemm import Gathered, multiply
 from brew.ops.cpu.products.panels import Matrix
 from brew.ops.cpu.site import Site
 from brew.ops.cpu.tuners.pointwise import activation_of
-from brew.ops.fused.layers import ActivatedFC, ScaledConv
+from brew.ops.fused.layers import ActivatedConvTranspose, ActivatedFC, ScaledConv
 from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.nn.fused_conv import FusedConv, FusedConvGradient
 from brew.ops.nn.linear import (
@@ -136,6 +137,7 @@ def _fc_transposed_gradient(op: FCTransposedGradient, site: Site) -> None:
 
 
 @tunes("cpu", Conv, FusedConv, ScaledConv, ConvTranspose)
+@tunes("cpu", ActivatedConvTranspose, when=lambda op, x, w, *_: bool(_geometry(op, x, w)))
 def _conv(op: Conv | ConvTranspose, site: Site) -> Kernel | None:
     """The inputs are `X W b Z scale`, or the first few of those."""
     if not (geometry := _geometry(op, *site.inputs[:2])):
@@ -143,12 +145,13 @@ def _conv(op: Conv | ConvTranspose, site: Site) -> Kernel | None:
     layout = op.channels_last(site.outputs[0])
     z, y, shift, scale = site.read(3, layout), site.write(0, layout), site.read(2), site.read(4)
     tail = Tail(y, scale, shift, z, activation_of(op))
-    choosing.forward(site, geometry, _layouts(op, site.inputs[0]), tail, op.keeps_ties)
+    forward = choosing.transposed_forward if op.transposed else choosing.forward
+    forward(site, geometry, _layouts(op, site.inputs[0]), tail, op.keeps_ties)
     return None
 
 
-@tunes("cpu", ConvGradient, FusedConvGradient, ConvTransposeGradient)
-def _conv_gradient(op: ConvGradient | ConvTransposeGradient, site: Site) -> Kernel | None:
+@tunes("cpu", ConvGradient, FusedConvGradient)
+def _conv_gradient(op: ConvGradient, site: Site) -> Kernel | None:
     if not (geometry := _geometry(op, *site.inputs[:2])):
         return _on_channels_last(op, 0, 2)
     layouts = _layouts(op, site.inputs[0])
@@ -162,11 +165,37 @@ def _conv_gradient(op: ConvGradient | ConvTransposeGradient, site: Site) -> Kern
     return None
 
 
+@tunes("cpu", ConvTransposeGradient)
+def _conv_transpose_gradient(op: ConvTransposeGradient, site: Site) -> Kernel | None:
+    """A convolution of `dY`, whose result has the gradient `X`."""
+    if not (geometry := _geometry(op, *site.inputs[:2])):
+        return _on_channels_last(op, 0, 2)
+    layouts, dx = _layouts(op, site.inputs[0])._replace(input=2), 2 - op.no_bias
+    if op.wants(0):
+        x = site.read(0, layouts.images)
+        choosing.filter_gradient(site, geometry, layouts, x, site.write(0, layouts.filters))
+    if not op.no_bias and op.wants(1):
+        channels = site.outputs[1].size
+        sum_rows(site, layouts.read(site), site.inputs[2].size // channels, channels, site.write(1))
+    if op.wants(dx):
+        tail = Tail(site.write(dx, layouts.images))
+        choosing.forward(site, geometry, layouts, tail, keeps_ties=False)
+    return None
+
+
 def _geometry(op: _Convolution, x: Spec, w: Spec) -> Geometry | None:
     """None for what torch does better."""
     filters, inputs, _ = op.split_shape(w.shape)
-    geometry = Geometry(x.shape[0], op.window_over(x), op.group, inputs, filters // op.group)
-    return geometry if not op.transposed and choosing.suits(geometry) else None
+    if isinstance(op, ConvTranspose | ConvTransposeGradient):
+        # The cells that `adj` adds lie under no window, unless there is room for one more.
+        window = op.output_window(x)
+        window = replace(window, after=tuple(max(pad, 0) for pad in window.after))
+        if window.output != op.split_shape(x.shape)[2]:
+            return None
+    else:
+        window = op.window_over(x)
+    geometry = Geometry(x.shape[0], window, op.group, inputs, filters // op.group)
+    return geometry if choosing.suits(geometry) else None
 
 
 def _layouts(op: _Convolution, x: Spec) -> choosing.Layouts:

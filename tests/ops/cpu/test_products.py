@@ -8,6 +8,7 @@ from brew import core, workspace
 from brew.plan.cpu.placement import Placement
 from brew.plan.cpu.site import PlanSite
 from tests.support import gpu
+from tests.support.both_ways import check_both_ways
 from tests.support.common import assert_matches, assert_plan_matches_interpreter, randn, run
 
 
@@ -23,14 +24,6 @@ def commands(monkeypatch):
     monkeypatch.setattr(PlanSite, "run", noted)
     monkeypatch.delattr(Placement, "add_call")
     return listed
-
-
-def check(net, blobs):
-    """Without a gradient a right operand is packed once, which is another path."""
-    assert_plan_matches_interpreter(net, blobs)
-    dy = randn(*workspace.FetchBlob("y").shape, seed=2)
-    net.AddGradientOperators({"y": "dy"})
-    assert_plan_matches_interpreter(net, blobs | {"dy": dy})
 
 
 def shuffled(net, blobs, name, shape, random):
@@ -57,7 +50,7 @@ def random_product(seed):
 
 @pytest.mark.parametrize("seed", range(120))
 def test_random_batched_products(seed, commands):
-    check(*random_product(seed))
+    check_both_ways(*random_product(seed))
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -101,7 +94,7 @@ def test_the_gradient_of_a_broadcast_operand_on_both_devices(dtype, error):
 )
 def test_products_of_several_blocks(a, b, commands):
     (net := core.Net("large")).BatchMatMul(["a", "b"], "y", broadcast=1)
-    check(net, {"a": randn(*a), "b": randn(*b, seed=1)})
+    check_both_ways(net, {"a": randn(*a), "b": randn(*b, seed=1)})
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -114,7 +107,7 @@ def test_random_flattened_products(seed, commands):
         [shuffled(net, blobs, n, np.concatenate(s), random) for n, s in (("a", a), ("b", b))],
         "y", trans_a=seed % 2, trans_b=seed // 2 % 2, axis_a=len(a[0]), axis_b=len(b[0]),
     )  # fmt: skip
-    check(net, blobs)
+    check_both_ways(net, blobs)
 
 
 @pytest.mark.parametrize("op_type", ["FC", "FCTransposed"])
@@ -122,7 +115,7 @@ def test_random_flattened_products(seed, commands):
 def test_fully_connected_products_over_time(op_type, time, features, outputs, commands):
     getattr(net := core.Net("layer"), op_type)(["x", "w", "b"], "y", axis=2)
     w = randn(outputs, features) if op_type == "FC" else randn(features, outputs)
-    check(net, {"x": randn(2, time, features, seed=1), "w": w, "b": randn(outputs)})
+    check_both_ways(net, {"x": randn(2, time, features, seed=1), "w": w, "b": randn(outputs)})
 
 
 def test_products_follow_a_right_operand_that_is_fed_again():

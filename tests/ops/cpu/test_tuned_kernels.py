@@ -309,6 +309,8 @@ def test_vectors_of_another_width(tmp_path):
         "-q",
         __file__,
         Path(__file__).with_name("test_outliers.py"),
+        Path(__file__).with_name("test_products.py"),
+        Path(__file__).with_name("test_transposed.py"),
         "-k",
         "products or winograd or recurrent or batch_norm or geometry or bad_ or among_zeros",
     ]

@@ -6,7 +6,6 @@ import torch
 from brew import core, ops, workspace
 from brew.ops.base import operator
 from brew.ops.base.tuning import _TUNERS
-from brew.ops.fused.layers import ActivatedConvTranspose
 from brew.ops.nn.pool import MaxPool
 from tests.support.common import randn, run
 
@@ -19,8 +18,7 @@ def test_the_subclasses_of_a_tuned_operator_have_tuners_too():
     tuned = {kind for device, kind in _TUNERS if device == "cpu"}
     heirs = set().union(*map(family_of, tuned))
     own = {kind for kind in heirs if kind.__module__.startswith("brew.")}
-    # The CPU leaves transposed convolutions to torch, which has no such tail.
-    assert len(own) > 100 and own - tuned == {ActivatedConvTranspose}
+    assert len(own) > 100 and own <= tuned
 
 
 def test_a_users_subclass_runs_its_own_code_and_not_its_parents_kernel(monkeypatch):
