@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from brew.ops.base.layout import strides_of
 from brew.ops.base.spec import Shape
-from brew.ops.cpu.convolutions import depthwise, direct, transposed, winograd, winograd_gradient
+from brew.ops.cpu.convolutions import (
+    depthwise,
+    direct,
+    few_filters,
+    transposed,
+    winograd,
+    winograd_gradient,
+)
 from brew.ops.cpu.convolutions.direct import Geometry
 from brew.ops.cpu.elementwise.tail import Tail
 from brew.ops.cpu.site import Site
@@ -42,6 +49,8 @@ def forward(site: Site, geometry: Geometry, layouts: Layouts, tail: Tail, keeps_
     variant = None if keeps_ties else winograd.best_variant(geometry, geometry.window.output)
     if depthwise.fits(geometry):
         depthwise.convolve(site, geometry, layouts.read(site), w, tail)
+    elif few_filters.pays(geometry):
+        few_filters.forward(site, geometry, *_images(site, geometry, layouts), w, tail)
     elif variant is None:
         direct.forward(site, geometry, *_images(site, geometry, layouts), w, tail)
     else:
@@ -73,6 +82,9 @@ def input_gradient(site: Site, geometry: Geometry, layouts: Layouts, dy: int, dx
     variant = winograd.best_variant(geometry, geometry.window.input)
     if depthwise.fits(geometry):
         depthwise.convolve(site, geometry, dy, w, Tail(dx), backward=True)
+    elif geometry.outputs < 8 and max(geometry.window.dilation) == 1 < geometry.taps:
+        # Adding each window into the images would load and store for every few products.
+        transposed.forward(site, geometry, dy, w, Tail(dx), keeps_ties=False)
     elif variant is None:
         direct.input_gradient(site, geometry, dy, w, dx)
     else:

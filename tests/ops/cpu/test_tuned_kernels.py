@@ -311,6 +311,7 @@ def test_vectors_of_another_width(tmp_path):
         Path(__file__).with_name("test_outliers.py"),
         Path(__file__).with_name("test_products.py"),
         Path(__file__).with_name("test_transposed.py"),
+        Path(__file__).with_name("test_few_filters.py"),
         Path(__file__).with_name("test_depthwise.py"),
         "-k",
         "products or winograd or recurrent or batch_norm or geometry or bad_ or among_zeros"
