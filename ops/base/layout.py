@@ -28,6 +28,26 @@ def layout_of(strides: Sequence[int]) -> Layout:
     return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 
 
+def reshaped_layout(shape: Shape, layout: Layout, new_shape: Shape) -> Layout:
+    """The layout in which the same memory has a new shape, if there is one but the plain one."""
+    axes = [axis for axis in zip(shape, strides_of(shape, layout), strict=True) if axis[0] > 1]
+    if axes == sorted(axes, key=lambda axis: -axis[1]):
+        return None
+    strides, left, stride = list[int](), 1, 1
+    for size in reversed(new_shape):
+        if left == 1 < size:
+            left, stride = axes.pop()
+        while left % size:
+            # Axes can be joined only if one runs on into the other.
+            outer, outer_stride = axes.pop()
+            if outer_stride != left * stride:
+                return None
+            left *= outer
+        strides.append(stride)
+        left, stride = left // size, stride * size
+    return layout_of(strides[::-1])
+
+
 def channels_last(x: Tensor) -> Tensor:
     """An NCHW tensor in channels-last memory, copied only if it is not there already."""
     n, c, h, w = x.shape

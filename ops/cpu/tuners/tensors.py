@@ -2,7 +2,7 @@
 
 import torch
 
-from brew.ops.base.layout import strides_of
+from brew.ops.base.layout import reshaped_layout, strides_of
 from brew.ops.base.operator import Kernel, Operator
 from brew.ops.base.spec import Spec
 from brew.ops.base.tuning import tunes
@@ -38,7 +38,9 @@ def _identity(op: Operator, site: Site) -> None:
 @tunes("cpu", reshape.FlattenToVec, reshape.ExpandDims, reshape.Squeeze, when=_of_words)
 @tunes("cpu", reshape.PrependDim, reshape.MergeDim, when=_of_words)
 def _reshape(op: Operator, site: Site) -> None:
-    site.view(0, 0, None, None)
+    old = site.layout(0)
+    new = reshaped_layout(site.inputs[0].shape, old, site.outputs[0].shape)
+    site.view(0, 0, old if new else None, new)
     if op.wants(1):
         site.constant(1, reshape.sizes_tensor(site.inputs[0].shape, site.outputs[1].dtype))
 

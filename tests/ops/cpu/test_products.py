@@ -144,3 +144,13 @@ def test_the_products_of_attention_copy_no_heads(queries, keys_turned, commands)
     blobs["dy"] = randn(2, queries, 64, seed=2)
     assert_plan_matches_interpreter(net, blobs, keep=["y", "q_grad", "k_grad", "v_grad"])
     assert [task.startswith("_multiply_") for _, task in commands] == [True] * 6
+
+
+def test_products_copy_no_heads_of_one_example_that_are_stacked(commands):
+    net = core.Net("attention")
+    heads, _ = net.Reshape(net.Transpose("v", "t", axes=(0, 2, 1, 3)), 2, shape=[4, 30, 16])
+    mixed, _ = net.Reshape(net.BatchMatMul(["p", heads], "mixed"), 2, shape=[1, 4, 20, 16])
+    net.Reshape(net.Transpose(mixed, "m", axes=(0, 2, 1, 3)), ["y", "shape"], shape=[20, 64])
+    blobs = {"p": randn(4, 20, 30), "v": randn(1, 30, 4, 16)}
+    assert_plan_matches_interpreter(net, blobs, keep=["y"])
+    assert commands == [("BatchMatMul", "_multiply_tiles")]
