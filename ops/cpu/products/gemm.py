@@ -173,6 +173,11 @@ def even(size: int, most: int, unit: int = 1) -> int:
     return -(-size // (-(-size // most) * unit)) * unit
 
 
+def reads_in_place(b: Matrix, rows: int) -> bool:
+    """Whether a right operand is best read as it lies, by that many rows of the left one."""
+    return b.column == 1 and (rows <= FEW_ROWS or b.row <= 2 * COLUMNS)
+
+
 def operands(
     site: Site,
     a: Gathered,
@@ -189,7 +194,7 @@ def operands(
     if steady or reused or (rows > 2 * block_rows and depth * len(panels) * COLUMNS <= 1 << 22):
         with site.preparing(source):
             b, reading = Matrix(packed(site, b, depth, panels), COLUMNS), _PACKED
-    elif b.column == 1 and (rows <= FEW_ROWS or b.row <= 2 * COLUMNS):
+    elif reads_in_place(b, rows):
         # Memory is read fastest in long runs, along a few of its rows at a time.
         reading, block_depth = _DIRECT, even(depth, 16) if b.row > 512 else block_depth
     else:
@@ -229,11 +234,15 @@ def multiply(
     b: Matrix,
     columns: int,
     tail: Tail,
-    row: int,
+    row: int | Array,
     source: int | None = None,
 ) -> None:
-    """`tail(a @ b)`, into rows that are `row` floats apart."""
+    """`tail(a @ b)`, into rows that are `row` floats apart.
+
+    `row` may also be a table of their byte offsets, if the tail does no more than shift.
+    """
     rows, depth, panels = len(a.rows), len(a.steps), panel_table(columns)
+    c_rows, row = (row, 0) if isinstance(row, np.ndarray) else (offsets([rows], [row]), row)
     threads, count, target = site.threads, len(panels), tail.y
     height, span, reach = (
         even(rows, BLOCK_ROWS, ROWS),
@@ -269,7 +278,7 @@ def multiply(
         rows,
         columns,
         count,
-        site.table(offsets([rows], [row])),
+        site.table(c_rows),
         tail.shift if only_shift else 0,
         height,
         span,
