@@ -92,8 +92,8 @@ def test_scatter_with_fewer_indices_than_x_has_rows():
 
 
 def test_an_embedding_sum_has_a_sparse_gradient_and_one_plan(monkeypatch):
-    plans, plan = [], stages.Plan
-    monkeypatch.setattr(stages, "Plan", lambda *args: plans.append(args) or plan(*args))
+    plans, make = [], stages.Plan.__init__
+    monkeypatch.setattr(stages.Plan, "__init__", lambda *a, **k: plans.append(a) or make(*a, **k))
     net, blobs = one_operator("SparseLengthsMean", [X, ints(2, 0, 2), ints(1, 2)])
     grad = net.AddGradientOperators(["out0"])["in0"]
     run(net, blobs)

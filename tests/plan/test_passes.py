@@ -76,7 +76,9 @@ def test_scale_layer_of_a_caffe_net_is_folded(axis, fused):
     steps = steps_of(
         model, {"x": randn(2, 4, 4, 4), "gain": randn(4), "shift": randn(4, seed=0)}, ["y"]
     )
-    assert ("Mul" not in steps, "Add" not in steps) == (fused, fused)
+    assert [step for step in steps if step != "FoldAffine"] == ["ScaledConv"] + ["Region"] * (
+        not fused
+    )
 
 
 def test_training_step_is_fused():

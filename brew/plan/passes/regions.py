@@ -52,11 +52,16 @@ def fuse_regions(program: Program, has_kernel: HasKernel) -> None:
                 traces[node] = _traced(node)
             except Untraceable as reason:
                 node.operator.untraced = str(reason)
+    groups = _groups(traces, uses)
+    # Nodes that all have kernels stay where they are, which others have to allow for.
+    while idle := {
+        node for each in groups if lacking.isdisjoint(each.nodes) for node in each.nodes
+    }:
+        groups = _groups(traces := {k: own for k, own in traces.items() if k not in idle}, uses)
     changes: dict[Node, list[Node]] = {}
-    for group in _groups(traces, uses):
-        if not lacking.isdisjoint(group.nodes):
-            changes |= {node: [] for node in group.nodes}
-            changes[group.nodes[0]] = [_joined(group.nodes[::-1], traces, uses)]
+    for group in groups:
+        changes |= {node: [] for node in group.nodes}
+        changes[group.nodes[0]] = [_joined(group.nodes[::-1], traces, uses)]
     substitute(program, changes)
 
 

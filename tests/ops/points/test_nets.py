@@ -52,13 +52,13 @@ def train(model, sizes):
 @pytest.fixture
 def plans(monkeypatch):
     """The types of the operators in each plan that is made."""
-    made, plan = [], stages.Plan
+    made, plan = [], stages.Plan.__init__
 
-    def counted(program, *others, **keywords):
+    def counted(self, program, *others, **keywords):
         made.append([node.definition.type for node in program.nodes])
-        return plan(program, *others, **keywords)
+        plan(self, program, *others, **keywords)
 
-    monkeypatch.setattr(stages, "Plan", counted)
+    monkeypatch.setattr(stages.Plan, "__init__", counted)
     return made
 
 
