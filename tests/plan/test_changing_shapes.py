@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import brew
-from brew import core, optimizer, workspace
+from brew import core, workspace
 from brew.errors import OperatorError
-from brew.plan import keeping
-from brew.plan.cpu import later, packing, plan
+from brew.plan import stages
+from brew.plan.cpu import packing, plan
 from brew.runtime.current import current_workspace
 from tests.support.common import (
     assert_matches,
@@ -164,12 +164,12 @@ def test_weights_are_packed_once_for_all_shapes_and_again_when_they_change(monke
 
 
 def test_plans_are_dropped_when_they_take_too_much(monkeypatch):
-    monkeypatch.setattr(plan, "_SPARE_BYTES", 100_000)
+    monkeypatch.setattr(plan, "_SPARE_BYTES", 200_000)
     net = dense_net()
     workspace.CreateNet(net)
     for batch in range(2, 60):
         run_and_compare(net, randn(batch, 24))
-    assert keeping.FEWEST_PLANS < len(plans_of(net)) < 20
+    assert stages.FEWEST_PLANS < len(plans_of(net)) < 20
 
 
 def test_a_failure_with_one_shape_leaves_no_spoilt_result_of_another():
@@ -186,52 +186,3 @@ def test_a_failure_with_one_shape_leaves_no_spoilt_result_of_another():
         workspace.RunNet(net)
     with pytest.raises(brew.errors.BlobError, match="did not finish"):
         workspace.FetchBlob("y")
-
-
-def masked_model():
-    model = brew.ModelHelper()
-    rows = model.net.BooleanMask([brew.fc(model, "x", "first", 4, 6), "mask"], "rows")
-    model.net.Copy(rows, "twin")
-    hidden = brew.relu(model, brew.fc(model, model.net.Tanh(rows, rows), "fc", 6, 5), "hidden")
-    return model, brew.fc(model, hidden, "y", 5, 3)
-
-
-def masked_batch(size, chosen):
-    return {"x": randn(size, 4, seed=chosen), "mask": np.arange(size) < chosen}
-
-
-@pytest.mark.parametrize("keep", [None, ["y", "twin"]])
-@pytest.mark.parametrize("chosen", [0, 5, later.MOST_ROWS + 1])
-def test_what_follows_a_shape_that_depends_on_data_trains(chosen, keep):
-    model, y = masked_model()
-    model.AddGradientOperators([model.net.SumElements(model.net.Sqr(y), "loss")])
-    optimizer.build_sgd(model, 0.001)
-    workspace.RunNetOnce(model.param_init_net)
-    assert_plan_matches_interpreter(model.net, masked_batch(300, chosen), 3, keep)
-
-
-def test_what_follows_such_a_shape_is_planned_while_its_sizes_are_few():
-    model, y = masked_model()
-    workspace.RunNetOnce(model.param_init_net)
-    workspace.CreateNet(model.net, keep=[y])
-    for size, chosen in [(9, 3), (9, 7), (300, 3), (300, 280), (300, 290), (9, 7)]:
-        feed(masked_batch(size, chosen) | {"fc_w": randn(5, 6, seed=size)})
-        run_and_compare(model.net, randn(size, 4))
-        assert ("ActivatedFC" in planned_steps(model.net)) == (chosen < 280)
-    (stage,) = plans_of(model.net)[0]._stock.later.values()
-    assert len(stage._planned._plans) == 2
-    feed({"fc_w": randn(5, 7)})
-    with pytest.raises(OperatorError, match=r"^FC: input X 'rows'"):
-        workspace.RunNet(model.net)
-
-
-def test_weights_that_are_computed_before_such_a_shape_are_never_stale():
-    model, y = masked_model()
-    net = core.Net("computed")
-    net.Tanh("raw", "fc_w")
-    net.Proto().op.extend(model.net.Proto().op)
-    workspace.RunNetOnce(model.param_init_net)
-    workspace.CreateNet(net, keep=[y])
-    for seed in range(3):
-        feed(masked_batch(9, 4) | {"raw": randn(5, 6, seed=seed)})
-        run_and_compare(net, randn(9, 4))

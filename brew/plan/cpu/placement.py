@@ -169,17 +169,12 @@ class Placement:
         self._note_uses(stretch, map(self.space.memory_at, addresses))
 
     def add_call(
-        self,
-        kernel: Kernel,
-        inputs: list[Value],
-        outputs: dict[Value, Memory],
-        node: Node,
-        kind: type[PythonCall] = PythonCall,
+        self, kernel: Kernel, inputs: list[Value], outputs: dict[Value, Memory], node: Node
     ) -> None:
         reads = [self.slot_of(value, node) for value in inputs]
         writes = [self.put_in_slot(value, memory) for value, memory in outputs.items()]
         memories = [self.memory[value] for value in (*inputs, *outputs)]
-        self._append(kind(kernel, reads, writes, node), memories)
+        self._append(PythonCall(kernel, reads, writes, node), memories)
 
     def _append(self, call: PythonCall, memories: Iterable[Memory]) -> None:
         self.calls.append(call)

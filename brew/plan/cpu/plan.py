@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from typing import Any
 
 from torch.autograd.graph import increment_version
@@ -11,11 +10,10 @@ from brew.ops.base.operator import Blobs
 from brew.ops.cpu.machine.launch import thread_count
 from brew.plan.cpu.binding import bind, has_kernel
 from brew.plan.cpu.calls import Slots
-from brew.plan.cpu.later import Group, later_groups
 from brew.plan.cpu.placement import Placement
 from brew.plan.cpu.stock import Stock
 from brew.plan.passes import apply_passes
-from brew.plan.program import Node, Program, Value, spec_of
+from brew.plan.program import Program
 from brew.plan.running import Record
 from brew.plan.shaping import Shaped
 
@@ -45,18 +43,11 @@ class Plan(Shaped):
         apply_passes(program, has_kernel)
         self._lay_out(program)
 
-    def _later_groups(self, program: Program) -> dict[Node, Group]:
-        return later_groups(program)
-
     def _lay_out(self, program: Program) -> None:
         placement, threads = Placement(program, self._stock), thread_count()
-        groups = self._later_groups(program)
         for position, node in enumerate(program.nodes):
-            if node not in groups:
-                with node.blamed():
-                    bind(placement, position, node, threads)
-            elif node is groups[node].nodes[-1]:
-                groups[node].bind(placement, self._stock.later, _LaterPlan.reading)
+            with node.blamed():
+                bind(placement, position, node, threads)
         results = program.results
         slots = [placement.slot_of(value, program.nodes[-1]) for value in results.values()]
         self._results, self._result_slots = list(results), slots
@@ -133,23 +124,3 @@ class Plan(Shaped):
             # Other plans go by this count, and torch has not seen the writes.
             increment_version(written)
         blobs.update(self._dropped)
-
-
-class _LaterPlan(Plan):
-    """That of a group. It does not tie itself to contents that the outer plan takes for data."""
-
-    @classmethod
-    def reading(cls, readable: Collection[str]) -> Callable[..., Shaped]:
-        return functools.partial(cls, stock=Stock(), readable=readable)
-
-    def __init__(self, *arguments: Any, readable: Collection[str], **keywords: Any) -> None:
-        self._readable = readable
-        super().__init__(*arguments, **keywords)
-
-    def _describe_input(self, value: Value, blob: Any) -> None:
-        super()._describe_input(value, blob)
-        if value.name not in self._readable:
-            value.spec = replace(spec_of(value), reader=None)
-
-    def _later_groups(self, program: Program) -> dict[Node, Group]:
-        return {}

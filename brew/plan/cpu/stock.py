@@ -30,8 +30,6 @@ class Stock:
         self.packings: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
         # Whose packings were last brought up to date, from which tensors, at which versions.
         self.prepared: tuple[Any, list[Any], list[int]] | None = None
-        # The stages of what follows a shape that depends on data.
-        self.later: dict[Any, Any] = {}
 
     def reserve(self, sizes: Mapping[BufferName, int]) -> list[BufferName]:
         """Make the buffers at least this large. Returns those that had to be replaced."""
