@@ -15,15 +15,22 @@ class Member(NamedTuple):
     outputs: Sequence[Hashable]
 
 
-class Region(Planned):
-    """`terms` has one for each output, and an input's term has its position as its detail."""
+class Formula(NamedTuple):
+    """What a region computes. Regions that are alike share one."""
 
+    # One for each output. An input's term has its position as its detail.
+    terms: Sequence[Term]
+    # For a tuner to keep what it has worked out from them.
+    lowered: dict[Hashable, Any]
+
+
+class Region(Planned):
     signature = Signature.parse("inputs:any* -> outputs*")
 
-    def hold(self, members: Sequence[Member], whole: Member, terms: Sequence[Term]) -> None:
+    def hold(self, members: Sequence[Member], whole: Member, formula: Formula) -> None:
         """`whole` says which of the members' values are the region's inputs and outputs."""
         self._members, self._inputs, self._outputs = members, whole.inputs, whole.outputs
-        self.terms = terms
+        self.formula = formula
 
     def run(self, *inputs: Any) -> list[Any]:
         held = dict(zip(self._inputs, inputs, strict=True))

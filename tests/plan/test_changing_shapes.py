@@ -9,7 +9,7 @@ import pytest
 import brew
 from brew import core, workspace
 from brew.errors import OperatorError
-from brew.plan import stages
+from brew.plan import keeping
 from brew.plan.cpu import packing, plan
 from brew.runtime.current import current_workspace
 from tests.support.common import (
@@ -169,7 +169,7 @@ def test_plans_are_dropped_when_they_take_too_much(monkeypatch):
     workspace.CreateNet(net)
     for batch in range(2, 60):
         run_and_compare(net, randn(batch, 24))
-    assert stages.FEWEST_PLANS < len(plans_of(net)) < 20
+    assert keeping.FEWEST_PLANS < len(plans_of(net)) < 20
 
 
 def test_a_failure_with_one_shape_leaves_no_spoilt_result_of_another():

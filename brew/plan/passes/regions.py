@@ -3,11 +3,12 @@
 A value that is kept or read elsewhere is just one more store, so this needs no `keep`.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 
-from brew.ops.base.operator import Operator
+from brew.ops.base.operator import Operator, is_registered, operator_class
 from brew.ops.fused.layers import ActivatedSum
-from brew.ops.fused.region import Member, Region
+from brew.ops.fused.region import Formula, Member, Region
 from brew.ops.fused.terms import Term, Untraceable, in_order
 from brew.ops.fused.tracing import trace
 from brew.ops.math.activations import PointwiseGradient, Relu, Sigmoid, Tanh
@@ -23,11 +24,16 @@ _JOINING = (Add, Sum, ActivatedSum, Relu, Sigmoid, Tanh, Clip, HardSigmoid, Poin
 _MOST_TERMS, _MOST_STREAMS = 120, 10
 
 
-@dataclass
+@dataclass(eq=False)
 class _Trace:
-    inputs: dict[Value, Term]
-    outputs: dict[Value, Term]
-    size: int
+    """One serves all nodes that are alike, as those of a net's repeated layers are."""
+
+    # By the outputs' positions. An input's term has its position as its detail.
+    outputs: dict[int, Term]
+    terms: list[Term]
+
+    def of(self, node: Node) -> dict[Value, Term]:
+        return {node.outputs[at]: term for at, term in self.outputs.items()}
 
 
 @dataclass(eq=False)
@@ -45,13 +51,16 @@ def fuse_regions(program: Program, has_kernel: HasKernel) -> None:
     if not lacking:
         return
     uses, traces = Uses(program), dict[Node, _Trace]()
+    known: dict[Hashable, _Trace | str] = {}
     for node in nodes:
         is_candidate = node in lacking or _stands_beside(node, lacking, uses)
         if is_candidate and has_kernel(_region_node(node, node.inputs, _wanted(node))):
-            try:
-                traces[node] = _traced(node)
-            except Untraceable as reason:
-                node.operator.untraced = str(reason)
+            if (key := _likeness(node)) not in known:
+                known[key] = _traced(node)
+            if isinstance(found := known[key], str):
+                node.operator.untraced = found
+            else:
+                traces[node] = found
     groups = _groups(traces, uses)
     # Nodes that all have kernels stay where they are, which others have to allow for.
     while idle := {
@@ -59,9 +68,10 @@ def fuse_regions(program: Program, has_kernel: HasKernel) -> None:
     }:
         groups = _groups(traces := {k: own for k, own in traces.items() if k not in idle}, uses)
     changes: dict[Node, list[Node]] = {}
+    formulas: dict[Hashable, Formula] = {}
     for group in groups:
         changes |= {node: [] for node in group.nodes}
-        changes[group.nodes[0]] = [_joined(group.nodes[::-1], traces, uses)]
+        changes[group.nodes[0]] = [_joined(group.nodes[::-1], traces, uses, formulas)]
     substitute(program, changes)
 
 
@@ -78,50 +88,71 @@ def _region_node(like: Node, inputs: list[Value], outputs: list[Value]) -> Node:
     return new_node(like, Region, inputs, outputs or like.outputs)
 
 
-def _traced(node: Node) -> _Trace:
-    inputs = {value: Term("input", spec_of(value).shape) for value in node.inputs}
-    given = [(inputs[value], spec_of(value)) for value in node.inputs]
-    terms = trace(node.operator, given, list(map(spec_of, node.outputs)))
-    outputs = {value: term for value, term in zip(node.outputs, terms, strict=True) if term}
-    used = set(in_order(outputs.values()))
-    if any(term in used and not spec.dtype.is_floating_point for term, spec in given):
-        raise Untraceable("it reads integers or truth values")
-    return _Trace(inputs, outputs, len(used))
+def _likeness(node: Node) -> Hashable:
+    operator, name = node.operator, node.operator.definition.type
+    if not is_registered(name) or type(operator) is not operator_class(name):
+        return node  # It may hold more than its definition says.
+    arguments = tuple(each.SerializeToString() for each in operator.definition.arg)
+    specs = tuple(value.spec for value in (*node.inputs, *node.outputs))
+    return name, arguments, specs, tuple(operator.input_slots), tuple(operator.wanted)
+
+
+def _traced(node: Node) -> _Trace | str:
+    """Or the reason why not."""
+    specs = list(map(spec_of, node.inputs))
+    given = [(Term("input", spec.shape, detail=at), spec) for at, spec in enumerate(specs)]
+    try:
+        results = trace(node.operator, given, list(map(spec_of, node.outputs)))
+    except Untraceable as reason:
+        return str(reason)
+    outputs = {at: term for at, term in enumerate(results) if term}
+    terms = in_order(outputs.values())
+    if any(x.kind == "input" and not specs[x.detail].dtype.is_floating_point for x in terms):
+        return "it reads integers or truth values"
+    return _Trace(outputs, terms)
 
 
 def _groups(traces: dict[Node, _Trace], uses: Uses) -> list[_Group]:
     """A node joins the group of its first reader, if no other reader comes before that group."""
     group_of: dict[Node, _Group] = {}
     for node, own in reversed(traces.items()):
-        readers = [reader for value in own.outputs for reader in uses.readers[value]]
+        made, size = own.of(node).keys(), len(own.terms)
+        readers = [reader for value in made for reader in uses.readers[value]]
         places = {group_of[x].nodes[0] if x in group_of else x for x in readers}
         group = group_of.get(min(places, key=uses.position.__getitem__)) if places else None
-        streams = {*node.inputs, *(value for value in own.outputs if not uses.is_private(value))}
+        streams = {*node.inputs, *(value for value in made if not uses.is_private(value))}
         if group:
-            joint = (group.streams - own.outputs.keys()) | streams
-            fits = group.terms + own.size <= _MOST_TERMS and len(joint) <= _MOST_STREAMS
+            joint = (group.streams - made) | streams
+            fits = group.terms + size <= _MOST_TERMS and len(joint) <= _MOST_STREAMS
             group, streams = (group, joint) if fits else (None, streams)
         group_of[node] = group = group or _Group()
         group.nodes.append(node)
-        group.terms, group.streams = group.terms + own.size, streams
+        group.terms, group.streams = group.terms + size, streams
     return list(dict.fromkeys(group_of.values()))
 
 
-def _joined(nodes: list[Node], traces: dict[Node, _Trace], uses: Uses) -> Node:
-    inputs: dict[Value, int] = {}
-    made: dict[Value, Term] = {}
-    for own in map(traces.__getitem__, nodes):
-        for value, leaf in own.inputs.items():
-            if value in made:
-                leaf.kind, leaf.operands = "reshape", (made[value],)
-            else:
-                leaf.detail = inputs.setdefault(value, len(inputs))
-        made |= own.outputs
+def _joined(
+    nodes: list[Node], traces: dict[Node, _Trace], uses: Uses, formulas: dict[Hashable, Formula]
+) -> Node:
+    made = [value for node in nodes for value in traces[node].of(node)]
+    inputs = list(dict.fromkeys(v for node in nodes for v in node.inputs if v not in made))
     outputs = [v for v in made if v in uses.results or not set(uses.readers[v]) <= set(nodes)]
-    node = _region_node(nodes[-1], list(inputs), outputs)
-    assert isinstance(node.operator, Region)
+    place = {value: at for at, value in enumerate([*inputs, *made])}
+    wiring = [(traces[node], *map(place.get, node.inputs)) for node in nodes]
+    if (key := (*wiring, *map(place.get, outputs))) not in formulas:
+        terms = {v: Term("input", spec_of(v).shape, detail=at) for at, v in enumerate(inputs)}
+        for node in nodes:
+            copies: dict[Term, Term] = {}
+            for term in traces[node].terms:
+                copies[term] = (
+                    terms[node.inputs[term.detail]]
+                    if term.kind == "input"
+                    else replace(term, operands=tuple(copies[each] for each in term.operands))
+                )
+            terms |= {value: copies[term] for value, term in traces[node].of(node).items()}
+        formulas[key] = Formula([terms[value] for value in outputs], {})
+    region = _region_node(nodes[-1], inputs, outputs)
+    assert isinstance(region.operator, Region)
     members = [Member(each.operator, each.inputs, each.outputs) for each in nodes]
-    node.operator.hold(
-        members, Member(node.operator, node.inputs, outputs), [made[value] for value in outputs]
-    )
-    return absorbing(node, *nodes[:-1])
+    region.operator.hold(members, Member(region.operator, inputs, outputs), formulas[key])
+    return absorbing(region, *nodes[:-1])

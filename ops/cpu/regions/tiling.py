@@ -49,7 +49,8 @@ class Runner:
             self.run(columns._replace(targets=partial.loads))
             self.run(partial)
             return
-        sweep = _merged(sweep._replace(loads=self._rearranged(sweep)))
+        if (loads := self._rearranged(sweep)) != sweep.loads:
+            sweep = _merged(sweep._replace(loads=loads))
         tiles = _tiles(sweep)
         counts = [-(-size // tile) for size, tile in zip(sweep.sizes, tiles, strict=True)]
         axes = list(zip(sweep.sizes, counts, sweep.reduced, strict=True))

@@ -10,13 +10,15 @@ from brew.ops.fused.terms import Untraceable
 
 @tunes("cpu", Region)
 def _region(op: Region, site: Site) -> None:
-    outputs = {at: term for at, term in enumerate(op.terms) if op.wanted[at]}
-    shapes = [spec.shape for spec in site.inputs]
-    try:
-        sweeps = sweeps_of(outputs, shapes, list(map(site.layout, range(len(shapes)))))
-    except Untraceable as reason:
-        op.untraced = str(reason)
-        return
+    (terms, lowered), layouts = op.formula, list(map(site.layout, range(len(site.inputs))))
+    if (key := (*layouts, *op.wanted)) not in lowered:
+        outputs = {at: term for at, term in enumerate(terms) if op.wanted[at]}
+        try:
+            lowered[key] = sweeps_of(outputs, [spec.shape for spec in site.inputs], layouts)
+        except Untraceable as reason:
+            op.untraced = str(reason)
+            return
+    sweeps: list[Sweep] = lowered[key]
     addresses: dict[Buffer, int] = {}
     for buffer, _ in (load for sweep in sweeps for load in sweep.loads):
         if buffer.input is not None:

@@ -75,6 +75,15 @@ def test_neighbours_share_a_region_whatever_is_kept(keep):
     assert steps_of(net, {"x": randn(37, 70), "bias": randn(70)}, keep) == ["Region"]
 
 
+def test_layers_share_a_trace_only_if_they_are_alike():
+    net = core.Net("layers")
+    for at, (scale, order) in enumerate([(2.0, 1), (2.0, 1), (3.0, 1), (2.0, -1)]):
+        pair = [net.Scale(f"x{at}", f"scaled{at}", scale=scale), f"x{at}"][::order]
+        net.Sub(pair, f"y{at}")
+    blobs = {f"x{at}": randn(3, 5, seed=at) for at in range(4)}
+    assert steps_of(net, blobs, [f"y{at}" for at in range(4)]) == ["Region"] * 4
+
+
 def test_a_value_that_another_operator_needs_first_is_not_put_off():
     net = core.Net("detour")
     y = net.Sqr("x", "y")
