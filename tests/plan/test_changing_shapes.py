@@ -164,7 +164,7 @@ def test_weights_are_packed_once_for_all_shapes_and_again_when_they_change(monke
 
 
 def test_plans_are_dropped_when_they_take_too_much(monkeypatch):
-    monkeypatch.setattr(plan, "_SPARE_BYTES", 200_000)
+    monkeypatch.setattr(plan, "_SPARE_BYTES", 100_000)
     net = dense_net()
     workspace.CreateNet(net)
     for batch in range(2, 60):
