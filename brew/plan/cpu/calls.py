@@ -18,7 +18,8 @@ from torch import Tensor
 from brew.errors import BrewError
 from brew.ops.base.operator import Kernel
 from brew.ops.base.spec import Shape
-from brew.ops.cpu.machine.launch import COMMAND_WORDS, FAILED, STATE_WORDS, WORD, run_commands
+from brew.ops.cpu.machine.launch import WORD
+from brew.ops.cpu.machine.team import COMMAND_WORDS, FAILED, STATE_WORDS, run_commands
 from brew.ops.cpu.site import Complaint
 from brew.plan.cpu.memory import OFFSET_BITS, STATE
 from brew.plan.program import Node
@@ -163,7 +164,7 @@ class Stretch:
         words[first_job:] = jobs
         ends = itertools.accumulate((len(each.job) for each in commands), initial=first_job)
         rows = [
-            (each.kernel, state + at * WORD, each.items, each.share, each.threads, each.branch)
+            (each.kernel, state + at * WORD, each.items, each.share, each.branch)
             for each, at in zip(commands, ends, strict=False)
         ]
         words[STATE_WORDS:first_job] = np.ravel(rows)

@@ -7,7 +7,7 @@ from typing import Any
 from torch.autograd.graph import increment_version
 
 from brew.ops.base.operator import Blobs
-from brew.ops.cpu.machine.launch import thread_count
+from brew.ops.cpu.machine.team import thread_count
 from brew.plan.cpu.binding import bind, has_kernel
 from brew.plan.cpu.calls import Slots
 from brew.plan.cpu.placement import Placement

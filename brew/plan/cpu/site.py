@@ -11,7 +11,8 @@ from torch import Tensor
 from brew.ops.base.layout import Layout, strides_of
 from brew.ops.base.spec import Spec
 from brew.ops.cpu.elementwise.copy import copy, copy_bytes
-from brew.ops.cpu.machine.launch import BRANCH, FAILED, WORD, Job, task
+from brew.ops.cpu.machine.launch import WORD, Job, task
+from brew.ops.cpu.machine.team import BRANCH, FAILED
 from brew.ops.cpu.machine.vector import F
 from brew.ops.cpu.site import Complaint
 from brew.plan.cpu.calls import Command
@@ -23,7 +24,7 @@ from brew.proto.tensors import Array
 # Less work than this is not worth waking a thread for.
 _FEWEST_CYCLES = 20_000
 # Threads take long jobs in shares of about this, so that a slow one holds up no other.
-_SHARE_CYCLES, _MOST_SHARES = 100_000, 16
+_SHARE_CYCLES, _MOST_SHARES = 20_000, 32
 
 _NOTHING = Spec((), opaque="nothing")
 
@@ -197,7 +198,7 @@ class PlanSite:
     def run(self, kernel: task[Job], job: Job, items: int = 1, *, cycles: float = 0) -> None:
         threads = self.threads if items > 1 and items * cycles >= _FEWEST_CYCLES else 1
         shares = min(max(int(items * cycles / (threads * _SHARE_CYCLES)), 1), _MOST_SHARES)
-        share = -(-items // (threads * shares))
+        share = -(-items // (threads * shares)) if threads > 1 else items
         words, branch = kernel.words(job), 0 if self._preparing else self._branch
         command = Command(
             kernel.address, words, items, share, threads, branch, self._node, self._complaint

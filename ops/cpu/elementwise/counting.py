@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from brew.ops.cpu.machine.launch import task
-from brew.ops.cpu.machine.vector import INT32, Emitter, fetch_and_count, instruction
+from brew.ops.cpu.machine.vector import INT32, Emitter, fetch_and_add, instruction
 from brew.ops.cpu.site import Site
 
 
@@ -30,7 +30,7 @@ def _count(job: _Counter, first: int, last: int, thread: int) -> None:
     if job.itemsize == 4:
         _fetch_and_count_int32(job.address)
     else:
-        fetch_and_count(job.address)
+        fetch_and_add(job.address, 1)
 
 
 def count(site: Site, input: int) -> None:

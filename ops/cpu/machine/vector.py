@@ -99,6 +99,11 @@ class Emitter:
         identity.operands = (identity, rule)
         latch.terminator.set_metadata("llvm.loop", identity)
 
+    def pause(self) -> None:
+        """Within a loop that waits, so that it leaves a shared core to the other thread."""
+        if "+sse2" in FEATURES or "+avx2" in FEATURES:
+            self.call("llvm.x86.sse2.pause", ir.VoidType())
+
     def prefetch(self, address: Any) -> None:
         for_reading, second_level, data = INT32(0), INT32(2), INT32(1)
         self.call(
@@ -283,11 +288,11 @@ def prefetch(emit: Emitter, address: Any) -> None:
     emit.prefetch(address)
 
 
-@instruction(types.int64, types.int64)
-def fetch_and_count(emit: Emitter, address: Any) -> Any:
-    """Add 1 to the integer at an address, atomically, and return what it was."""
+@instruction(types.int64, types.int64, types.int64)
+def fetch_and_add(emit: Emitter, address: Any, value: Any) -> Any:
+    """Add to the integer at an address, atomically, and return what it was."""
     counter = emit.builder.inttoptr(address, INDEX.as_pointer())
-    return emit.builder.atomic_rmw("add", counter, INDEX(1), "monotonic")
+    return emit.builder.atomic_rmw("add", counter, value, "acq_rel")
 
 
 @instruction(types.void, *[types.int64] * 5)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from brew.ops.cpu.machine.cache import cached
-from brew.ops.cpu.machine.launch import STATE_WORDS, run_commands, thread_count
+from brew.ops.cpu.machine.team import STATE_WORDS, run_commands, thread_count
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -65,7 +65,7 @@ def in_shares(work: Callable[[int, int], Result], cuts: Sequence[int]) -> list[R
     callback = _TASK(take_shares)
     # `ctypes.cast` would make a cycle, and the work's tensors would wait for the collector.
     address = ctypes.c_void_p.from_buffer(callback).value
-    command = np.array([address, 0, len(ranges), 1, threads, 0], np.int64)
+    command = np.array([address, 0, len(ranges), 1, 0], np.int64)
     state = np.zeros(STATE_WORDS, np.int64)
     run_commands(command.ctypes.data, 1, state.ctypes.data, threads)
     if failures:

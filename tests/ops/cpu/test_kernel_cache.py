@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import pytest
 
-from brew.ops.cpu.machine import cache, launch
+from brew.ops.cpu.machine import cache, launch, team
 from brew.ops.cpu.machine.vector import integers
 from brew.ops.cpu.sparse.threads import kernel
 
@@ -31,9 +31,9 @@ def triple(x):
 def run_dense():
     task, number = launch.task(triple_in_place), np.int64([7])
     job = np.int64([number.ctypes.data])
-    command = np.int64([task.address, job.ctypes.data, 1, 1, 1, 0])
-    state = np.zeros(launch.STATE_WORDS, np.int64)
-    launch.run_commands(command.ctypes.data, 1, state.ctypes.data, 1)
+    command = np.int64([task.address, job.ctypes.data, 1, 1, 0])
+    state = np.zeros(team.STATE_WORDS, np.int64)
+    team.run_commands(command.ctypes.data, 1, state.ctypes.data, 1)
     assert number[0] == 21
     return task._code.cache_hits
 

@@ -6,7 +6,7 @@ import pytest
 import brew
 from brew import core, optimizer, workspace
 from brew.errors import OperatorError
-from brew.ops.cpu.machine import launch
+from brew.ops.cpu.machine import team
 from brew.plan.cpu.calls import PythonCall
 from brew.runtime.current import current_workspace
 from tests.support.common import assert_plan_matches_interpreter, planned_steps, randn, run
@@ -164,7 +164,7 @@ def test_the_bits_are_those_of_one_thread(op_type, inputs, outputs, arguments, m
         monkeypatch.setattr("brew.plan.cpu.plan.thread_count", lambda hands=hands: hands)
         monkeypatch.setattr(
             "brew.plan.cpu.calls.run_commands",
-            lambda *given: launch.run_commands(*given[:3], min(given[3], launch.thread_count())),
+            lambda *given: team.run_commands(*given[:3], min(given[3], team.thread_count())),
         )
         run(net_of(op_type, inputs, outputs, **arguments), state((20,), words(5000)))
         results.append([workspace.FetchBlob(name).tobytes() for name in outputs.split()])
