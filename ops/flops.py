@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Spec
+from brew.ops.fused.attention import Attention
 from brew.ops.fused.layers import WithReluGradient
 from brew.ops.fused.recurrent_layers import GRULayer, GRULayerGradient, LSTMLayer, LSTMLayerGradient
 from brew.ops.fused.step import FusedStep
@@ -44,6 +45,8 @@ def count_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Sp
             return _batched(operator, inputs[0], outputs[0])
         case BatchMatMulGradient():
             return sum(operator.wanted) * _batched(operator, inputs[0], inputs[2])
+        case Attention():
+            return 2 * outputs[1].size * (inputs[0].shape[-1] + outputs[0].shape[-1])
         case LC():
             return 2 * inputs[0].shape[0] * inputs[1].size
         case FCGradient() | FCTransposedGradient():

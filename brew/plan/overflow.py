@@ -12,6 +12,7 @@ from brew.ops.base.operator import CPU, Blobs, Operator, WorkspaceOperator
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Spec
 from brew.ops.training.loss_scale import SkipUpdatesIf
+from brew.ops.training.schedule import Iter
 from brew.plan.blobs import read_blob
 from brew.plan.interpreter import check_and_run
 from brew.plan.program import Program
@@ -35,8 +36,9 @@ class Guarded(Operator):
         self.update, self.guarded, self.own_inputs = update, guarded, len(inputs) - len(olds) - 1
         self.host, self.device = update.host, update.device
         self.pure, self.atomic = update.pure, update.atomic  # type: ignore[misc]
-        # Only the interpreter can make a plain kernel atomic.
-        self.stands_alone = update.atomic and update.device == CPU  # type: ignore[misc]
+        # Only the interpreter can make a plain kernel atomic, and only the count has another.
+        is_plain = update.atomic and not (type(update) is Iter and update.counts_in_place)
+        self.stands_alone = is_plain and update.device == CPU  # type: ignore[misc]
 
     @property
     def draws_random(self) -> bool:

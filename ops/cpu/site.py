@@ -5,9 +5,11 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
+import torch
 
 from brew.ops.base.layout import Layout
 from brew.ops.base.spec import Spec
+from brew.ops.fused.region import Region
 from brew.proto.tensors import Array
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ class Site(Protocol):
     inputs: list[Spec]
     outputs: list[Spec]
     threads: int
+    # The type in which a product may keep weights that never change.
+    weight_type: torch.dtype
 
     def has(self, input: int) -> bool:
         """Whether an optional input is there."""
@@ -73,6 +77,12 @@ class Site(Protocol):
 
     def branch(self, number: int) -> AbstractContextManager[None]:
         """Tasks in here run only if that word holds this number, which is not 0."""
+
+    def follower(self, output: int) -> "tuple[Region, Site, int] | None":
+        """The region that comes next, its own site, and which of its inputs this output is.
+
+        It reads no other output. A tuner that places the region's outputs does all of its work.
+        """
 
     def is_steady(self, input: int) -> bool:
         """Whether an input is one that the net never changes, as a predictor's weights are."""

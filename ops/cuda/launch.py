@@ -20,9 +20,12 @@ BLOCK = 1024
 MOST_NARROW = 2**30
 
 
-def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
+def launch(
+    kernel: Any, programs: int, *arguments: Any, extent: float = 0, **constants: Any
+) -> None:
+    """`extent` is how far the kernel counts, if that may be past the size of its tensors."""
     tensors = [each for each in arguments if isinstance(each, Tensor)]
-    wide = any(tensor.numel() > MOST_NARROW for tensor in tensors)
+    wide = extent > MOST_NARROW or any(tensor.numel() > MOST_NARROW for tensor in tensors)
     # Triton launches on the current device, wherever the tensors are.
     with torch.cuda.device_of(tensors[0]):
         start(kernel, programs, arguments, constants | {"WIDE": wide})

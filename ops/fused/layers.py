@@ -35,6 +35,7 @@ class ActivatedFC(Planned, Activated, FC):
 
 class ActivatedSum(Planned, Activated):
     signature = Signature.parse("X* -> Y")
+    is_as_defined = True
 
     def run(self, first: Tensor, *others: Tensor) -> Tensor:
         return self.activate(sum(others, first))

@@ -5,7 +5,7 @@ Each has a `run` like any other, so that the passes can be tested with no kernel
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from brew.ops.base.operator import Operator
 from brew.ops.base.signature import Signature
@@ -14,6 +14,9 @@ from brew.ops.base.spec import Spec
 
 class Planned(Operator):
     """It is made for one set of shapes, which the operators that it replaces have checked."""
+
+    # Its definition and its specs say all that it does, so that two alike can share a trace.
+    is_as_defined: ClassVar[bool] = False
 
     def setup(self) -> None:
         super().setup()

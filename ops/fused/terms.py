@@ -1,6 +1,6 @@
 """The few primitives in which a traced `run` is spelt: element-wise steps, views and reductions.
 
-All values are float32. A truth value is 1 or 0.
+All values are float32. A truth value is 1 or 0, and the steps "float16" and "bfloat16" round.
 """
 
 import math

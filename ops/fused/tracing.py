@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from brew.ops.base.operator import CPU, Operator, as_list
-from brew.ops.base.spec import Spec
+from brew.ops.base.spec import HALF_TYPES, Spec, type_name, widened
+from brew.ops.base.storage import working_types
 from brew.ops.fused.spelling import ARITHMETIC, MOVES, TESTS
 from brew.ops.fused.terms import Term, Untraceable, as_term, step
+
+_TYPES = (torch.float32, torch.bool, *HALF_TYPES)
 
 
 class _Traced(Tensor):
@@ -38,16 +41,22 @@ class _Traced(Tensor):
             raise Untraceable(f"it calls torch's {name}")
         term = spell(*map(_operand, args), **{key: _operand(x) for key, x in kwargs.items()})
         dtype = _result_type(name, args, kwargs)
-        if dtype not in (torch.float32, torch.bool) or not term.size:
+        if dtype not in _TYPES or not term.size:
             raise Untraceable(f"it computes in {dtype}, or with no elements")
-        if dtype == torch.bool and name in MOVES and args[0].dtype != dtype:
-            term = step("unequal", term, 0)
+        if name in MOVES and dtype != args[0].dtype:
+            term = _stored_as(term, dtype)
         return cls(term, dtype)
+
+
+def _stored_as(term: Term, dtype: torch.dtype) -> Term:
+    if dtype == torch.bool:
+        return step("unequal", term, 0)
+    return step(type_name(dtype), term) if dtype in HALF_TYPES else term
 
 
 def _operand(x: Any) -> Any:
     if isinstance(x, _Traced):
-        if x.dtype not in (torch.float32, torch.bool):
+        if x.dtype not in _TYPES:
             raise Untraceable(f"it reads {x.dtype}")
         return x.term
     if isinstance(x, Tensor):
@@ -60,11 +69,13 @@ def _operand(x: Any) -> Any:
 
 
 def _result_type(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.dtype:
-    if name in TESTS:
-        return torch.bool
     if name in MOVES:
         return kwargs.get("dtype") or args[0].dtype
     tensors = [x for x in args[name == "where" :] if isinstance(x, Tensor)]
+    if any(x.dtype in HALF_TYPES for x in tensors):
+        raise Untraceable("it computes in a half type")
+    if name in TESTS:
+        return torch.bool
     floats = any(x.dtype == torch.float32 for x in tensors)
     is_scaled = not any(x.is_floating_point() for x in tensors) and float in map(type, args)
     return torch.float32 if floats or (is_scaled and name == "mul") else torch.int64
@@ -79,7 +90,8 @@ def trace(
         raise Untraceable("it draws random numbers, or is not declared pure")
     if not inputs or any(spec.opaque for _, spec in inputs):
         raise Untraceable("it does not compute from tensors")
-    given = [_Traced(term, spec.dtype) for term, spec in inputs]
+    types = working_types(operator, [spec.dtype for _, spec in inputs])
+    given = [_Traced(term, dtype) for (term, _), dtype in zip(inputs, types, strict=True)]
     try:
         results = as_list(operator.run(*operator.spread(given)))
     except Untraceable:
@@ -91,8 +103,9 @@ def trace(
         raise Untraceable("it gives too few results")
     terms: list[Term | None] = []
     for result, spec, wanted in zip(results, outputs, operator.wanted, strict=False):
-        is_float = spec.dtype == torch.float32 and not spec.opaque
+        is_float = widened(spec.dtype) == torch.float32 and not spec.opaque
         if wanted and not (is_float and isinstance(result, _Traced) and result.shape == spec.shape):
             raise Untraceable("a result is not float32, or does not follow from its inputs")
-        terms.append(_operand(result) if wanted else None)
+        term = _operand(result) if wanted else None
+        terms.append(_stored_as(term, spec.dtype) if term and result.dtype != spec.dtype else term)
     return terms

@@ -81,9 +81,12 @@ class Iter(ConstantOperator):
     def run(self, mutex: Any, iteration: Tensor) -> Tensor:
         return iteration + 1
 
+    @property
+    def counts_in_place(self) -> bool:
+        return self.definition.output[0] == self.input_names[-1] and self.device == CPU
+
     def updates_in_place(self, inputs: Sequence[Any]) -> bool:
-        overwrites = self.definition.output[0] == self.input_names[-1] and self.device == CPU
-        return overwrites and _counted_in_place(inputs[-1])
+        return self.counts_in_place and _counted_in_place(inputs[-1])
 
 
 Policy = Literal[

@@ -52,7 +52,10 @@ def test_activation_reaches_every_kernel(activation, order, path, monkeypatch):
     )
     workspace.RunNetOnce(model.param_init_net)
     run(model.net, {"x": randn(2, 20, 20, 20), "y_b": randn(20)})
-    assert planned_steps(model.net) == ["FusedConv", "Conv", activation]
+    alone = {"Relu": ["Relu"], "Clip": ["Clip"]}.get(activation, [])
+    native = ["FusedConv", "Conv", *alone]
+    around_torch = ["FusedConv", *["Region"] * (not alone), "Conv", *(alone or ["Region"])]
+    assert planned_steps(model.net) == (around_torch if path == "torch" else native)
     y, want, plain = workspace.FetchBlobs(["y", "want", "plain"])
     assert_matches(y, want)
     assert not np.allclose(y, plain)

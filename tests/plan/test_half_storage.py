@@ -8,8 +8,10 @@ import brew
 from brew import core, optimizer, rnn_cell, workspace
 from brew.errors import BlobError, BrewError
 from brew.runtime.current import current_workspace
+from brew.runtime.profiling import profile
 from tests.support import gpu_models as models
-from tests.support.common import feed, randn, run
+from tests.support.common import feed, planned_steps, randn, run
+from tests.support.regions import all_of_float32
 
 each_half = pytest.mark.parametrize("storage", ["float16", "bfloat16"])
 
@@ -223,3 +225,64 @@ def test_half_data_into_float32_filters(interpret):
         results.append(workspace.FetchBlob("conv"))
     assert results[1].dtype == np.float16
     np.testing.assert_allclose(*results, atol=3e-3)
+
+
+def stored(x, storage):
+    return torch.from_numpy(x).to(getattr(torch, storage))
+
+
+@each_half
+def test_conversions_give_torchs_bits(storage):
+    net, x = core.Net("convert"), all_of_float32(5000)
+    ties = stored(x, storage).float().numpy() * np.float32(
+        1 + torch.finfo(getattr(torch, storage)).eps / 2
+    )
+    net.Add([net.Scale("zero", "nothing", scale=0.0), "x"], "wide")
+    net.WeightedSum(["zero", "one", "x", "one", "zero", "one"], "narrow")
+    x = np.concatenate([x, ties])
+    run(net, {"x": x, "zero": stored(np.zeros_like(x), storage), "one": np.float32([1])})
+    assert set(planned_steps(net)) == {"Region"} and stored_as("narrow") == {storage}
+    np.testing.assert_array_equal(
+        current_workspace().read("narrow").float(), stored(x, storage).float()
+    )
+
+
+@each_half
+@pytest.mark.parametrize("keep", [None, ["y"]])
+def test_values_are_rounded_between_operators_whether_or_not_they_are_kept(storage, keep):
+    net, results = core.Net("half"), []
+    scaled = net.Scale(net.Transpose("x", "turned"), "scaled", scale=1.001)
+    net.Sub([net.Mul([scaled, "row"], "product"), "z"], "y")
+    shapes = {"x": (19, 37), "z": (37, 19), "row": (37, 1)}
+    for options in {"interpret": True}, {"keep": keep}:
+        run(net, {name: stored(randn(*own), storage) for name, own in shapes.items()}, **options)
+        results.append(workspace.FetchBlob("y"))
+    np.testing.assert_array_equal(*results)
+
+
+@each_half
+@pytest.mark.parametrize("keep", [None, ["loss"]])
+@pytest.mark.parametrize("build", models.ALL)
+def test_layers_and_updates_are_native_and_follow_the_interpreter(build, storage, keep):
+    model, batches = build(storage), [models.batch(step) for step in range(2)]
+    wanted = models.train(model, model.net, batches, interpret=True)
+    models.assert_close(models.train(model, model.net, batches, keep=keep), wanted, storage)
+    steps = profile(current_workspace(), model.net, runs=1, warmup=0).steps
+    in_python = {step.kind for step in steps if step.not_native}
+    assert not in_python & {"Conv", "FusedConv", "ConvGradient", "FC", "FCGradient", "LSTMLayer"}
+    assert not in_python & {"Converted", "CheckOverflow", "AtomicIter", "MomentumSGDUpdate"}
+
+
+@each_half
+@pytest.mark.parametrize(
+    ("batch", "features", "outputs"), [(1, 2100, 1030), (1, 300, 333), (7, 600, 200)]
+)
+def test_many_weights_for_a_few_rows_are_read_in_half(storage, batch, features, outputs):
+    model = brew.ModelHelper(storage=storage)
+    brew.fc(model, "x", "y", features, outputs)
+    start(model)
+    x, w = np.maximum(randn(batch, features), 0), randn(outputs, features)
+    step(model, {"x": x, "y_w": w})
+    want = x.astype(np.float64) @ stored(w, storage).double().numpy().T
+    got = current_workspace().read("y").double().numpy()
+    np.testing.assert_allclose(got, want, torch.finfo(getattr(torch, storage)).eps / 2, 2e-4)

@@ -61,6 +61,13 @@ def region():
     return model, {"x": randn(3, 4), "b": randn(4)}
 
 
+def attention():
+    net = (model := brew.ModelHelper()).net
+    scores = net.Scale(net.BatchMatMul(["x", "x"], trans_b=1), scale=0.3)
+    net.BatchMatMul([net.Softmax(net.Add([scores, "mask"]), axis=2), "x"], "loss")
+    return model, {"x": randn(2, 3, 4), "mask": randn(3, 3)}
+
+
 def recurrent(cell, **options):
     def build():
         model = brew.ModelHelper()
@@ -84,6 +91,7 @@ CASES = {
     "classifier": (classifier, "MaskedMaxPoolWithIndex SoftmaxCrossEntropyGradient Constant"),
     "bags": (bags, "BagStep"),
     "region": (region, "Region"),
+    "attention": (attention, "Attention"),
     "alexnet": (block(models.alexnet_block), "MaskedMaxPool MaskedMaxPoolGradient FusedStep"),
     "resnet": (
         block(models.resnet_block, order="NCHW"),
@@ -112,7 +120,8 @@ def test_every_operator_that_a_plan_makes_is_among_those():
     def subclasses(kind):
         return {each for own in kind.__subclasses__() for each in (own, *subclasses(own))}
 
-    covered = {name for _, names in CASES.values() for name in names.split()} | {"InitialGradient"}
+    covered = {name for _, names in CASES.values() for name in names.split()}
+    covered |= {"InitialGradient", "Converted"}
     assert {kind.__name__ for kind in subclasses(Planned) - {Wrapping, Layer}} == covered
 
 
@@ -126,6 +135,6 @@ def test_a_fused_step_unscales_and_skips_an_overflow(build, update):
     plain_passes.made.clear()
     with passes_without_kernels():
         got = models.train(model, model.net, batches, keep=["loss"])
-    assert "FusedStep" in {kind.__name__ for kind in plain_passes.made}
+    assert {"FusedStep", "Converted"} <= {kind.__name__ for kind in plain_passes.made}
     assert got["loss_scale"] == 512
     models.assert_close(got, wanted, "float16")

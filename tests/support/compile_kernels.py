@@ -6,6 +6,7 @@ Each kernel is built for every storage and architecture, and each further varian
 
 import functools
 import json
+import re
 
 import torch
 import triton
@@ -17,6 +18,7 @@ from brew.runtime.current import current_workspace
 from tests.support import gpu
 from tests.support import gpu_models as models
 from tests.support import sparse as sparse_support
+from tests.support.regions import FUNCTIONS
 
 ARCHITECTURES = (80, 90)
 # The constants that choose between branches of a kernel.
@@ -38,12 +40,17 @@ class Driver:
         return GPUTarget("cuda", self.architecture, 32)
 
 
-driver, built, variants = Driver(), {}, set()
+driver, built, variants, compiled_words = Driver(), {}, set(), set()
 
 
 def compile_launch(storage, kernel, grid, arguments, constants):
     name = kernel.fn.__name__
     variant = (name, *map(constants.get, BRANCHES), *(each is None for each in arguments))
+    if name == "_region":
+        # Of the many that nets make, one for each step and each kind of reduction.
+        words = set(re.findall(r"\w+(?=\()|KEPT, REDUCED|REDUCED, KEPT", kernel.src))
+        variant = (*variant[: 1 + len(BRANCHES)], bool(words - compiled_words) and kernel)
+        compiled_words.update(words)
     targets = [] if variant in variants else ARCHITECTURES[-1:]
     variants.add(variant)
     for driver.architecture in targets if (name, storage, 80) in built else ARCHITECTURES:
@@ -78,11 +85,19 @@ def remaining_variants():
     x = torch.empty(8, 8, dtype=torch.float16, device="cuda")
     for name in ("Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"):
         apply_tail(x, x, None, x, Activation(name, 0.5, 1))
+    net, y = core.Net("functions"), "x"
+    for name in FUNCTIONS:
+        y = net.Apply(y, function=name)
+    net.ReduceMax(y, axes=[0]), net.ReduceMean(y, axes=[1])
+    current_workspace().blobs["x"] = x
+    workspace.CreateNet(net := gpu.on_gpu(net))
+    workspace.RunNet(net)
     # Over 2**31 elements, and over 65,535 images.
     net = core.Net("large")
     normalised = net.LRN("x", "normalised", size=3, alpha=0.1, beta=0.5)
     y, _ = net.MaxPoolWithIndex(normalised, ["y", "index"], kernel=2, dilation=2)
     net.AddGradientOperators({y: y})
+    net.ReduceSum("x", axes=[0, 2])
     current_workspace().blobs["x"] = x.new_empty(70_000, 64, 24, 24)
     net.RunAllOnGPU()
     workspace.CreateNet(net)

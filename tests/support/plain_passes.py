@@ -11,7 +11,7 @@ class _PlainPlan(Shaped):
     def __init__(self, program, blobs, keep, net_name):
         super().__init__(program, blobs, keep, net_name)
         # A region is made only around an operator that lacks a kernel.
-        apply_passes(program, lambda node: node.operator.definition.type != "Swish")
+        apply_passes(program, lambda node: node.operator.definition.type != "Swish", widens=True)
         self.program = program
         made.update(type(node.operator) for node in program.nodes)
 

@@ -1,36 +1,56 @@
 """Choosing how each node runs: as native commands, by a tuned kernel or by its plain one."""
 
-import torch
+from collections.abc import Sequence
 
 from brew.ops.base.operator import CPU, Kernel
+from brew.ops.base.spec import HALF_TYPES
 from brew.ops.base.tuning import Tuner, tuner_of
 from brew.ops.cpu import kernels  # noqa: F401
+from brew.ops.cpu.machine.halves import HAS_HALVES, STORAGES
+from brew.ops.fused.region import Region
+from brew.plan.cpu import guarded  # noqa: F401
 from brew.plan.cpu.memory import Memory
 from brew.plan.cpu.placement import Placement
 from brew.plan.cpu.row_updates import updates_rows, updating_in_place
 from brew.plan.cpu.site import PlanSite
 from brew.plan.interpreter import check_and_run, run_plain
+from brew.plan.passes.editing import absorbing
+from brew.plan.passes.widening import is_widened
 from brew.plan.program import Node, spec_of
 
 
 def _tuner_for(node: Node) -> Tuner | None:
-    """If all of its tensors are what `brew.ops.cpu.site.Site` promises."""
-    promised = node.operator.device == CPU and all(
-        value.spec is not None
-        and value.device == CPU
-        and value.spec.size > 0
-        and (value.spec.dtype == torch.float32 or not value.spec.dtype.is_floating_point)
-        for value in (*node.inputs, *node.outputs)
-    )
-    return tuner_of("cpu", node.operator, list(map(spec_of, node.inputs))) if promised else None
+    """If all of its tensors are, or will be widened to, what `brew.ops.cpu.site.Site` promises."""
+    operator = node.operator
+    halves = HAS_HALVES and (isinstance(operator, Region) or is_widened(operator))
+    floats = STORAGES if halves else STORAGES[:1]
+    for value in (*node.inputs, *node.outputs):
+        if not ((spec := value.spec) and spec.size and value.device == CPU == operator.device):
+            return None
+        if spec.dtype.is_floating_point and spec.dtype not in floats:
+            return None
+    specs = [x.wide() if x.dtype in HALF_TYPES else x for x in map(spec_of, node.inputs)]
+    return tuner_of("cpu", operator, specs)
 
 
 def has_kernel(node: Node) -> bool:
     return _tuner_for(node) is not None
 
 
-def bind(placement: Placement, position: int, node: Node, threads: int) -> None:
-    site = PlanSite(placement, position, node, threads)
+def bind_all(placement: Placement, nodes: Sequence[Node], threads: int) -> None:
+    done = None
+    for position, (node, after) in enumerate(zip(nodes, [*nodes[1:], None], strict=True)):
+        if node is not done:
+            region = after if after and isinstance(after.operator, Region) else None
+            site = PlanSite(placement, position, node, threads, region)
+            with node.blamed():
+                _bind(placement, site, node)
+            if region and site.next_site and site.next_site.is_native:
+                done = region
+                absorbing(node, region)
+
+
+def _bind(placement: Placement, site: PlanSite, node: Node) -> None:
     tuner = _tuner_for(node)
     tuned = tuner(node.operator, site) if tuner else None
     if site.is_native:

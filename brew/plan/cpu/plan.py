@@ -7,8 +7,9 @@ from typing import Any
 from torch.autograd.graph import increment_version
 
 from brew.ops.base.operator import Blobs
+from brew.ops.cpu.machine.halves import HAS_HALVES
 from brew.ops.cpu.machine.team import thread_count
-from brew.plan.cpu.binding import bind, has_kernel
+from brew.plan.cpu.binding import bind_all, has_kernel
 from brew.plan.cpu.calls import Slots
 from brew.plan.cpu.placement import Placement
 from brew.plan.cpu.stock import Stock
@@ -40,14 +41,12 @@ class Plan(Shaped):
     ) -> None:
         self._stock = stock
         super().__init__(program, blobs, keep, net_name)
-        apply_passes(program, has_kernel)
+        apply_passes(program, has_kernel, widens=HAS_HALVES)
         self._lay_out(program)
 
     def _lay_out(self, program: Program) -> None:
-        placement, threads = Placement(program, self._stock), thread_count()
-        for position, node in enumerate(program.nodes):
-            with node.blamed():
-                bind(placement, position, node, threads)
+        placement = Placement(program, self._stock)
+        bind_all(placement, program.nodes, thread_count())
         results = program.results
         slots = [placement.slot_of(value, program.nodes[-1]) for value in results.values()]
         self._results, self._result_slots = list(results), slots

@@ -15,9 +15,11 @@ from brew.ops.cpu.machine.launch import WORD, Job, task
 from brew.ops.cpu.machine.team import BRANCH, FAILED
 from brew.ops.cpu.machine.vector import F
 from brew.ops.cpu.site import Complaint
+from brew.ops.fused.region import Region
 from brew.plan.cpu.calls import Command
 from brew.plan.cpu.memory import STATE, Memory
 from brew.plan.cpu.placement import Placement
+from brew.plan.overflow import Guarded
 from brew.plan.program import Node, Value
 from brew.proto.tensors import Array
 
@@ -30,7 +32,14 @@ _NOTHING = Spec((), opaque="nothing")
 
 
 class PlanSite:
-    def __init__(self, placement: Placement, position: int, node: Node, threads: int) -> None:
+    def __init__(
+        self,
+        placement: Placement,
+        position: int,
+        node: Node,
+        threads: int,
+        following: Node | None = None,
+    ) -> None:
         self._placement, self._space = placement, placement.space
         self._position, self._node, self.threads = position, node, threads
         self._values: list[Value | None] = node.operator.spread(node.inputs)
@@ -39,6 +48,10 @@ class PlanSite:
         # For a Python kernel: the outputs that it may leave in an input's memory.
         self.overwritten: dict[Value, Memory] = {}
         self.is_native = False
+        self.weight_type = node.operator.storage or torch.float32
+        self._following = following
+        # That of the region which comes next, once a tuner has asked for it.
+        self.next_site: PlanSite | None = None
         self._addresses: dict[int, int] = {}
         # While weights are being prepared: the commands so far, and the memory that they fill.
         self._preparing: tuple[list[Command], list[Memory]] | None = None
@@ -123,8 +136,10 @@ class PlanSite:
         return target
 
     def _is_only_way_in(self, input: int) -> bool:
-        memory = self._placement.memory
-        return sum(memory[each] is memory[self._value(input)] for each in self._node.inputs) == 1
+        """A guard names the old state a second time, but only to hand it on."""
+        memory, operator, inputs = self._placement.memory, self._node.operator, self._node.inputs
+        inputs = inputs[: operator.own_inputs] if isinstance(operator, Guarded) else inputs
+        return sum(memory[each] is memory[self._value(input)] for each in inputs) == 1
 
     def view(self, input: int, output: int, old: Layout, new: Layout, offset: int = 0) -> None:
         self._show(self.read(input, old) + offset * self.inputs[input].dtype.itemsize, output, new)
@@ -182,6 +197,14 @@ class PlanSite:
         self._branch = number
         yield
         self._branch = 0
+
+    def follower(self, output: int) -> "tuple[Region, PlanSite, int] | None":
+        node, outputs = self._following, self._node.outputs
+        if node is None or [x for x in node.inputs if x in outputs] != [outputs[output]]:
+            return None
+        assert isinstance(node.operator, Region)
+        self.next_site = PlanSite(self._placement, self._position + 1, node, self.threads)
+        return node.operator, self.next_site, node.inputs.index(outputs[output])
 
     def is_steady(self, input: int) -> bool:
         address = self._addresses[input]

@@ -73,6 +73,7 @@ def new_node(
     set_arguments(definition, **arguments)
     operator = kind(definition)
     operator.host, operator.device = like.operator.host, like.operator.device
+    operator.storage = inherit.storage if inherit else None
     if isinstance(operator, Planned):
         operator.planned_specs = list(map(spec_of, outputs))
     if isinstance(operator, Conv) and isinstance(inherit, Conv):

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field, replace
 
 from brew.ops.base.operator import Operator, is_registered, operator_class
 from brew.ops.fused.layers import ActivatedSum
+from brew.ops.fused.planned import Planned
 from brew.ops.fused.region import Formula, Member, Region
 from brew.ops.fused.terms import Term, Untraceable, in_order
 from brew.ops.fused.tracing import trace
-from brew.ops.math.activations import PointwiseGradient, Relu, Sigmoid, Tanh
+from brew.ops.math.activations import Relu, ReluGradient
 from brew.ops.math.arithmetic import Add, Sum
 from brew.ops.math.functions import Clip
-from brew.ops.math.relu_variants import HardSigmoid
 from brew.plan.passes.editing import HasKernel, Uses, absorbing, new_node, shaped_nodes, substitute
 from brew.plan.program import Node, Program, Value, spec_of
 
 # These have kernels, but are better done while a neighbour has their values in its registers.
-_JOINING = (Add, Sum, ActivatedSum, Relu, Sigmoid, Tanh, Clip, HardSigmoid, PointwiseGradient)
+_JOINING = (Add, Sum, ActivatedSum, Relu, Clip, ReluGradient)
 # Past these, values spill from the registers and streams of memory crowd each other out.
 _MOST_TERMS, _MOST_STREAMS = 120, 10
 
@@ -90,7 +90,8 @@ def _region_node(like: Node, inputs: list[Value], outputs: list[Value]) -> Node:
 
 def _likeness(node: Node) -> Hashable:
     operator, name = node.operator, node.operator.definition.type
-    if not is_registered(name) or type(operator) is not operator_class(name):
+    is_own = is_registered(name) and type(operator) is operator_class(name)
+    if not (is_own or (isinstance(operator, Planned) and operator.is_as_defined)):
         return node  # It may hold more than its definition says.
     arguments = tuple(each.SerializeToString() for each in operator.definition.arg)
     specs = tuple(value.spec for value in (*node.inputs, *node.outputs))
@@ -150,9 +151,12 @@ def _joined(
                     else replace(term, operands=tuple(copies[each] for each in term.operands))
                 )
             terms |= {value: copies[term] for value, term in traces[node].of(node).items()}
-        formulas[key] = Formula([terms[value] for value in outputs], {})
+        formulas[key] = Formula(list(map(spec_of, inputs)), [terms[value] for value in outputs], {})
     region = _region_node(nodes[-1], inputs, outputs)
     assert isinstance(region.operator, Region)
-    members = [Member(each.operator, each.inputs, each.outputs) for each in nodes]
+    members = [
+        Member(x.operator, x.inputs, x.outputs, [spec_of(v).dtype for v in x.outputs])
+        for x in nodes
+    ]
     region.operator.hold(members, Member(region.operator, inputs, outputs), formulas[key])
     return absorbing(region, *nodes[:-1])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from brew.ops.base.operator import Operator
+from brew.ops.base.operator import Operator, operator_class
 from brew.ops.base.spec import Spec, holds_floats
 from brew.ops.fused.layers import (
     ActivatedBatchNorm,
@@ -19,7 +19,7 @@ from brew.ops.nn.linear import FC
 from brew.ops.nn.norm import SpatialBN
 from brew.ops.nn.with_activation import ACTIVATIONS
 from brew.plan.passes.editing import HasKernel, Uses, absorbing, new_node, shaped_nodes, substitute
-from brew.plan.program import Node, Program, Value
+from brew.plan.program import Node, Program, Value, spec_of
 
 # The operators that can take a residual, what they then become, and the place of that input.
 _RESIDUALS: dict[type[Operator], tuple[type[Operator], int]] = {
@@ -33,6 +33,23 @@ _OTHERS: dict[type[Operator], type[Operator]] = {
     Sum: ActivatedSum,
     Add: ActivatedSum,
 }
+
+
+def split_activations(program: Program, has_kernel: HasKernel) -> None:
+    """An activation that a `FusedConv`'s kernel cannot do becomes a node, and so a region."""
+    changes: dict[Node, list[Node]] = {}
+    for node in shaped_nodes(program, FusedConv):
+        conv = node.operator
+        if type(conv) is FusedConv and conv.activation and not has_kernel(node):
+            raw, inputs = [Value("", spec_of(node.outputs[0]).wide())], conv.spread(node.inputs)
+            none: Any = {"activation": None, "activation_params": None}
+            if has_kernel(plain := new_node(node, FusedConv, inputs, raw, inherit=conv, **none)):
+                kind, arguments = (
+                    operator_class(conv.activation),
+                    dict[str, Any](conv.activation_arguments),
+                )
+                changes[node] = [plain, new_node(node, kind, raw, node.outputs, **arguments)]
+    substitute(program, changes)
 
 
 def fuse_residuals(program: Program, has_kernel: HasKernel) -> None:

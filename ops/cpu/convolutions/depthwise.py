@@ -15,9 +15,9 @@ from brew.ops.cpu.convolutions.direct import Geometry
 from brew.ops.cpu.convolutions.window_tables import Links, both_axes, links_of
 from brew.ops.cpu.elementwise.copy import clear
 from brew.ops.cpu.elementwise.sums import sum_rows
-from brew.ops.cpu.elementwise.tail import Tail, finish
+from brew.ops.cpu.elementwise.tail import Tail, finish, follow
 from brew.ops.cpu.machine.launch import WORD, inline, task
-from brew.ops.cpu.machine.vector import LANES, F, Vector, load, spread, store
+from brew.ops.cpu.machine.vector import LANES, F, Vector, address_of, load, spread, store
 from brew.ops.cpu.site import Site, offsets
 from brew.proto.tensors import Array
 
@@ -142,9 +142,10 @@ def _convolve_blocks(job: _Blocked, first: int, last: int, thread: int) -> None:
                 job.tap_step,
                 whole.tail.y + at + column * pixel,
                 job.zeros,
+                address_of(whole.tail),
             )
             column += count
-        finish(whole.tail, width, channels, whole.tail.y + at, channels, at, channels, 0)
+        follow(whole.tail.epilogue, width, channels, at, channels, 0)
 
 
 @task
@@ -169,6 +170,7 @@ def _sum_blocks(job: _Blocked, first: int, last: int, thread: int) -> None:
                 job.tap_step,
                 whole.other + (line * width + column) * pixel,
                 job.zeros,
+                0,
             )
             column += count
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.core import cgutils
 
+from brew.ops.cpu.elementwise.tail import InRegisters
 from brew.ops.cpu.machine.launch import inline
 from brew.ops.cpu.machine.vector import FLOATS, INDEX, LANES, ZEROS, Emitter, F, instruction
 
@@ -43,6 +44,8 @@ class _Block(NamedTuple):
     pixels: Any
     # A vector of them, which stands for padding.
     zeros: Any
+    # The address of the output's `Tail`.
+    tail: Any
 
 
 class _Loops:
@@ -98,7 +101,7 @@ class _Loops:
         return [self.at(first, pixel, self.pixel) for pixel in range(self.width)]
 
     def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
-        return self.emit.call(f"llvm.fmuladd.v{LANES}f32", FLOATS, a, b, total)
+        return self.emit.in_turn(self.emit.call(f"llvm.fmuladd.v{LANES}f32", FLOATS, a, b, total))
 
 
 def _for_each_size(emit_loops: Callable[[_Loops], None]) -> Callable[..., Any]:
@@ -122,6 +125,7 @@ def _for_each_size(emit_loops: Callable[[_Loops], None]) -> Callable[..., Any]:
 
 def _convolve(loops: _Loops) -> None:
     emit, builder = loops.emit, loops.builder
+    tail = InRegisters(emit, loops.block.tail)
     with loops.vectors() as (channel, _):
         sums = [cgutils.alloca_once_value(builder, ZEROS) for _ in range(loops.width)]
         with loops.rows(channel) as (line, taps):
@@ -129,8 +133,10 @@ def _convolve(loops: _Loops) -> None:
             for values, pixel, tap in loops.meetings(line):
                 total = loops.multiply_add(values, weights[tap], builder.load(sums[pixel]))
                 builder.store(total, sums[pixel])
+        factors = tail.factors(channel)
         for total, pointer in zip(sums, loops.pixels(channel), strict=True):
-            emit.store(builder.load(total), pointer)
+            place = builder.ptrtoint(pointer, INDEX)
+            emit.store(tail.finished(builder.load(total), factors, place), pointer)
 
 
 def _add_to_filters(loops: _Loops) -> None:

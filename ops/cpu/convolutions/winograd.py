@@ -150,6 +150,8 @@ def _convolve_panel(
                 job.tile_offsets,
                 ITSELF if chunk else 0,
                 ahead + cell * lead,
+                0,
+                0,
             )
     usual, side = 0.0, tiles.outputs
     for tile in range(count):

@@ -87,6 +87,8 @@ def _sum_panel(
                 job.product_rows,
                 0,
                 grads + job.dy_spectra.cell * F,
+                0,
+                0,
             )
         for i in range(rows):
             transform_filter_gradient(

@@ -91,7 +91,20 @@ def redo_outputs(
         if rows:
             steps, w_step = windows.channel_offsets, kernel * kernel * COLUMNS
             panel_product(
-                rows, columns, x.channels, 0, sources, steps, w, w_step, stage, targets, ITSELF, w
+                rows,
+                columns,
+                x.channels,
+                0,
+                sources,
+                steps,
+                w,
+                w_step,
+                stage,
+                targets,
+                ITSELF,
+                w,
+                0,
+                0,
             )
 
 

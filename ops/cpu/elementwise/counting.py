@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from brew.ops.cpu.machine.launch import task
-from brew.ops.cpu.machine.vector import INT32, Emitter, fetch_and_add, instruction
+from brew.ops.cpu.machine.vector import INT32, Emitter, fetch_and_add, instruction, octets
 from brew.ops.cpu.site import Site
 
 
@@ -23,18 +23,22 @@ def _fetch_and_count_int32(emit: Emitter, address: Any) -> Any:
 class _Counter(NamedTuple):
     address: int
     itemsize: int
+    # The address of a byte that keeps it from counting, or 0.
+    unless: int = 0
 
 
 @task
 def _count(job: _Counter, first: int, last: int, thread: int) -> None:
+    if job.unless and octets(job.unless)[0]:
+        return
     if job.itemsize == 4:
         _fetch_and_count_int32(job.address)
     else:
         fetch_and_add(job.address, 1)
 
 
-def count(site: Site, input: int) -> None:
-    site.run(_count, _Counter(site.update(input, 0), site.inputs[input].dtype.itemsize))
+def count(site: Site, input: int, unless: int = 0) -> None:
+    site.run(_count, _Counter(site.update(input, 0), site.inputs[input].dtype.itemsize, unless))
 
 
 def count_now(counter: Tensor) -> None:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from brew.ops.cpu.machine.launch import inline, task
+from brew.ops.cpu.machine.launch import inline, routine, task
 from brew.ops.cpu.machine.vector import (
     LANES,
     F,
@@ -60,25 +60,51 @@ def check_labels(job: Check, first: int, last: int, thread: int) -> None:
             return
 
 
+@routine
+def softmax_of_row(x: int, p: int, count: int, scale: float, mask: int, loss: int) -> None:
+    """Of `x * scale + mask`. A score at `loss` is turned into its class's cross-entropy."""
+    best = spread(-math.inf)
+    for j in range(0, count, LANES):
+        v = load(x + j * F, count - j) * scale
+        if mask:
+            v += load(mask + j * F, count - j)
+        store(p + j * F, count - j, v)
+        v = first_lanes(v, count - j, -math.inf)
+        best = if_less(best, v, v, best)
+    top, sums, whole = lane_maximum(best), spread(0), count // (4 * LANES) * 4 * LANES
+    # Four side by side, or each step of the exponential would wait for the one before.
+    for j in range(0, whole, 4 * LANES):
+        a, b = load(p + j * F, LANES) - top, load(p + (j + LANES) * F, LANES) - top
+        c, d = (
+            load(p + (j + 2 * LANES) * F, LANES) - top,
+            load(p + (j + 3 * LANES) * F, LANES) - top,
+        )
+        a, b, c, d = exp_of_negative(a), exp_of_negative(b), exp_of_negative(c), exp_of_negative(d)
+        store(p + j * F, LANES, a)
+        store(p + (j + LANES) * F, LANES, b)
+        store(p + (j + 2 * LANES) * F, LANES, c)
+        store(p + (j + 3 * LANES) * F, LANES, d)
+        sums += a + b + (c + d)
+    for j in range(whole, count, LANES):
+        v = first_lanes(exp_of_negative(load(p + j * F, count - j) - top), count - j, 0)
+        store(p + j * F, count - j, v)
+        sums += v
+    total = lane_sum(sums)
+    share = 1 / spread(total)
+    for j in range(0, count, LANES):
+        store(p + j * F, count - j, load(p + j * F, count - j) * share)
+    if loss:
+        floats(loss)[0] = math.log(total) - (floats(loss)[0] - top)
+
+
 @task
 def softmax(job: Rows, first: int, last: int, thread: int) -> None:
     """With labels, each row's cross-entropy goes into `other`."""
-    classes = job.classes
     for row in range(first, last):
-        x, p, best = job.x + row * classes * F, job.out + row * classes * F, spread(-math.inf)
-        for j in range(0, classes, LANES):
-            v = first_lanes(load(x + j * F, classes - j), classes - j, best)
-            best = if_less(best, v, v, best)
-        top, sums = lane_maximum(best), spread(0)
-        for j in range(0, classes, LANES):
-            v = first_lanes(exp_of_negative(load(x + j * F, classes - j) - top), classes - j, 0)
-            store(p + j * F, classes - j, v)
-            sums += v
-        total = lane_sum(sums)
-        for j in range(0, classes, LANES):
-            store(p + j * F, classes - j, load(p + j * F, classes - j) / total)
-        if job.other:
-            floats(job.other)[row] = math.log(total) - (floats(x)[_label(job.labels, row)] - top)
+        x, loss = job.x + row * job.classes * F, job.other + row * F if job.other else 0
+        if loss:
+            floats(loss)[0] = floats(x)[_label(job.labels, row)]
+        softmax_of_row(x, job.out + row * job.classes * F, job.classes, 1.0, 0, loss)
 
 
 @task

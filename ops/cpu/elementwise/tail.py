@@ -1,64 +1,142 @@
-"""What follows a product, while its result is still in the cache: scale, shift, add, activate."""
+"""What follows a product, while its result is still in the registers or in the cache."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
 
 from brew.ops.cpu.elementwise.copy import RUN
-from brew.ops.cpu.machine.launch import inline, routine, task
+from brew.ops.cpu.machine.launch import WORD, inline, routine, task
 from brew.ops.cpu.machine.vector import (
+    FLOAT,
+    FLOATS,
+    INDEX,
     LANES,
+    Emitter,
     F,
-    Vector,
-    if_at_most,
-    if_less,
-    load,
-    multiply_add,
-    spread,
-    store,
+    address_of,
+    call_epilogue,
+    instruction,
+    integers,
 )
-from brew.ops.cpu.machine.vector_functions import clipped, sigmoid, tanh
 from brew.ops.cpu.site import Site
 
-NONE, RELU, CLIP, LEAKY_RELU, HARD_SIGMOID, SIGMOID, TANH = range(7)
-INFINITY = float("inf")
 
+class Epilogue(NamedTuple):
+    """A generated kernel that goes over each block of a result: see `regions.epilogues`."""
 
-class Activation(NamedTuple):
-    kind: int = NONE
-    alpha: float = 0.0
-    beta: float = 0.0
+    # The address of the code, and then its numbers. 0 is no epilogue.
+    table: int = 0
+    # The channels before the first one of `Tail.y`.
+    skipped: int = 0
+    # The addresses of its operands.
+    a: int = 0
+    b: int = 0
+    c: int = 0
+    d: int = 0
+    e: int = 0
+    f: int = 0
 
 
 class Tail(NamedTuple):
-    """`y = activation(x * scale + shift + residual)`. An address of 0 leaves its term out."""
+    """`y = clip(x * scale + shift + residual)`, and then the epilogue. An address may be 0."""
 
     y: int
-    # One value for each channel. A scale needs a shift.
+    # One value for each channel.
     scale: int = 0
     shift: int = 0
     # Laid out like `y`.
     residual: int = 0
-    activation: Activation = Activation()
+    floor: float = -math.inf
+    ceiling: float = math.inf
+    epilogue: Epilogue = Epilogue()
 
     def moved(self, channels: int) -> "Tail":
         """The same from a later channel on."""
         y, scale, shift, residual = (address and address + channels * F for address in self[:4])
-        return Tail(y, scale, shift, residual, self.activation)
+        then = self.epilogue
+        then = then._replace(skipped=then.skipped + channels) if then.table else then
+        return Tail(y, scale, shift, residual, self.floor, self.ceiling, then)
+
+    @property
+    def only_shifts(self) -> bool:
+        return self == Tail(self.y, shift=self.shift)
 
 
-@routine
-def _activate(activation: Activation, y: int, count: int) -> None:
-    kind, alpha, beta = activation.kind, spread(activation.alpha), spread(activation.beta)
-    for j in range(0, count, LANES):
-        v = load(y + j * F, count - j)
-        if kind == CLIP:
-            v = clipped(v, alpha, beta)
-        elif kind == LEAKY_RELU:
-            v = if_less(v, 0, v * alpha, v)
-        elif kind == HARD_SIGMOID:
-            v = clipped(v * alpha + beta, spread(0), spread(1))
-        else:
-            v = sigmoid(v) if kind == SIGMOID else tanh(v)
-        store(y + j * F, count - j, v)
+class InRegisters:
+    """Emits all of the tail at an address but its epilogue. The address 0 is an empty tail.
+
+    It has no branches: what is left out is read from constants that change nothing.
+    """
+
+    def __init__(self, emit: Emitter, tail: Any) -> None:
+        self._emit, builder = emit, emit.builder
+        words = [0] * 4 + [0xFF800000, 0x7F800000]
+        empty = emit.constant("empty_tail", ir.ArrayType(INDEX, len(words))(words))
+        tail = builder.select(builder.icmp_unsigned("==", tail, INDEX(0)), empty, tail)
+        fields = [builder.add(tail, INDEX(at * WORD)) for at in range(len(words))]
+        y, scale, shift, residual = (
+            builder.load(builder.inttoptr(each, INDEX.as_pointer())) for each in fields[:4]
+        )
+        self._floor, self._ceiling = (
+            emit.spread(builder.load(emit.pointer(each))) for each in fields[4:]
+        )
+        self._scale, self._shift = self._reader(scale, scale, 1.0), self._reader(shift, shift, 0.0)
+        self._residual = self._reader(residual, builder.sub(residual, y), 0.0)
+
+    def _reader(self, given: Any, start: Any, neutral: float) -> Callable[[Any, Any], Any]:
+        emit, builder = self._emit, self._emit.builder
+        is_given = builder.icmp_unsigned("!=", given, INDEX(0))
+        other = emit.constant(f"all_{neutral:.0f}", ir.ArrayType(FLOAT, LANES)([neutral] * LANES))
+        start, kept = builder.select(is_given, start, other), builder.sext(is_given, INDEX)
+        return lambda offset, mask: emit.load(
+            emit.pointer(builder.add(start, builder.and_(offset, kept))), mask
+        )
+
+    def factors(self, channel: Any, mask: Any = None) -> tuple[Any, Any]:
+        """The scales and the shifts from so many bytes into a pixel on."""
+        return self._scale(channel, mask), self._shift(channel, mask)
+
+    def finished(self, x: Any, factors: tuple[Any, Any], place: Any, mask: Any = None) -> Any:
+        """What is to be stored at the address `place`. A NaN stays."""
+        builder = self._emit.builder
+        x = self._emit.call(f"llvm.fmuladd.v{LANES}f32", FLOATS, x, *factors)
+        x = builder.fadd(x, self._residual(place, mask))
+        x = builder.select(builder.fcmp_ordered("<", x, self._floor), self._floor, x)
+        return builder.select(builder.fcmp_ordered("<", self._ceiling, x), self._ceiling, x)
+
+
+@instruction(types.void, *[types.int64] * 8)
+def _finish_block(emit: Emitter, tail: Any, rows: Any, count: Any, *others: Any) -> None:
+    x, x_row, y, y_row, channel = others
+    builder, own = emit.builder, InRegisters(emit, tail)
+    whole = builder.udiv(count, INDEX(LANES))
+    rest = builder.urem(count, INDEX(LANES))
+    with emit.rolled_loop(INDEX(0), rows) as i:
+        old, new = (builder.add(a, builder.mul(i, row)) for a, row in ((x, x_row), (y, y_row)))
+
+        def one(vector: Any, mask: Any) -> None:
+            offset = builder.mul(vector, INDEX(LANES * F))
+            source, place, first = (builder.add(each, offset) for each in (old, new, channel))
+            value = emit.load(emit.pointer(source), mask)
+            value = own.finished(value, own.factors(first, mask), place, mask)
+            emit.store(value, emit.pointer(place), mask)
+
+        with emit.rolled_loop(INDEX(0), whole) as vector:
+            one(vector, None)
+        with builder.if_then(builder.icmp_unsigned("!=", rest, INDEX(0))):
+            one(whole, emit.lanes_below(rest))
+
+
+@inline
+def follow(epilogue: Epilogue, rows: int, count: int, at: int, y_row: int, channel: int) -> None:
+    """Run the epilogue on rows of `count` channels from `channel` on, at byte `at` of `y`."""
+    if epilogue.table:
+        code, skipped = integers(epilogue.table)[0], epilogue.skipped
+        first, channel = at // F + skipped, channel + skipped
+        call_epilogue(code, address_of(epilogue), rows, count, first, y_row, channel)
 
 
 @routine
@@ -66,58 +144,8 @@ def finish(
     tail: Tail, rows: int, count: int, x: int, x_row: int, at: int, y_row: int, channel: int
 ) -> None:
     """Apply the tail to rows of `count` channels from `channel` on. They go to byte `at` of `y`."""
-    y, scale, shift, residual, kind = (
-        tail.y,
-        tail.scale,
-        tail.shift,
-        tail.residual,
-        tail.activation.kind,
-    )
-    floor = spread(0) if kind == RELU else spread(-INFINITY)
-    whole = count // LANES * LANES
-    for i in range(rows):
-        old, new = x + i * x_row * F, at + i * y_row * F
-        for j in range(0, whole, LANES):
-            _finish_vector(
-                y, scale, shift, residual, floor, old + j * F, new + j * F, (channel + j) * F, LANES
-            )
-        if whole < count:
-            j = whole
-            _finish_vector(
-                y,
-                scale,
-                shift,
-                residual,
-                floor,
-                old + j * F,
-                new + j * F,
-                (channel + j) * F,
-                count - j,
-            )
-        if kind > RELU:
-            _activate(tail.activation, y + new, count)
-
-
-@inline
-def _finish_vector(
-    y: int,
-    scale: int,
-    shift: int,
-    residual: int,
-    floor: Vector,
-    x: int,
-    at: int,
-    channel: int,
-    n: int,
-) -> None:
-    v = load(x, n)
-    if scale:
-        v = multiply_add(v, load(scale + channel, n), load(shift + channel, n))
-    elif shift:
-        v += load(shift + channel, n)
-    if residual:
-        v += load(residual + at, n)
-    store(y + at, n, if_less(v, floor, floor, v))
+    _finish_block(address_of(tail), rows, count, x, x_row * F, tail.y + at, y_row * F, channel * F)
+    follow(tail.epilogue, rows, count, at, y_row, channel)
 
 
 class _Rows(NamedTuple):
@@ -129,72 +157,17 @@ class _Rows(NamedTuple):
 
 @task
 def _finish_rows(job: _Rows, first: int, last: int, thread: int) -> None:
-    for row in range(first, last):
-        at = row * job.width
-        finish(job.tail, 1, min(job.width, job.size - at), job.x + at * F, 0, at * F, 0, 0)
+    width, whole = job.width, min(last, job.size // job.width)
+    # A few rows at a time, which the epilogue then finds in the nearest cache.
+    for row in range(first, whole, 4 * RUN // width + 1):
+        rows, at = min(4 * RUN // width + 1, whole - row), row * width * F
+        finish(job.tail, rows, width, job.x + at, width, at, width, 0)
+    if whole < last:
+        at = whole * width * F
+        finish(job.tail, 1, job.size - whole * width, job.x + at, 0, at, 0, 0)
 
 
 def apply_tail(site: Site, x: int, size: int, tail: Tail, channels: int = RUN) -> None:
     """A tail by itself, over a whole tensor whose channels come last."""
-    cycles = channels * (2 if tail.activation.kind >= SIGMOID else 0.4)
+    cycles = channels * (2 if tail.epilogue.table else 0.4)
     site.run(_finish_rows, _Rows(x, size, channels, tail), -(-size // channels), cycles=cycles)
-
-
-class _Gradient(NamedTuple):
-    y: int
-    dy: int
-    dx: int
-    size: int
-    activation: Activation
-
-
-@task
-def _activation_gradient(job: _Gradient, first: int, last: int, thread: int) -> None:
-    kind, alpha, beta = (
-        job.activation.kind,
-        spread(job.activation.alpha),
-        spread(job.activation.beta),
-    )
-    outputs, grads, dx, stop = job.y, job.dy, job.dx, min(last * RUN, job.size)
-    for i in range(first * RUN, stop, LANES):
-        y, dy = load(outputs + i * F, stop - i), load(grads + i * F, stop - i)
-        if kind == RELU:
-            dy = if_at_most(y, 0, 0, dy)
-        elif kind == CLIP:
-            dy *= if_less(alpha, y, if_less(y, beta, 1, 0), 0)
-        elif kind == LEAKY_RELU:
-            dy = if_at_most(0, y, dy, dy * alpha)
-        else:
-            dy *= y * (1 - y) if kind == SIGMOID else 1 - y * y
-        store(dx + i * F, stop - i, dy)
-
-
-def activate(site: Site, activation: Activation) -> None:
-    """The kernel of an operator `X -> Y`."""
-    layout = site.layout(0)
-    x = site.read(0, layout)
-    apply_tail(
-        site, x, site.inputs[0].size, Tail(site.write(0, layout, over=[0]), activation=activation)
-    )
-
-
-def differentiate_activation(site: Site, activation: Activation) -> None:
-    """The kernel of an operator `Y dY -> dX`."""
-    layout, size = site.layout(0), site.inputs[0].size
-    y, dy = site.read(0, layout), site.read(1, layout)
-    job = _Gradient(y, dy, site.write(0, layout, over=[1, 0]), size, activation)
-    site.run(_activation_gradient, job, -(-size // RUN), cycles=RUN / 2)
-
-
-def add(site: Site, activation: Activation = Activation()) -> None:  # noqa: B008
-    """The kernel of a sum of inputs of one shape."""
-    layout, count = site.layout(0), len(site.inputs)
-    total, *terms = (site.read(i, layout) for i in range(count))
-    # A term that comes again later must not be written over.
-    y = site.write(
-        0, layout, over=[i for i, x in enumerate([total, *terms][:2]) if x not in terms[1:]]
-    )
-    for i, term in enumerate(terms or [0], 2):
-        last = activation if i >= count else Activation()
-        apply_tail(site, total, site.inputs[0].size, Tail(y, residual=term, activation=last))
-        total = y

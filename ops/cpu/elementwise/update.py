@@ -10,6 +10,7 @@ from brew.ops.cpu.machine.vector import (
     floats,
     integers,
     load,
+    octets,
     spread,
     square_root,
     store,
@@ -39,6 +40,10 @@ class Step(NamedTuple):
     # The gradient is first made `grad_weight * grad + param_weight * param`, by two addresses.
     grad_weight: int = 0
     param_weight: int = 0
+    # The addresses of what the gradient is divided by before that, and of a byte that says to
+    # leave all state as it is.
+    loss_scale: int = 0
+    overflow: int = 0
 
 
 @inline
@@ -65,9 +70,14 @@ def step_at_rate(step: Step, rate: float, grads: int, taken: int, start: int, co
     grad_weight = spread(floats(step.grad_weight)[0] if step.grad_weight else 1)
     decays = step.param_weight
     param_weight = spread(floats(decays)[0] if decays else 0)
+    scaled, skipped = step.loss_scale, step.overflow != 0 and octets(step.overflow)[0] != 0
+    loss_scale = spread(floats(scaled)[0] if scaled else 1)
     for i in range(0, count, LANES):
         at, n = (start + i) * F, count - i
+        changed = 0 if skipped else n
         g, p = load(grads + i * F, n), load(params + at, n if params else 0)
+        if scaled:
+            g /= loss_scale
         if decays:
             g = g * grad_weight + p * param_weight
         if kind == WEIGHTED_SUM:
@@ -76,7 +86,7 @@ def step_at_rate(step: Step, rate: float, grads: int, taken: int, start: int, co
         elif kind <= NESTEROV:
             old = keep_first * load(firsts + at, n)
             change = old + lr * g
-            store(firsts + at, n, change)
+            store(firsts + at, changed, change)
             if kind == NESTEROV:
                 change = (1 + keep_first) * change - old
             p -= change
@@ -87,18 +97,18 @@ def step_at_rate(step: Step, rate: float, grads: int, taken: int, start: int, co
             else:
                 kept = keep_second * squares
                 squares = kept + (g if kind == ADAGRAD else (1 - keep_second) * g) * g
-            store(seconds + at, n, squares)
+            store(seconds + at, changed, squares)
             if kind == RMS_PROP:
                 change = keep_first * load(firsts + at, n) + lr * g / square_root(epsilon + squares)
-                store(firsts + at, n, change)
+                store(firsts + at, changed, change)
             else:
                 if kind == ADAM:
                     g = keep_first * load(firsts + at, n) + (1 - keep_first) * g
-                    store(firsts + at, n, g)
+                    store(firsts + at, changed, g)
                 change = lr * g / (square_root(squares) + epsilon)
             p += change
         if params:
-            store(params + at, n, p)
+            store(params + at, changed, p)
         if taken:
             store(taken + i * F, n, change)
 

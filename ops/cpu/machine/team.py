@@ -174,16 +174,16 @@ def _take_part(commands: int, count: int, state: int, team: int, threads: int, t
 
 def _run_alone(commands: int, count: int, state: int) -> int:
     words = np.zeros(3 * _LINE // WORD, np.int64)
-    _take_part(commands, count, state, np.int64(words.ctypes.data), 1, 0)
+    _take_part(commands, count, state, words.ctypes.data, 1, 0)
     return words[_DONE]
 
 
 def _run_together(commands: int, count: int, state: int, threads: int, credit: int) -> int:
     words = np.zeros((2 + threads) * _LINE // WORD, np.int64)
-    team, start = np.int64(words.ctypes.data), _nanoseconds()
+    team, start = words.ctypes.data, _nanoseconds()
     if integers(credit)[0] > 0:
         for thread in numba.prange(threads):
-            _take_part(commands, count, state, team, threads, np.int64(thread))
+            _take_part(commands, count, state, team, threads, thread)
     else:
         _take_part(commands, count, state, team, 1, 0)
     alone = words[_WORKED] * min((words[_ALL_SHARES] + 1) / (words[_OWN_SHARES] + 1), threads)

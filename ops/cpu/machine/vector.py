@@ -22,6 +22,7 @@ FEATURES = numba.config.CPU_FEATURES
 if FEATURES is None:
     FEATURES = binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in FEATURES else 8
+HAS_AVX2 = "+avx2" in FEATURES
 # Bytes per element, to turn counts into addresses.
 F = 4
 
@@ -33,8 +34,25 @@ ZEROS = FLOATS([0.0] * LANES)
 class Emitter:
     """Vector instructions, for code that writes LLVM's language directly."""
 
-    def __init__(self, builder: Any) -> None:
-        self.builder = builder
+    def __init__(self, builder: Any, lanes: int = LANES) -> None:
+        """LLVM does a vector of more lanes than a register has in several, side by side."""
+        self.builder, self.lanes = builder, lanes
+        self.floats, self.integers = self.vector_of(FLOAT), self.vector_of(INT32)
+
+    def vector_of(self, element: Any) -> Any:
+        return ir.VectorType(element, self.lanes)
+
+    def all_of(self, integer: int) -> Any:
+        return self.integers([integer] * self.lanes)
+
+    def variable(self, kind: Any) -> Any:
+        return cgutils.alloca_once(self.builder, kind)
+
+    def constant(self, name: str, value: Any) -> Any:
+        """The address of a value that is part of the code."""
+        module = self.builder.module
+        held = module.globals.get(name) or cgutils.global_constant(module, name, value)
+        return self.builder.ptrtoint(held, INDEX)
 
     def pointer(self, address: Any) -> Any:
         return self.builder.inttoptr(address, FLOAT.as_pointer())
@@ -47,29 +65,34 @@ class Emitter:
         return pointer
 
     def spread(self, scalar: Any) -> Any:
-        empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+        empty = self.vector_of(scalar.type)(ir.Undefined)
         first = self.builder.insert_element(empty, scalar, INT32(0))
-        return self.builder.shuffle_vector(first, empty, INTS(None))
+        return self.builder.shuffle_vector(first, empty, self.integers(None))
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.builder.call(function, arguments)
 
-    def load(self, pointer: Any, mask: Any = None) -> Any:
-        pointer = self.builder.bitcast(pointer, FLOATS.as_pointer())
+    def load(self, pointer: Any, mask: Any = None, element: Any = FLOAT) -> Any:
+        kind, (name, size) = self.vector_of(element), self._described(element)
+        pointer = self.builder.bitcast(pointer, kind.as_pointer())
         if mask is None:
-            return self.builder.load(pointer, align=F)
-        return self.call(f"llvm.masked.load.v{LANES}f32.p0", FLOATS, pointer, INT32(F), mask, ZEROS)
+            return self.builder.load(pointer, align=size)
+        return self.call(f"llvm.masked.load.{name}", kind, pointer, INT32(size), mask, kind(None))
 
     def store(self, value: Any, pointer: Any, mask: Any = None) -> None:
-        pointer = self.builder.bitcast(pointer, FLOATS.as_pointer())
+        name, size = self._described(value.type.element)
+        pointer = self.builder.bitcast(pointer, value.type.as_pointer())
         if mask is None:
-            self.builder.store(value, pointer, align=F)
+            self.builder.store(value, pointer, align=size)
         else:
-            self.call(
-                f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, INT32(F), mask
-            )
+            self.call(f"llvm.masked.store.{name}", ir.VoidType(), value, pointer, INT32(size), mask)
+
+    def _described(self, element: Any) -> tuple[str, int]:
+        """The end of the name of an intrinsic on such vectors in memory, and an element's bytes."""
+        size = F if element == FLOAT else element.width // 8
+        return f"v{self.lanes}{element.intrinsic_name}.p0", size
 
     def for_lanes(self, count: Any, emit: Callable[[Any], object]) -> None:
         """Emit code with a mask of the first `count` lanes, and without one for all of them.
@@ -99,21 +122,22 @@ class Emitter:
         identity.operands = (identity, rule)
         latch.terminator.set_metadata("llvm.loop", identity)
 
+    def in_turn(self, x: Any) -> Any:
+        """`x`, worked out before any later load. LLVM would load far ahead, and spill the sums."""
+        if not HAS_AVX2:
+            return x
+        kind = ir.FunctionType(x.type, [x.type])
+        return self.builder.asm(kind, "", "=v,0,~{memory}", [x], side_effect=True)
+
     def pause(self) -> None:
         """Within a loop that waits, so that it leaves a shared core to the other thread."""
-        if "+sse2" in FEATURES or "+avx2" in FEATURES:
+        if HAS_AVX2:
             self.call("llvm.x86.sse2.pause", ir.VoidType())
 
-    def prefetch(self, address: Any) -> None:
-        for_reading, second_level, data = INT32(0), INT32(2), INT32(1)
-        self.call(
-            "llvm.prefetch.p0",
-            ir.VoidType(),
-            self.pointer(address),
-            for_reading,
-            second_level,
-            data,
-        )
+    def prefetch(self, address: Any, *, to_write: bool = False) -> None:
+        """Into the second-level cache, or into the first if it is about to be written."""
+        hints = INT32(int(to_write)), INT32(2 + to_write), INT32(1)
+        self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address), *hints)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -129,7 +153,7 @@ def instruction(
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a function of an `Emitter` and LLVM values callable from numba code.
 
-    A number passed for a vector is spread over its lanes.
+    A number passed for a vector is spread over its lanes. A parameter of None takes any type.
     """
 
     def decorate(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -156,7 +180,7 @@ def _lowering(emit: Callable[..., Any], parameters: tuple[Any, ...]) -> Callable
             if wanted == VECTOR and given != VECTOR:
                 values.append(emitter.spread(context.cast(builder, value, given, types.float32)))
             else:
-                values.append(context.cast(builder, value, given, wanted))
+                values.append(context.cast(builder, value, given, wanted or given))
         result = emit(emitter, *values)
         return context.get_dummy_value() if result is None else result
 
@@ -295,7 +319,16 @@ def fetch_and_add(emit: Emitter, address: Any, value: Any) -> Any:
     return emit.builder.atomic_rmw("add", counter, value, "acq_rel")
 
 
-@instruction(types.void, *[types.int64] * 5)
-def call_task(emit: Emitter, function: Any, *arguments: Any) -> None:
+def _call(emit: Emitter, function: Any, *arguments: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [INDEX] * len(arguments))
     emit.builder.call(emit.builder.inttoptr(function, kind.as_pointer()), arguments)
+
+
+# Each takes the address of the code, and then its arguments.
+call_task, call_epilogue = (instruction(types.void, *[types.int64] * n)(_call) for n in (5, 7))
+
+
+@instruction(types.int64, None)
+def address_of(emit: Emitter, job: Any) -> Any:
+    """Of a job, or of a `NamedTuple` within one."""
+    return emit.builder.ptrtoint(job, INDEX)

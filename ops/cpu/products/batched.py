@@ -7,7 +7,7 @@ import numpy as np
 
 from brew.ops.base.spec import Shape
 from brew.ops.cpu.elementwise.tail import Tail
-from brew.ops.cpu.machine.launch import WORD, task
+from brew.ops.cpu.machine.launch import WORD, routine, task
 from brew.ops.cpu.machine.vector import LANES, F, integers
 from brew.ops.cpu.products.dense import MOST_DOTTED, four_dots
 from brew.ops.cpu.products.gemm import BLOCK_ROWS, DEPTH, Gathered, even, multiply, reads_in_place
@@ -64,8 +64,12 @@ class _Stacks(NamedTuple):
     width: int
 
 
-class _Tiles(NamedTuple):
-    stacks: _Stacks
+class Pair(NamedTuple):
+    """How to multiply any one pair of matrices from two stacks."""
+
+    # Its address does not count.
+    b: Matrix
+    depth: int
     a_rows: int
     a_steps: int
     c_rows: int
@@ -75,40 +79,84 @@ class _Tiles(NamedTuple):
     scratch: int
 
 
+def pair_of(site: Site, a: Stack, b: Stack, c_row: int, height: int) -> Pair:
+    """For `height` rows at a time."""
+    (rows, depth), left, right = a.shape[-2:], a.matrix, b.matrix
+    block_depth = even(depth, DEPTH)
+    return Pair(
+        right._replace(address=0),
+        depth,
+        site.table(offsets([rows], [left.row])),
+        site.table(offsets([depth], [left.column])),
+        site.table(offsets([rows], [c_row])),
+        block_depth,
+        reads_in_place(right, height),
+        site.scratch(site.threads * block_depth * COLUMNS),
+    )
+
+
+@routine
+def multiply_pair(
+    job: Pair,
+    a: int,
+    b: int,
+    c: int,
+    top: int,
+    rows: int,
+    left: int,
+    right: int,
+    onto: int,
+    thread: int,
+) -> None:
+    """The rows from `top` on of `c = onto + a @ b`, for the columns `left:right`."""
+    own = job.scratch + thread * job.block_depth * COLUMNS * F
+    for k in range(0, job.depth, job.block_depth):
+        depth = min(job.block_depth, job.depth - k)
+        for j in range(left, right, COLUMNS):
+            columns, at = min(COLUMNS, right - j), b // F + k * job.b.row + j * job.b.column
+            if job.in_place and columns % LANES == 0:
+                panel, step = at * F, job.b.row
+            else:
+                panel, step = own, -(-columns // LANES) * LANES
+                pack(job.b, at, depth, columns, own, step)
+            panel_product(
+                rows,
+                columns,
+                depth,
+                a,
+                job.a_rows + top * WORD,
+                job.a_steps + k * WORD,
+                panel,
+                step,
+                c + j * F,
+                job.c_rows + top * WORD,
+                ITSELF if k else onto,
+                own,
+                0,
+                0,
+            )
+
+
+class _Tiles(NamedTuple):
+    stacks: _Stacks
+    pair: Pair
+
+
 @task
 def _multiply_tiles(job: _Tiles, first: int, last: int, thread: int) -> None:
-    s, own = job.stacks, job.scratch + thread * job.block_depth * COLUMNS * F
+    s = job.stacks
     down, across = -(-s.rows // s.height), -(-s.columns // s.width)
     for item in range(first, last):
         result, top = item // (down * across), item // across % down * s.height
         left, c = item % across * s.width, s.c.address + integers(s.c_starts)[result]
-        onto = 0
+        rows, right, onto = min(s.height, s.rows - top), min(left + s.width, s.columns), 0
         for term in range(result * s.terms, (result + 1) * s.terms):
-            a, b = s.a.address + integers(s.a_starts)[term], integers(s.b_starts)[term] // F
-            for k in range(0, s.depth, job.block_depth):
-                depth = min(job.block_depth, s.depth - k)
-                for j in range(left, min(left + s.width, s.columns), COLUMNS):
-                    columns, at = min(COLUMNS, s.columns - j), b + k * s.b.row + j * s.b.column
-                    if job.in_place and columns % LANES == 0:
-                        panel, step = s.b.address + at * F, s.b.row
-                    else:
-                        panel, step = own, -(-columns // LANES) * LANES
-                        pack(s.b, at, depth, columns, own, step)
-                    panel_product(
-                        min(s.height, s.rows - top),
-                        columns,
-                        depth,
-                        a,
-                        job.a_rows + top * WORD,
-                        job.a_steps + k * WORD,
-                        panel,
-                        step,
-                        c + j * F,
-                        job.c_rows + top * WORD,
-                        onto,
-                        own,
-                    )
-                onto = ITSELF
+            a, b = (
+                s.a.address + integers(s.a_starts)[term],
+                s.b.address + integers(s.b_starts)[term],
+            )
+            multiply_pair(job.pair, a, b, c, top, rows, left, right, onto, thread)
+            onto = ITSELF
 
 
 @task
@@ -161,16 +209,7 @@ def multiply_stacks(site: Site, a: Stack, b: Stack, c: Stack) -> None:
         cycles = rows * min(width, columns) * (depth / 4 + 4)
         site.run(_multiply_dots, stacks, items, cycles=cycles)
         return
-    block_depth = even(depth, DEPTH)
-    job = _Tiles(
-        stacks,
-        site.table(offsets([rows], [left.row])),
-        site.table(offsets([depth], [left.column])),
-        site.table(offsets([rows], [row])),
-        block_depth,
-        reads_in_place(right, height),
-        site.scratch(site.threads * block_depth * COLUMNS),
-    )
+    job = _Tiles(stacks, pair_of(site, a, b, row, height))
     cycles = terms * (height + 8) * (depth + 8) * -(-min(width, columns) // LANES) / 2
     site.run(_multiply_tiles, job, items, cycles=cycles)
 

@@ -1,5 +1,7 @@
 """Fully connected layers, whose weights `[outputs, features]` often outweigh their data."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from brew.ops.cpu.elementwise.copy import copy
@@ -9,7 +11,7 @@ from brew.ops.cpu.machine.launch import inline, task
 from brew.ops.cpu.machine.vector import LANES, F, floats, lane_sum, load, spread
 from brew.ops.cpu.products import zeros
 from brew.ops.cpu.products.gemm import Gathered, Operands, block_product, even, multiply, operands
-from brew.ops.cpu.products.panels import Matrix, panel_table
+from brew.ops.cpu.products.panels import Matrix, panel_table, storage_for
 from brew.ops.cpu.products.tile import COLUMNS, ROWS
 from brew.ops.cpu.site import Site, offsets
 from brew.ops.nn.linear import Sizes
@@ -61,19 +63,22 @@ def _dot_products(job: _Dots, first: int, last: int, thread: int) -> None:
     )
 
 
-def _may_skip_zeros(sizes: Sizes) -> bool:
-    """Whether to look for one-hot rows: turning the weights and looking must both cost little."""
-    return 16 <= sizes.features <= sizes.batch and sizes.outputs >= 128
+def _by_zeros(
+    site: Site, sizes: Sizes, x: int, sparse: Callable[[], None], dense: Callable[[], None]
+) -> None:
+    """List both ways if one-hot rows may pay: turning the weights and looking must cost little."""
+    if not (16 <= sizes.features <= sizes.batch and sizes.outputs >= 128):
+        dense()
+        return
+    with zeros.if_mostly_zero(site, x, sizes.batch * sizes.features):
+        sparse()
+    with site.branch(zeros.DENSE):
+        dense()
 
 
 def forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
-    if _may_skip_zeros(sizes):
-        with zeros.if_mostly_zero(site, x, sizes.batch * sizes.features):
-            zeros.product(site, *sizes, x, w, tail)
-        with site.branch(zeros.DENSE):
-            _forward(site, sizes, x, w, tail)
-    else:
-        _forward(site, sizes, x, w, tail)
+    sparse = partial(zeros.product, site, *sizes, x, w, tail)
+    _by_zeros(site, sizes, x, sparse, partial(_forward, site, sizes, x, w, tail))
 
 
 def _forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
@@ -86,7 +91,7 @@ def _forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
         and outputs >= 256 * site.threads
     ):
         zeros.product(site, *sizes, x, w, tail)
-    elif batch <= MOST_DOTTED:
+    elif batch <= MOST_DOTTED and not storage_for(site, 1, features * outputs):
         site.run(_dot_products, _Dots(sizes, x, w, tail), -(-outputs // 4), cycles=batch * features)
     elif (
         batch < outputs
@@ -105,14 +110,14 @@ def _forward(site: Site, sizes: Sizes, x: int, w: int, tail: Tail) -> None:
         )
 
 
-def input_gradient(site: Site, sizes: Sizes, dy: int, w: int, dx: int) -> None:
+def input_gradient(site: Site, sizes: Sizes, dy: int, w: int, dx: Tail) -> None:
     batch, features, outputs = sizes
     multiply(
         site,
         Gathered.of(Matrix(dy, outputs), batch, outputs),
         Matrix(w, features),
         features,
-        Tail(dx),
+        dx,
         features,
     )
 
@@ -122,13 +127,8 @@ def _transposed_gradient(sizes: Sizes, dy: int) -> Gathered:
 
 
 def weight_gradient(site: Site, sizes: Sizes, x: int, dy: int, dw: int) -> None:
-    if _may_skip_zeros(sizes):
-        with zeros.if_mostly_zero(site, x, sizes.batch * sizes.features):
-            zeros.weight_gradient(site, *sizes, x, dy, dw)
-        with site.branch(zeros.DENSE):
-            _weight_gradient(site, sizes, x, dy, dw)
-    else:
-        _weight_gradient(site, sizes, x, dy, dw)
+    sparse = partial(zeros.weight_gradient, site, *sizes, x, dy, dw)
+    _by_zeros(site, sizes, x, sparse, partial(_weight_gradient, site, sizes, x, dy, dw))
 
 
 def _weight_gradient(site: Site, sizes: Sizes, x: int, dy: int, dw: int) -> None:
@@ -168,6 +168,7 @@ def _descend(job: _Descent, first: int, last: int, thread: int) -> None:
             job.sizes.batch,
             grads,
             job.rows,
+            0,
             0,
             thread,
         )

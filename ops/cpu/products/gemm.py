@@ -5,10 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from brew.ops.cpu.elementwise.sums import sum_rows
-from brew.ops.cpu.elementwise.tail import Tail, finish
+from brew.ops.cpu.elementwise.tail import Epilogue, Tail, apply_tail, follow
+from brew.ops.cpu.machine.halves import FLOAT32, load_stored
 from brew.ops.cpu.machine.launch import WORD, routine, task
-from brew.ops.cpu.machine.vector import LANES, F, integers, load, store
-from brew.ops.cpu.products.panels import PANEL_BYTES, Matrix, pack, packed, panel_table
+from brew.ops.cpu.machine.vector import LANES, F, address_of, integers, load, store
+from brew.ops.cpu.products.panels import (
+    PANEL_BYTES,
+    Matrix,
+    pack,
+    packed,
+    panel_table,
+    storage_for,
+    stored_panels,
+)
 from brew.ops.cpu.products.tile import COLUMNS, ITSELF, ROWS, panel_product
 from brew.ops.cpu.site import Site, offsets
 from brew.proto.tensors import Array
@@ -18,8 +27,9 @@ from brew.proto.tensors import Array
 DEPTH, BLOCK_ROWS = 256, 32 * ROWS
 # With no more rows than this, packing the right operand costs more than it saves.
 FEW_ROWS = 3 * ROWS
-# How the right operand is read: from panels made beforehand, made as needed, or as it lies.
-_PACKED, _PACKING, _DIRECT = range(3)
+# How the right operand is read: from panels made beforehand, made as needed, as it lies, or
+# from panels in half storage, which are widened as needed.
+_PACKED, _PACKING, _DIRECT, _WIDENING = range(4)
 
 
 class Gathered(NamedTuple):
@@ -47,6 +57,7 @@ class Operands(NamedTuple):
     depth: int
     b: Matrix
     reading: int
+    storage: int
     panels: int
     block_depth: int
     # Tables for a block of the left operand that has been copied to scratch; 0 to leave it.
@@ -68,6 +79,7 @@ def block_product(
     c: int,
     c_rows: int,
     onto: int,
+    tail: int,
     thread: int,
 ) -> None:
     """The product's rows from `top` on, for the panels `left:right`, over the steps `near:far`."""
@@ -93,6 +105,12 @@ def block_product(
                 here, step = b.address + (p * job.depth + k) * COLUMNS * F, COLUMNS
                 jump = job.depth if p + 1 < right else (left - p) * job.depth + depth
                 ahead = here + jump * COLUMNS * F
+            elif job.reading == _WIDENING:
+                first, count = (p * job.depth + k) * COLUMNS, depth * COLUMNS
+                for i in range(0, count, LANES):
+                    store(own + i * F, LANES, load_stored(job.storage, b.address, first + i))
+                jump = job.depth if p + 1 < right else (left - p) * job.depth + depth
+                here, step, ahead = own, COLUMNS, b.address + (first + jump * COLUMNS) * F // 2
             elif job.reading == _DIRECT and columns % LANES == 0:
                 here, step, ahead = b.address + (k * b.row + column) * F, b.row, own
             else:
@@ -112,6 +130,8 @@ def block_product(
                 c_rows,
                 start,
                 ahead,
+                tail if k + depth == far else 0,
+                column,
             )
 
 
@@ -127,8 +147,10 @@ class _Product(NamedTuple):
     span: int
     reach: int
     block_rows: int
-    # Floats between the result's rows, or 0 if there is nothing for the tail to do.
-    tail_row: int
+    # Floats between the result's rows, if it has an epilogue.
+    row: int
+    # Whether the tail has more for the tile to do than `onto`.
+    finishes: int
     tail: Tail
 
 
@@ -157,15 +179,12 @@ def _multiply(job: _Product, first: int, last: int, thread: int) -> None:
                 c,
                 job.c_rows + top * WORD,
                 job.onto,
+                address_of(job.tail) if job.finishes else 0,
                 thread,
             )
-            if job.tail_row:
-                column = left * COLUMNS
-                at, count = (
-                    (top * job.tail_row + column) * F,
-                    min(right * COLUMNS, job.columns) - column,
-                )
-                finish(job.tail, rows, count, c + at, job.tail_row, at, job.tail_row, column)
+            column = left * COLUMNS
+            at, count = (top * job.row + column) * F, min(right * COLUMNS, job.columns) - column
+            follow(job.tail.epilogue, rows, count, at, job.row, column)
 
 
 def even(size: int, most: int, unit: int = 1) -> int:
@@ -187,11 +206,16 @@ def operands(
     source: int | None = None,
     *,
     reused: bool = False,
+    storage: int = FLOAT32,
 ) -> Operands:
     """`source` is the input that `b` is, if it may be a parameter. `reused` has it packed."""
     rows, depth, block_depth = len(a.rows), len(a.steps), even(len(a.steps), DEPTH)
     steady = source is not None and site.is_steady(source)
-    if steady or reused or (rows > 2 * block_rows and depth * len(panels) * COLUMNS <= 1 << 22):
+    if storage != FLOAT32:
+        with site.preparing(source):
+            address = stored_panels(site, b, depth, panels[:, 1].sum(), COLUMNS, storage)
+        b, reading = Matrix(address, COLUMNS), _WIDENING
+    elif steady or reused or (rows > 2 * block_rows and depth * len(panels) * COLUMNS <= 1 << 22):
         with site.preparing(source):
             b, reading = Matrix(packed(site, b, depth, panels), COLUMNS), _PACKED
     elif reads_in_place(b, rows):
@@ -215,6 +239,7 @@ def operands(
         depth,
         b,
         reading,
+        storage,
         site.table(panels),
         block_depth,
         site.table(copy_tables[0]) if copying else 0,
@@ -239,11 +264,11 @@ def multiply(
 ) -> None:
     """`tail(a @ b)`, into rows that are `row` floats apart.
 
-    `row` may also be a table of their byte offsets, if the tail does no more than shift.
+    `row` may also be a table of their byte offsets, if the tail has no epilogue.
     """
     rows, depth, panels = len(a.rows), len(a.steps), panel_table(columns)
     c_rows, row = (row, 0) if isinstance(row, np.ndarray) else (offsets([rows], [row]), row)
-    threads, count, target = site.threads, len(panels), tail.y
+    threads, count, target, whole_tail = site.threads, len(panels), tail.y, tail
     height, span, reach = (
         even(rows, BLOCK_ROWS, ROWS),
         even(count, 512 // COLUMNS if rows > FEW_ROWS else count),
@@ -252,7 +277,7 @@ def multiply(
     if (
         depth > 8 * (rows + columns)
         and depth >= 4 * DEPTH
-        and tail == Tail(target)
+        and tail._replace(epilogue=Epilogue()) == Tail(target)
         and row == columns
     ):
         # A small result of a long sum: each thread takes a part of the sum.
@@ -272,9 +297,10 @@ def multiply(
     splits, block_rows = -(-depth // reach), min(height, even(rows, 4 * BLOCK_ROWS, ROWS))
     if splits > 1:
         tail = Tail(site.scratch(splits * rows * columns))
-    only_shift = tail == Tail(tail.y, shift=tail.shift)
+    only_shift = tail._replace(epilogue=Epilogue()).only_shifts
+    storage = storage_for(site, source, depth * columns) if rows <= FEW_ROWS else FLOAT32
     job = _Product(
-        operands(site, a, b, panels, block_rows, source),
+        operands(site, a, b, panels, block_rows, source, storage=storage),
         rows,
         columns,
         count,
@@ -284,7 +310,8 @@ def multiply(
         span,
         reach,
         block_rows,
-        0 if only_shift else row,
+        row,
+        not only_shift,
         tail,
     )
     site.run(
@@ -295,6 +322,8 @@ def multiply(
     )
     if splits > 1:
         sum_rows(site, tail.y, splits, rows * columns, target)
+        if whole_tail.epilogue.table:
+            apply_tail(site, target, rows * columns, whole_tail, columns)
 
 
 def scatter_product(
@@ -323,6 +352,7 @@ def scatter_product(
         depth,
         block_rows,
         0,
+        False,
         Tail(c),
     )
     site.run(_multiply, job, -(-rows // height), cycles=_cycles(height, count, depth))

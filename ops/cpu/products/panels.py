@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brew.ops.cpu.elementwise.copy import copy_block
+from brew.ops.cpu.machine.halves import FLOAT32, HAS_HALVES, STORAGES, store_stored
 from brew.ops.cpu.machine.launch import WORD, routine, task
 from brew.ops.cpu.machine.vector import LANES, F, integers, load, store
 from brew.ops.cpu.products.tile import COLUMNS
@@ -13,6 +14,9 @@ from brew.proto.tensors import Array
 
 # A panel's row in a table: its first column, its number of columns, and its bytes into the result.
 PANEL_BYTES = 3 * WORD
+_BAND = 128
+# Fewer would come from the cache, where widening them costs more than reading them.
+_MANY_WEIGHTS = 1 << 16
 
 
 class Matrix(NamedTuple):
@@ -100,3 +104,48 @@ def packed(
         cycles=band * span * layers * COLUMNS / 2,
     )
     return target
+
+
+class _Storing(NamedTuple):
+    b: Matrix
+    depth: int
+    columns: int
+    width: int
+    storage: int
+    target: int
+    scratch: int
+
+
+@task
+def _store_panels(job: _Storing, first: int, last: int, thread: int) -> None:
+    """An item is `_BAND` rows of `COLUMNS` columns."""
+    own, bands, width = (
+        job.scratch + thread * _BAND * COLUMNS * F,
+        -(-job.depth // _BAND),
+        job.width,
+    )
+    for item in range(first, last):
+        left, top = item // bands * COLUMNS, item % bands * _BAND
+        rows, columns = min(_BAND, job.depth - top), min(COLUMNS, job.columns - left)
+        pack(job.b, top * job.b.row + left * job.b.column, rows, columns, own, COLUMNS)
+        for k in range(rows):
+            start = (left // width * job.depth + top + k) * width + left % width
+            for j in range(0, COLUMNS, LANES):
+                values = load(own + (k * COLUMNS + j) * F, min(columns - j, LANES))
+                store_stored(job.storage, job.target, start + j, values)
+
+
+def stored_panels(site: Site, b: Matrix, depth: int, columns: int, width: int, storage: int) -> int:
+    """The address of `b` as `[panel, row, width]`, in any storage. `COLUMNS` divides `width`."""
+    target = site.scratch(-(-columns // width) * depth * width * STORAGES[storage].itemsize // F)
+    scratch = site.scratch(site.threads * _BAND * COLUMNS)
+    job = _Storing(b, depth, columns, width, storage, target, scratch)
+    items = -(-columns // COLUMNS) * -(-depth // _BAND)
+    site.run(_store_panels, job, items, cycles=min(depth, _BAND) * COLUMNS)
+    return target
+
+
+def storage_for(site: Site, source: int | None, weights: int) -> int:
+    """The type in which to keep an input that is read for only a few rows."""
+    narrow = source is not None and site.is_steady(source) and weights >= _MANY_WEIGHTS
+    return STORAGES.index(site.weight_type) if narrow and HAS_HALVES else FLOAT32

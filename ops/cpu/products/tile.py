@@ -11,21 +11,37 @@ steps. So it can as well be a matrix, its transpose, or the windows of a convolu
 import itertools
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from brew.ops.cpu.elementwise.tail import InRegisters
 from brew.ops.cpu.machine.launch import WORD, routine
-from brew.ops.cpu.machine.vector import FLOATS, INDEX, LANES, ZEROS, Emitter, F, instruction
+from brew.ops.cpu.machine.vector import (
+    FLOAT,
+    FLOATS,
+    HAS_AVX2,
+    INDEX,
+    LANES,
+    ZEROS,
+    Emitter,
+    F,
+    instruction,
+)
 
 # Registers across a tile: as many as leave room for its six rows.
 _VECTORS = 4 if LANES == 16 else 2
 ROWS, COLUMNS = 6, LANES * _VECTORS
 # As `onto`: add the product to what the result holds.
 ITSELF = 1
+_CACHE_LINE = 64
+# A narrow tile's loop is a quarter bookkeeping, which shows where two threads share a core.
+_UNROLLED = 4 if LANES == 8 and HAS_AVX2 else 1
 
 
 def _emit_tile(emit: Emitter, rows: int, vectors: int, arguments: tuple[Any, ...]) -> None:
-    columns, depth, a, a_rows, a_steps, b, b_step, c, c_rows, onto, ahead, stride = arguments
+    columns, depth, a, a_rows, a_steps, b, b_step, c, c_rows, onto, *others = arguments
+    ahead, stride, tail, channel = others
     builder, cells = emit.builder, list(itertools.product(range(rows), range(vectors)))
 
     def entry(table: Any, index: Any) -> Any:
@@ -33,40 +49,74 @@ def _emit_tile(emit: Emitter, rows: int, vectors: int, arguments: tuple[Any, ...
 
     sums = {cell: cgutils.alloca_once_value(builder, ZEROS) for cell in cells}
     starts = [builder.add(a, entry(a_rows, INDEX(i))) for i in range(rows)]
-    with emit.rolled_loop(INDEX(0), depth) as k:
-        step = entry(a_steps, k)
-        emit.prefetch(builder.add(ahead, builder.mul(k, stride)))
-        right = [
-            emit.load(emit.at(emit.pointer(b), (k, b_step), (j, LANES))) for j in range(vectors)
-        ]
-        for i in range(rows):
-            left = emit.spread(builder.load(emit.pointer(builder.add(starts[i], step))))
-            for j in range(vectors):
-                terms = left, right[j], builder.load(sums[i, j])
-                builder.store(emit.call(f"llvm.fmuladd.v{LANES}f32", FLOATS, *terms), sums[i, j])
+    for i, j in cells:
+        # The result's rows lie too far apart for the processor to foresee them.
+        if not j * LANES * F % _CACHE_LINE:
+            row = builder.add(c, entry(c_rows, INDEX(i)))
+            emit.prefetch(builder.add(row, INDEX(j * LANES * F)), to_write=True)
 
-    def write(mask: Any, adding: bool) -> None:
+    def take_steps(first: Any, count: int) -> None:
+        panel = emit.at(emit.pointer(b), (first, b_step))
+        for k in range(count):
+            step = entry(a_steps, builder.add(first, INDEX(k)))
+            if not k:
+                emit.prefetch(builder.add(ahead, builder.mul(first, stride)))
+            right = [emit.load(emit.at(panel, (k, b_step), (j, LANES))) for j in range(vectors)]
+            for i in range(rows):
+                left = emit.spread(builder.load(emit.pointer(builder.add(starts[i], step))))
+                for j in range(vectors):
+                    terms = left, right[j], builder.load(sums[i, j])
+                    total = emit.call(f"llvm.fmuladd.v{LANES}f32", FLOATS, *terms)
+                    builder.store(emit.in_turn(total) if count > 1 else total, sums[i, j])
+
+    done = INDEX(0)
+    if (rows, vectors) == (ROWS, _VECTORS) and _UNROLLED > 1:
+        with emit.rolled_loop(INDEX(0), rounds := builder.udiv(depth, INDEX(_UNROLLED))) as k:
+            take_steps(builder.mul(k, INDEX(_UNROLLED)), _UNROLLED)
+        done = builder.mul(rounds, INDEX(_UNROLLED))
+    with emit.rolled_loop(done, depth) as k:
+        take_steps(k, 1)
+
+    def write(mask: Any, adding: bool, finishing: InRegisters | None = None) -> None:
+        masks = [None] * (vectors - 1) + [mask]
+        firsts = [builder.add(channel, INDEX(j * LANES * F)) for j in range(vectors)]
+        factors = list(map(finishing.factors, firsts, masks)) if finishing else []
         # A row at a time, since the rows of the result may overlap.
         for i in range(rows):
             row = builder.add(c, entry(c_rows, INDEX(i)))
-            old = builder.select(builder.icmp_unsigned("==", onto, INDEX(ITSELF)), row, onto)
-            for j in range(vectors):
-                total, lanes = builder.load(sums[i, j]), mask if j == vectors - 1 else None
+            old = builder.select(builder.icmp_unsigned("==", onto, INDEX(ITSELF)), row, other)
+            for j, lanes in enumerate(masks):
+                total = builder.load(sums[i, j])
+                source, place = (builder.add(each, INDEX(j * LANES * F)) for each in (old, row))
                 if adding:
-                    total = builder.fadd(
-                        total, emit.load(emit.at(emit.pointer(old), (j, LANES)), lanes)
-                    )
-                emit.store(total, emit.at(emit.pointer(row), (j, LANES)), lanes)
+                    total = builder.fadd(total, emit.load(emit.pointer(source), lanes))
+                if finishing:
+                    total = finishing.finished(total, factors[j], place, lanes)
+                emit.store(total, emit.pointer(place), lanes)
 
-    last = builder.sub(columns, INDEX((vectors - 1) * LANES))
-    with builder.if_else(builder.icmp_unsigned("!=", onto, INDEX(0))) as (adding, replacing):
-        with adding:
-            emit.for_lanes(last, lambda mask: write(mask, True))
-        with replacing:
-            emit.for_lanes(last, lambda mask: write(mask, False))
+    def is_set(word: Any) -> Any:
+        return builder.icmp_unsigned("!=", word, INDEX(0))
+
+    def write_whole() -> None:
+        with builder.if_else(is_set(tail)) as (finishing, unfinished):
+            with finishing:
+                write(None, True, InRegisters(emit, tail))
+            with unfinished, builder.if_else(is_set(onto)) as (adding, replacing):
+                with adding:
+                    write(None, True)
+                with replacing:
+                    write(None, False)
+
+    zeros = emit.constant("row_of_zeros", ir.ArrayType(FLOAT, COLUMNS)([0.0] * COLUMNS))
+    other = builder.select(is_set(onto), onto, zeros)
+    # A ragged edge is rare, so it has only the general form.
+    emit.for_lanes(
+        builder.sub(columns, INDEX((vectors - 1) * LANES)),
+        lambda mask: write_whole() if mask is None else write(mask, True, InRegisters(emit, tail)),
+    )
 
 
-@instruction(types.void, *[types.int64] * 13)
+@instruction(types.void, *[types.int64] * 15)
 def _any_tile(emit: Emitter, rows: Any, *others: Any) -> None:
     """A loop of its own for each size of tile."""
     builder = emit.builder
@@ -95,12 +145,15 @@ def panel_product(
     c_rows: int,
     onto: int,
     ahead: int,
+    tail: int,
+    channel: int,
 ) -> None:
     """`c = onto + a @ b`, for at most `COLUMNS` columns.
 
     The rows of `b` are `b_step` floats apart, and are read in whole vectors. Those of `c` lie at
     the offsets in `c_rows`. `onto` is 0, `ITSELF`, or the address of one row. The panel at `ahead`
-    is fetched meanwhile.
+    is fetched meanwhile. `tail` is 0, or the address of a `Tail` to apply from `channel` on, all
+    but its epilogue.
     """
     tiles = (rows + ROWS - 1) // ROWS
     stride, i = (COLUMNS * F + tiles - 1) // tiles, 0
@@ -121,5 +174,7 @@ def panel_product(
             onto,
             ahead,
             stride,
+            tail,
+            channel * F,
         )
         i, ahead = i + height, ahead + stride * depth

@@ -7,8 +7,10 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from brew.ops.cpu.elementwise.copy import clear, copy
+from brew.ops.cpu.elementwise.overflow import zero_if_finite
 from brew.ops.cpu.elementwise.sums import sum_rows
 from brew.ops.cpu.elementwise.tail import Tail, finish
+from brew.ops.cpu.machine.halves import FLOAT32, load_stored
 from brew.ops.cpu.machine.launch import inline, task
 from brew.ops.cpu.machine.vector import (
     LANES,
@@ -22,6 +24,8 @@ from brew.ops.cpu.machine.vector import (
     store,
 )
 from brew.ops.cpu.products.gemm import even
+from brew.ops.cpu.products.panels import Matrix, storage_for, stored_panels
+from brew.ops.cpu.products.tile import COLUMNS
 from brew.ops.cpu.site import Site
 
 SPARSE, DENSE = 1, 2
@@ -64,21 +68,10 @@ class _Columns(NamedTuple):
     # The weights as `[part, feature, width]`. An item is one example's `width` outputs.
     w: int
     width: int
-    # For each part, what `_skippable` says of its weights.
+    storage: int
+    # For each part, the input that adds nothing: 0, or else NaN, which no input equals.
     skippable: int
     tail: Tail
-
-
-@inline
-def _skippable(factors: int, count: int) -> float:
-    """The input that adds nothing with these factors: 0, or else NaN, which no input equals."""
-    s0 = s1 = s2 = s3 = spread(0)
-    for i in range(0, count, 4 * LANES):
-        at, n = factors + i * F, min(count - i, 4 * LANES)
-        s0, s1 = s0 + 0 * load(at, n), s1 + 0 * load(at + LANES * F, n - LANES)
-        s2 += 0 * load(at + 2 * LANES * F, n - 2 * LANES)
-        s3 += 0 * load(at + 3 * LANES * F, n - 3 * LANES)
-    return lane_sum(s0 + s1 + s2 + s3)
 
 
 class _Parts(NamedTuple):
@@ -93,7 +86,7 @@ def _check_parts(job: _Parts, first: int, last: int, thread: int) -> None:
     for part in range(first, last):
         start = part * job.part_size
         count = min(job.part_size, job.size - start)
-        floats(job.skippable)[part] = _skippable(job.w + start * F, count)
+        floats(job.skippable)[part] = zero_if_finite(job.w + start * F, count)
 
 
 @inline
@@ -106,29 +99,32 @@ def _next_input(x: int, k: int, size: int, skipped: float) -> int:
 @task
 def _add_columns(job: _Columns, first: int, last: int, thread: int) -> None:
     """The weights of the zeros are never read."""
-    features, row, parts = job.features, job.width * F, -(-job.outputs // job.width)
+    features, width, parts = job.features, job.width, -(-job.outputs // job.width)
     for item in range(first, last):
         example, left = item // parts, item % parts * job.width
-        inputs, w = job.x + example * features * F, job.w + left * features * F
+        inputs, w = job.x + example * features * F, left * features
         start, count = (example * job.outputs + left) * F, min(job.width, job.outputs - left)
         x, y, skipped = floats(inputs), job.tail.y + start, floats(job.skippable)[item % parts]
         for j in range(0, count, LANES):
             store(y + j * F, count - j, 0)
-        k0 = _next_input(inputs, 0, features, skipped)
+        k0, storage, weights = _next_input(inputs, 0, features, skipped), job.storage, job.w
         while k0 < features:
             k1 = _next_input(inputs, k0 + 1, features, skipped)
             k2 = _next_input(inputs, k1 + 1, features, skipped)
             k3 = _next_input(inputs, k2 + 1, features, skipped)
+            w0, w1, w2, w3 = w + k0 * width, w + k1 * width, w + k2 * width, w + k3 * width
             if k3 < features:
                 x0, x1, x2, x3 = spread(x[k0]), spread(x[k1]), spread(x[k2]), spread(x[k3])
-                w0, w1, w2, w3 = w + k0 * row, w + k1 * row, w + k2 * row, w + k3 * row
                 for j in range(0, count, LANES):
-                    at, n = j * F, count - j
-                    total = load(y + at, n) + x0 * load(w0 + at, n) + x1 * load(w1 + at, n)
-                    store(y + at, n, total + x2 * load(w2 + at, n) + x3 * load(w3 + at, n))
+                    total = load(y + j * F, count - j) + x0 * load_stored(storage, weights, w0 + j)
+                    total += x1 * load_stored(storage, weights, w1 + j)
+                    total += x2 * load_stored(storage, weights, w2 + j)
+                    store(y + j * F, count - j, total + x3 * load_stored(storage, weights, w3 + j))
                 k0 = _next_input(inputs, k3 + 1, features, skipped)
             else:
-                _add_scaled(y, x[k0], w + k0 * row, count)
+                for j in range(0, count, LANES):
+                    term = x[k0] * load_stored(storage, weights, w0 + j)
+                    store(y + j * F, count - j, load(y + j * F, count - j) + term)
                 k0 = k1
         finish(job.tail, 1, count, y, 0, start, 0, left)
 
@@ -143,16 +139,14 @@ def _add_scaled(total: int, factor: float, terms: int, count: int) -> None:
 def product(
     site: Site, batch: int, features: int, outputs: int, x: int, w: int, tail: Tail
 ) -> None:
-    width = even(outputs, min(-(-outputs // max(site.threads // batch, 1)), 4096), LANES)
+    width = even(outputs, min(-(-outputs // max(site.threads // batch, 1)), 4096), COLUMNS)
     parts = -(-outputs // width)
+    storage = storage_for(site, 1, features * outputs) if batch == 1 else FLOAT32
     with site.preparing(1):
-        turned = site.scratch(parts * features * width)
-        for left in range(0, outputs, width):
-            shape, start = (features, min(width, outputs - left)), left * features * F
-            copy(site, shape, w + start, (1, features), turned + start, (width, 1))
+        turned = stored_panels(site, Matrix(w, 1, features), features, outputs, width, storage)
         check = _Parts(w, outputs * features, width * features, site.scratch(parts))
         site.run(_check_parts, check, parts, cycles=check.part_size / LANES)
-    job = _Columns(features, outputs, x, turned, width, check.skippable, tail)
+    job = _Columns(features, outputs, x, turned, width, storage, check.skippable, tail)
     site.run(_add_columns, job, batch * parts, cycles=features * width / _RARITY)
 
 
@@ -173,7 +167,7 @@ def _add_rows(job: _Rows, first: int, last: int, thread: int) -> None:
     for example in range(first * job.height, min(last * job.height, job.batch)):
         x, sums = job.x + example * features * F, job.sums + example // job.height * features * row
         dy = job.dy + example * row
-        skipped = _skippable(dy, job.outputs)
+        skipped = zero_if_finite(dy, job.outputs)
         k = _next_input(x, 0, features, skipped)
         while k < features:
             _add_scaled(sums + k * row, floats(x)[k], dy, job.outputs)

@@ -99,6 +99,7 @@ def multiply(job: Product, top: int, rows: int, left: int, right: int, thread: i
         job.c,
         job.c_rows + top * WORD,
         job.onto,
+        0,
         thread,
     )
 

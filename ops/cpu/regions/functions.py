@@ -10,30 +10,31 @@ from typing import Any
 
 from llvmlite import ir
 
-from brew.ops.cpu.machine.vector import FLOATS, INTS, LANES, Emitter
+from brew.ops.cpu.machine.halves import BFLOAT16, FLOAT16, narrowed, widened
+from brew.ops.cpu.machine.vector import Emitter
 
 # Adding this rounds to a whole number, which then sits in the low bits of the mantissa.
 _ROUNDER = 1.5 * 2**23
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
-# Abramowitz and Stegun's 7.1.26, which is within 1.5e-7 of erf.
-_ERF_STEP = 0.3275911
-_ERF_TAIL = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
-_ERF_SERIES = [
-    2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(6)
-]
+# Fitted for the least relative error: `(exp(r) - 1 - r) / r**2` within half of log(2), and
+# `erf(x) / x` as a quotient in `x**2`, up to where erf rounds to 1. Each is within 2e-8.
+_EXP_SERIES = (0.499999982, 0.166665437, 0.0416671997, 0.0083665142, 0.00138825229)
+_ERF_ABOVE = (1.12837915, 0.190407381, 0.0527488491, 0.00376565776, 2.84883911e-4, 2.05008361e-6)
+_ERF_BELOW = (1.0, 0.502076889, 0.114109495, 0.0149692978, 0.00116254592, 3.80917394e-5)
+_ERF_LIMIT = 3.92
 # The first part has few enough bits to be multiplied by a count of half turns exactly.
 _PI_PARTS = (3.1415926534682512, 1.2154201013012384e-10)
 _LARGE_ANGLE = 2.0**15
 _SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7)]
-_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class Steps:
     """A method for each kind of step, on vectors of floats or of truth values, or on numbers."""
 
     def __init__(self, emit: Emitter) -> None:
-        self._emit, builder = emit, emit.builder
-        self._builder = builder
+        self.emit, builder = emit, emit.builder
+        self._builder, self._all = builder, emit.all_of
+        self._floats, self._integers = emit.floats, emit.integers
         self.add, self.subtract, self.multiply, self.divide = (
             self._on_floats(each)
             for each in (builder.fadd, builder.fsub, builder.fmul, builder.fdiv)
@@ -45,7 +46,9 @@ class Steps:
         )
         self.unequal = self._on_floats(functools.partial(builder.fcmp_unordered, "!="))
         self.abs, self.sqrt, self.floor, self.ceil, self._with_sign, self._multiply_add = (
-            self._on_floats(functools.partial(emit.call, f"llvm.{name}.v{LANES}f32", FLOATS))
+            self._on_floats(
+                functools.partial(emit.call, f"llvm.{name}.v{self.emit.lanes}f32", self._floats)
+            )
             for name in ("fabs", "sqrt", "floor", "ceil", "copysign", "fmuladd")
         )
 
@@ -56,11 +59,13 @@ class Steps:
 
     def floats(self, x: Any) -> Any:
         if isinstance(x, int | float):
-            return FLOATS([float(x)] * LANES)
-        return x if x.type == FLOATS else self._builder.select(x, self.floats(1), self.floats(0))
+            return self._floats([float(x)] * self.emit.lanes)
+        return (
+            x if x.type == self._floats else self._builder.select(x, self.floats(1), self.floats(0))
+        )
 
     def _truth(self, x: Any) -> Any:
-        return self.unequal(x, 0) if x.type == FLOATS else x
+        return self.unequal(x, 0) if x.type == self._floats else x
 
     def _on_floats(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *operands: function(*map(self.floats, operands))
@@ -85,15 +90,19 @@ class Steps:
         shifted = self._multiply_add(x, 1 / math.log(2), _ROUNDER)
         n = self.subtract(shifted, _ROUNDER)
         r = self._multiply_add(n, -_LN2_LOW, self._multiply_add(n, -_LN2_HIGH, x))
-        series = self._polynomial(r, [1 / math.factorial(k) for k in range(2, 8)])
+        series = self._polynomial(r, _EXP_SERIES)
         rest = self._multiply_add(self.multiply(r, r), series, r)
         # 2**n comes as two factors, since it may itself be out of range where the result is not.
         whole = builder.sub(
-            builder.bitcast(shifted, INTS), builder.bitcast(self.floats(_ROUNDER), INTS)
+            builder.bitcast(shifted, self._integers),
+            builder.bitcast(self.floats(_ROUNDER), self._integers),
         )
-        half = builder.ashr(whole, _integers(1))
+        half = builder.ashr(whole, self._all(1))
         first, second = (
-            builder.bitcast(builder.shl(builder.add(part, _integers(127)), _integers(23)), FLOATS)
+            builder.bitcast(
+                builder.shl(builder.add(part, self._all(127)), self._all(23)),
+                self._floats,
+            )
             for part in (half, builder.sub(whole, half))
         )
         return n, rest, self.multiply(self._multiply_add(rest, first, first), second)
@@ -111,13 +120,14 @@ class Steps:
 
     def log(self, x: Any) -> Any:
         builder, tiny = self._builder, self.less(x, 2.0**-126)
-        bits = builder.bitcast(self.select(tiny, self.multiply(x, 2.0**24), x), INTS)
+        bits = builder.bitcast(self.select(tiny, self.multiply(x, 2.0**24), x), self._integers)
         # x is m * 2**n, with m between the root of a half and that of 2.
         n = builder.ashr(
-            builder.sub(bits, builder.bitcast(self.floats(0.5**0.5), INTS)), _integers(23)
+            builder.sub(bits, builder.bitcast(self.floats(0.5**0.5), self._integers)),
+            self._all(23),
         )
-        m = builder.bitcast(builder.sub(bits, builder.shl(n, _integers(23))), FLOATS)
-        n = self.subtract(builder.sitofp(n, FLOATS), self.select(tiny, 24, 0))
+        m = builder.bitcast(builder.sub(bits, builder.shl(n, self._all(23))), self._floats)
+        n = self.subtract(builder.sitofp(n, self._floats), self.select(tiny, 24, 0))
         s = self.divide(self.subtract(m, 1), self.add(m, 1))
         y = self.multiply(
             s, self._polynomial(self.multiply(s, s), [2 / k for k in (1, 3, 5, 7, 9)])
@@ -134,22 +144,24 @@ class Steps:
 
     def _wave(self, x: Any, name: str, shift: float) -> Any:
         """`sin(x + shift * pi)`. The C library does the rare large ones, which need more of pi."""
-        builder = self._builder
+        builder, doubles = self._builder, self.emit.vector_of(ir.DoubleType())
         n = self.floor(self._multiply_add(x, 1 / math.pi, shift + 0.5))
-        turns, r = (builder.fpext(each, _DOUBLES) for each in (self.subtract(n, shift), x))
+        turns, r = (builder.fpext(each, doubles) for each in (self.subtract(n, shift), x))
         for part in _PI_PARTS:
-            r = builder.fsub(r, builder.fmul(turns, _DOUBLES([part] * LANES)))
-        r, half = builder.fptrunc(r, FLOATS), self.multiply(n, 0.5)
+            r = builder.fsub(r, builder.fmul(turns, doubles([part] * self.emit.lanes)))
+        r, half = builder.fptrunc(r, self._floats), self.multiply(n, 0.5)
         square = self.multiply(r, r)
         series = self._polynomial(square, _SINE_SERIES)
         y = self._multiply_add(self.multiply(r, square), series, r)
         y = self.select(self.equal(half, self.floor(half)), y, self.negate(y))
         large, before = self.less(_LARGE_ANGLE, self.abs(x)), builder.block
-        lanes = builder.bitcast(large, ir.IntType(LANES))
+        lanes = builder.bitcast(large, ir.IntType(self.emit.lanes))
         with builder.if_then(builder.icmp_unsigned("!=", lanes, lanes.type(0)), likely=False):
-            exact = self._emit.call(f"llvm.{name}.v{LANES}f32", FLOATS, self.floats(x))
+            exact = self.emit.call(
+                f"llvm.{name}.v{self.emit.lanes}f32", self._floats, self.floats(x)
+            )
             mended, inside = self.select(large, exact, y), builder.block
-        result = builder.phi(FLOATS)
+        result = builder.phi(self._floats)
         result.add_incoming(y, before)
         result.add_incoming(mended, inside)
         return result
@@ -161,13 +173,16 @@ class Steps:
         return self._wave(x, "cos", 0.5)
 
     def erf(self, x: Any) -> Any:
-        size, square = self.abs(x), self.multiply(x, x)
-        t = self.divide(1, self._multiply_add(size, _ERF_STEP, 1))
-        tail = self.multiply(t, self._polynomial(t, _ERF_TAIL))
-        far = self._multiply_add(self.negate(tail), self.exp(self.negate(square)), 1)
-        near = self.multiply(x, self._polynomial(square, _ERF_SERIES))
-        return self.select(self.less(size, 0.5), near, self._with_sign(far, x))
+        square = self.multiply(x, x)
+        above, below = (self._polynomial(square, each) for each in (_ERF_ABOVE, _ERF_BELOW))
+        near = self._clipped(self.divide(self.multiply(x, above), below), -1, 1)
+        return self.select(self.less(_ERF_LIMIT**2, square), self._with_sign(1, x), near)
 
+    def _rounded(self, x: Any, storage: int) -> Any:
+        return widened(self.emit, narrowed(self.emit, self.floats(x), storage), storage)
 
-def _integers(value: int) -> Any:
-    return INTS([value] * LANES)
+    def float16(self, x: Any) -> Any:
+        return self._rounded(x, FLOAT16)
+
+    def bfloat16(self, x: Any) -> Any:
+        return self._rounded(x, BFLOAT16)

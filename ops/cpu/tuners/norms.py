@@ -6,8 +6,9 @@ from brew.ops.base.spec import Spec
 from brew.ops.base.tuning import tunes
 from brew.ops.cpu.elementwise import batch_norm, lrn
 from brew.ops.cpu.elementwise.tail import Tail, apply_tail
+from brew.ops.cpu.regions.epilogues import epilogue_of
 from brew.ops.cpu.site import Site
-from brew.ops.cpu.tuners.pointwise import activation_of
+from brew.ops.cpu.tuners.pointwise import clips, limits_of
 from brew.ops.fused.layers import (
     ActivatedBatchNorm,
     BatchNormReluGradient,
@@ -37,7 +38,7 @@ def _lrn_gradient(op: LRNGradient, site: Site) -> None:
 
 
 def _trains(op: SpatialBN | SpatialBNGradient, x: Spec, *_: Spec | None) -> bool:
-    return not (op.is_test or op.pools_batches) and x.size > op.expect_channels(x)
+    return clips(op) and not (op.is_test or op.pools_batches) and x.size > op.expect_channels(x)
 
 
 def _norm(
@@ -60,7 +61,8 @@ def _batch_norm(op: SpatialBN, site: Site) -> None:
     norm, bias = _norm(op, site, site.write(3), site.write(4), coefficients), site.read(2)
     running = batch_norm.Running(site.update(3, 1), site.update(4, 2), op.momentum, op.epsilon)
     y = site.write(0, layout, over=[0] + [5] * bool(z))
-    batch_norm.forward(site, norm, bias, running, Tail(y, residual=z, activation=activation_of(op)))
+    tail = Tail(y, residual=z, epilogue=epilogue_of(site, 0, norm.channels), **limits_of(op))
+    batch_norm.forward(site, norm, bias, running, tail)
 
 
 @tunes("cpu", SpatialBNGradient, when=_trains)
@@ -80,10 +82,11 @@ def _fold_affine(op: FoldAffine, site: Site) -> None:
     site.run(batch_norm.fold, job, site.outputs[0].size)
 
 
-@tunes("cpu", ChannelAffine)
+@tunes("cpu", ChannelAffine, when=clips)
 def _channel_affine(op: ChannelAffine, site: Site) -> None:
     spec = site.inputs[0]
     layout = op.channels_last(spec)
     x, term, z, factor = site.read(0, layout), site.read(1), site.read(2, layout), site.read(3)
-    tail = Tail(site.write(0, layout, over=[0, 2]), factor, term, z, activation_of(op))
-    apply_tail(site, x, spec.size, tail, op.expect_channels(spec))
+    y, channels = site.write(0, layout, over=[0, 2]), op.expect_channels(spec)
+    tail = Tail(y, factor, term, z, epilogue=epilogue_of(site, 0, channels), **limits_of(op))
+    apply_tail(site, x, spec.size, tail, channels)

@@ -1,64 +1,60 @@
 """Activations, sums and dropout."""
 
+from typing import Any
+
 import torch
 
 from brew.ops.base.operator import Operator
-from brew.ops.base.spec import holds_floats
+from brew.ops.base.spec import Spec, holds_floats
 from brew.ops.base.tuning import tunes
-from brew.ops.cpu.elementwise import dropout, sums, tail
-from brew.ops.cpu.elementwise.tail import Activation
+from brew.ops.cpu.elementwise import dropout, sums
+from brew.ops.cpu.elementwise.rectifying import rectify_gradient
+from brew.ops.cpu.elementwise.tail import Tail, apply_tail
 from brew.ops.cpu.site import Site
 from brew.ops.fused.layers import ActivatedSum
-from brew.ops.math import activations as acts
 from brew.ops.math import reduce
+from brew.ops.math.activations import Relu, ReluGradient
 from brew.ops.math.arithmetic import Add, AddGradient, Sum, SumRelu
-from brew.ops.math.functions import Clip, ClipGradient
-from brew.ops.math.relu_variants import HardSigmoid
+from brew.ops.math.functions import Clip
 from brew.ops.nn.dropout import Dropout, DropoutGrad
-from brew.ops.nn.with_activation import ACTIVATIONS, Activated
-
-_KINDS = {
-    "Relu": tail.RELU,
-    "Tanh": tail.TANH,
-    "Sigmoid": tail.SIGMOID,
-    "LeakyRelu": tail.LEAKY_RELU,
-    "Clip": tail.CLIP,
-    "HardSigmoid": tail.HARD_SIGMOID,
-}
+from brew.ops.nn.with_activation import Activated
 
 
-def activation_of(op: Operator) -> Activation:
-    """The one that an operator ends in, if any."""
-    if isinstance(op, Activated) and op.activation:
-        return Activation(_KINDS[op.activation], *op.activation_params)
-    return Activation()
+def clips(op: Operator, *_: Spec | None) -> bool:
+    """Whether a `Tail` can do the activation that it ends in, if any. Regions do the others."""
+    return not isinstance(op, Activated) or op.activation in (None, "Relu", "Clip")
 
 
-def _as_activation(op: Operator) -> Activation:
-    name = type(op).__name__.removesuffix("Gradient")
-    return Activation(_KINDS[name], *(getattr(op, argument) for argument in ACTIVATIONS[name]))
+def limits_of(op: Operator) -> dict[str, Any]:
+    """Those of its `Tail`."""
+    if isinstance(op, Clip):
+        return {"floor": op.min, "ceiling": op.max}
+    if isinstance(op, Activated) and op.activation == "Clip":
+        return dict(zip(("floor", "ceiling"), op.activation_params, strict=True))
+    is_relu = isinstance(op, Relu | SumRelu) or (isinstance(op, Activated) and op.activation)
+    return {"floor": 0.0} if is_relu else {}
 
 
-@tunes("cpu", acts.Relu, acts.Tanh, acts.Sigmoid, acts.LeakyRelu, Clip, HardSigmoid)
-def _activation(op: Operator, site: Site) -> None:
-    tail.activate(site, _as_activation(op))
-
-
-@tunes("cpu", acts.ReluGradient, acts.TanhGradient, acts.SigmoidGradient)
-@tunes("cpu", acts.LeakyReluGradient, ClipGradient)
-def _activation_gradient(op: Operator, site: Site) -> None:
-    tail.differentiate_activation(site, _as_activation(op))
+@tunes("cpu", ReluGradient)
+def _relu_gradient(op: Operator, site: Site) -> None:
+    layout = site.layout(0)
+    y, dy = site.read(0, layout), site.read(1, layout)
+    rectify_gradient(site, y, dy, site.write(0, layout, over=[1, 0]), site.inputs[0].size)
 
 
 @tunes("cpu", Add, when=lambda op, a, b: holds_floats(a) and a == b)
-@tunes("cpu", Sum, ActivatedSum, when=lambda op, x, *_: holds_floats(x))
-def _sum(op: Operator, site: Site) -> None:
-    tail.add(site, activation_of(op))
-
-
-@tunes("cpu", SumRelu)
-def _sum_relu(op: SumRelu, site: Site) -> None:
-    tail.add(site, Activation(tail.RELU))
+@tunes("cpu", Sum, ActivatedSum, when=lambda op, x, *_: holds_floats(x) and clips(op))
+@tunes("cpu", SumRelu, Relu, Clip)
+def _clipped_sum(op: Operator, site: Site) -> None:
+    layout, count = site.layout(0), len(site.inputs)
+    total, *terms = (site.read(i, layout) for i in range(count))
+    # A term that comes again later must not be written over.
+    free = [i for i, x in enumerate([total, *terms][:2]) if x not in terms[1:]]
+    y = site.write(0, layout, over=free)
+    for i, term in enumerate(terms or [0], 2):
+        limits = limits_of(op) if i >= count else {}
+        apply_tail(site, total, site.inputs[0].size, Tail(y, residual=term, **limits))
+        total = y
 
 
 @tunes("cpu", AddGradient, when=lambda op, dy, a, b: dy == a == b)

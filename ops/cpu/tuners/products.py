@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from brew.ops.base.layout import Layout, channels_last, strides_of
-from brew.ops.base.operator import Kernel
+from brew.ops.base.operator import Kernel, Operator
 from brew.ops.base.spec import Shape, Spec
 from brew.ops.base.tuning import tunes
 from brew.ops.cpu.convolutions import choosing
@@ -14,11 +14,14 @@ from brew.ops.cpu.convolutions.direct import Geometry
 from brew.ops.cpu.elementwise.sums import sum_rows
 from brew.ops.cpu.elementwise.tail import Tail
 from brew.ops.cpu.products import dense
+from brew.ops.cpu.products.attention import Scaling, attend
 from brew.ops.cpu.products.batched import Stack, multiply_stacks
 from brew.ops.cpu.products.gemm import Gathered, multiply
 from brew.ops.cpu.products.panels import Matrix
+from brew.ops.cpu.regions.epilogues import epilogue_of
 from brew.ops.cpu.site import Site
-from brew.ops.cpu.tuners.pointwise import activation_of
+from brew.ops.cpu.tuners.pointwise import clips, limits_of
+from brew.ops.fused.attention import Attention
 from brew.ops.fused.layers import ActivatedConvTranspose, ActivatedFC, ScaledConv
 from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.nn.fused_conv import FusedConv, FusedConvGradient
@@ -35,11 +38,18 @@ from brew.ops.nn.linear import (
 _Convolution = Conv | ConvGradient | ConvTranspose | ConvTransposeGradient
 
 
-@tunes("cpu", FC, ActivatedFC)
+def _tail(
+    op: Operator, site: Site, output: int, channels: int, layout: Layout = None, **terms: Any
+) -> Tail:
+    """It places the output, and takes in the region that follows if it can."""
+    y = site.write(output, layout)
+    return Tail(y, epilogue=epilogue_of(site, output, channels), **terms, **limits_of(op))
+
+
+@tunes("cpu", FC, ActivatedFC, when=clips)
 def _fc(op: FC, site: Site) -> None:
-    x, w = site.read(0), site.read(1, settle=True)
-    tail = Tail(site.write(0), shift=site.read(2), activation=activation_of(op))
-    dense.forward(site, op.sizes(*site.inputs[:2]), x, w, tail)
+    sizes, x, w = op.sizes(*site.inputs[:2]), site.read(0), site.read(1, settle=True)
+    dense.forward(site, sizes, x, w, _tail(op, site, 0, sizes.outputs, shift=site.read(2)))
 
 
 @tunes("cpu", FCGradient)
@@ -50,7 +60,8 @@ def _fc_gradient(op: FCGradient, site: Site) -> None:
     if op.wants(1):
         sum_rows(site, dy, sizes.batch, sizes.outputs, site.write(1))
     if op.wants(2):
-        dense.input_gradient(site, sizes, dy, site.read(1, settle=True), site.write(2))
+        w = site.read(1, settle=True)
+        dense.input_gradient(site, sizes, dy, w, _tail(op, site, 2, sizes.features))
 
 
 def _stack(address: int, shape: Shape, layout: Layout = None, source: int | None = None) -> Stack:
@@ -97,6 +108,28 @@ def _batch_mat_mul(op: BatchMatMul, site: Site) -> None:
     multiply_stacks(site, a, b, _stack(site.write(0, layout), shape, layout))
 
 
+def _attends(op: Attention, q: Spec, k: Spec, v: Spec, mask: Spec | None, _: Spec | None) -> bool:
+    """Dot products do better for a few queries."""
+    keys = op.planned_specs[1].shape[-1:]
+    return q.shape[-2] > dense.MOST_DOTTED and (mask is None or mask.shape[-1:] == keys)
+
+
+@tunes("cpu", Attention, when=_attends)
+def _attention(op: Attention, site: Site) -> None:
+    q, k, v = (_read(site, at, site.inputs[at].shape) for at in range(3))
+    shape, layout = site.outputs[0].shape, _layout(site, 2, v.shape)
+    if (
+        shape[:-2] != v.shape[:-2]
+        or not _innermost(v.shape, layout) == _innermost(shape, layout) == -1
+    ):
+        layout = None
+    own = site.inputs[3].shape[-len(shape) :]
+    mask = _stack(site.read(3), (1,) * (2 - len(own)) + own)
+    scaling = Scaling(op.scale, site.read(4), op.divides)
+    y, p = _stack(site.write(0, layout), shape, layout), site.write(1) if op.wants(1) else 0
+    attend(site, q, k.turned(op.trans_b), v, mask, scaling, y, p)
+
+
 @tunes("cpu", BatchMatMulGradient)
 def _batch_mat_mul_gradient(op: BatchMatMulGradient, site: Site) -> None:
     shapes = op.stacked_shapes(site.inputs[0].shape, site.inputs[1].shape)
@@ -118,7 +151,8 @@ def _batch_mat_mul_gradient(op: BatchMatMulGradient, site: Site) -> None:
 def _fc_transposed(op: FCTransposed, site: Site) -> None:
     batch, features, outputs = op.sizes(*site.inputs[:2])
     x = Gathered.of(Matrix(site.read(0), features), batch, features)
-    w, tail = Matrix(site.read(1, settle=True), outputs), Tail(site.write(0), shift=site.read(2))
+    w = Matrix(site.read(1, settle=True), outputs)
+    tail = _tail(op, site, 0, outputs, shift=site.read(2))
     multiply(site, x, w, outputs, tail, outputs, source=1)
 
 
@@ -136,15 +170,17 @@ def _fc_transposed_gradient(op: FCTransposedGradient, site: Site) -> None:
         multiply_stacks(site, dy, w.T, _stack(site.write(2), (batch, features)))
 
 
-@tunes("cpu", Conv, FusedConv, ScaledConv, ConvTranspose)
-@tunes("cpu", ActivatedConvTranspose, when=lambda op, x, w, *_: bool(_geometry(op, x, w)))
+@tunes("cpu", Conv, FusedConv, ScaledConv, ConvTranspose, when=clips)
+@tunes(
+    "cpu", ActivatedConvTranspose, when=lambda op, x, w, *_: clips(op) and bool(_geometry(op, x, w))
+)
 def _conv(op: Conv | ConvTranspose, site: Site) -> Kernel | None:
     """The inputs are `X W b Z scale`, or the first few of those."""
     if not (geometry := _geometry(op, *site.inputs[:2])):
         return _on_channels_last(op, 0)
     layout = op.channels_last(site.outputs[0])
-    z, y, shift, scale = site.read(3, layout), site.write(0, layout), site.read(2), site.read(4)
-    tail = Tail(y, scale, shift, z, activation_of(op))
+    terms = {"residual": site.read(3, layout), "shift": site.read(2), "scale": site.read(4)}
+    tail = _tail(op, site, 0, op.expect_channels(site.outputs[0]), layout, **terms)
     forward = choosing.transposed_forward if op.transposed else choosing.forward
     forward(site, geometry, _layouts(op, site.inputs[0]), tail, op.keeps_ties)
     return None

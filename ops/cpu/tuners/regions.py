@@ -1,24 +1,16 @@
 """Regions, whose kernels are generated."""
 
 from brew.ops.base.tuning import tunes
-from brew.ops.cpu.regions.sweeps import Access, Buffer, Sweep, sweeps_of
 from brew.ops.cpu.regions.tiling import Runner
 from brew.ops.cpu.site import Site
 from brew.ops.fused.region import Region
-from brew.ops.fused.terms import Untraceable
+from brew.ops.fused.sweeps import Access, Buffer, Sweep
 
 
 @tunes("cpu", Region)
 def _region(op: Region, site: Site) -> None:
-    (terms, lowered), layouts = op.formula, list(map(site.layout, range(len(site.inputs))))
-    if (key := (*layouts, *op.wanted)) not in lowered:
-        outputs = {at: term for at, term in enumerate(terms) if op.wanted[at]}
-        try:
-            lowered[key] = sweeps_of(outputs, [spec.shape for spec in site.inputs], layouts)
-        except Untraceable as reason:
-            op.untraced = str(reason)
-            return
-    sweeps: list[Sweep] = lowered[key]
+    if not (sweeps := op.sweeps(list(map(site.layout, range(len(site.inputs)))))):
+        return
     addresses: dict[Buffer, int] = {}
     for buffer, _ in (load for sweep in sweeps for load in sweep.loads):
         if buffer.input is not None:
@@ -43,5 +35,7 @@ def _spent(
     return [
         buffer.input
         for buffer, _ in sweep.loads
-        if buffer.input is not None and addresses[buffer] not in busy
+        if buffer.input is not None
+        and addresses[buffer] not in busy
+        and buffer.dtype == target.buffer.dtype
     ]

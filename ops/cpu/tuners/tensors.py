@@ -4,7 +4,7 @@ import torch
 
 from brew.ops.base.layout import reshaped_layout, strides_of
 from brew.ops.base.operator import Kernel, Operator
-from brew.ops.base.spec import Spec
+from brew.ops.base.spec import Shape, Spec
 from brew.ops.base.tuning import tunes
 from brew.ops.cpu.elementwise.copy import copy
 from brew.ops.cpu.machine.vector import F
@@ -13,7 +13,7 @@ from brew.ops.fused.layers import Constant
 from brew.ops.math import cast
 from brew.ops.math.alias import Alias
 from brew.ops.tensor import reshape
-from brew.ops.tensor.concat import Concat, Split
+from brew.ops.tensor.concat import Concat, Slice, Split
 from brew.ops.tensor.indexing import ScatterAssign
 
 
@@ -75,6 +75,26 @@ def _split(op: Split, site: Site) -> None:
             target = site.write(at, layout)
             copy(site, part.shape, source, strides, target, strides_of(part.shape, layout))
         source += part.shape[axis] * strides[axis] * F
+
+
+def _bounds_are_fixed(
+    op: Operator, x: Spec, starts: Spec | None, ends: Spec | None, *_: Spec
+) -> bool:
+    return holds_words(x) and starts is None and ends is None
+
+
+def _corner(op: Slice, whole: Spec, strides: Shape) -> int:
+    """The bytes to a slice's first element."""
+    cuts = op.slices(whole, None, None)
+    return F * sum(cut.start * stride for cut, stride in zip(cuts, strides, strict=False))
+
+
+@tunes("cpu", Slice, when=_bounds_are_fixed)
+def _slice(op: Slice, site: Site) -> None:
+    x, shape, layout = site.inputs[0], site.outputs[0].shape, site.layout(0)
+    strides = strides_of(x.shape, layout)
+    source = site.read(0, layout) + _corner(op, x, strides)
+    copy(site, shape, source, strides, site.write(0, layout), strides_of(shape, layout))
 
 
 @tunes("cpu", ScatterAssign, when=lambda op, x, *_: not x.opaque)

@@ -10,16 +10,25 @@ from brew.ops.base.spec import Spec
 from brew.ops.base.stepping import Stepping
 from brew.ops.base.tuning import tuner_of, tunes
 from brew.ops.cpu.elementwise import counting, update
+from brew.ops.cpu.elementwise.overflow import check_overflow
 from brew.ops.cpu.elementwise.update import Step
 from brew.ops.cpu.products import dense
 from brew.ops.cpu.site import Site
 from brew.ops.fused.step import FusedStep
 from brew.ops.math.arithmetic import WeightedSum
+from brew.ops.training.loss_scale import CheckOverflow
 from brew.ops.training.schedule import Iter, LearningRate
 from brew.ops.training.update import Adagrad, Adam, MomentumSGDUpdate, RmsProp
 
 # With a larger batch the product outweighs the passes over memory, and is best done by itself.
 _MOST_ROWS = 128
+# The inputs and outputs that a step leaves as they were after an overflow.
+_STATE = {
+    WeightedSum: {(0, 0)},
+    MomentumSGDUpdate: {(1, 1), (3, 2)},
+    Adam: {(0, 0), (1, 1), (2, 2)},
+    Adagrad: {(0, 0), (1, 1)},
+}
 
 
 def _placed(op: Stepping, site: Site, layout: Layout, spare: Sequence[int]) -> Step:
@@ -67,7 +76,10 @@ def _fuses(op: FusedStep, *specs: Spec) -> bool:
     (own, extras), step = op.parts(specs), op.inner
     return (
         tuner_of("cpu", step, own) is _step
-        and extras.keys() <= {"features", "grad_weight", "decay"}
+        and (
+            "overflow" not in extras
+            or set(zip(op.unchanged, op.guarded, strict=True)) == _STATE.get(type(step))
+        )
         and not (isinstance(step, RmsProp) or (isinstance(step, Adagrad) and step.weight_decay))
         and ("features" not in extras or op.product(specs).batch <= _MOST_ROWS)
     )
@@ -82,10 +94,17 @@ def _fused_step(op: FusedStep, site: Site) -> None:
     step = _placed(inner, site, layout, [] if multiplies else [inner.grad_input])
     if "decay" in extras:
         step = step._replace(grad_weight=extras["grad_weight"], param_weight=extras["decay"])
+    step = step._replace(loss_scale=extras.get("loss_scale", 0), overflow=extras.get("overflow", 0))
     if multiplies:
         dense.descend(site, op.product(site.inputs), extras["features"], grad, step)
     else:
         update.update(site, step, grad, site.inputs[inner.param_input].size)
+
+
+@tunes("cpu", CheckOverflow)
+def _check_overflow(op: CheckOverflow, site: Site) -> None:
+    grads = [(site.read(at, site.layout(at)), spec.size) for at, spec in enumerate(site.inputs)]
+    check_overflow(site, grads, site.write(0))
 
 
 @tunes("cpu", Iter)

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
 import brew
 from brew import core, ops, optimizer, workspace
@@ -26,33 +25,12 @@ from tests.support.common import (
     randn,
     run,
 )
-
-OF_TORCH = "exp expm1 log log1p tanh erf sqrt rsqrt sigmoid floor ceil sign abs relu sin cos"
-FUNCTIONS = {name: getattr(torch, name) for name in OF_TORCH.split()} | {
-    "softplus": F.softplus,
-    "elu": F.elu,
-    "leaky_relu": F.leaky_relu,
-    "clamp": lambda x: x.clamp(-1, 2),
-    "maximum": lambda x: torch.maximum(x, 1 - x),
-    "minimum": lambda x: torch.minimum(1 - x, x),
-    "masked": lambda x: x.masked_fill((x > 1) | (x <= -1), 3) * (x != 0),
-}
-
-
-@ops.register("X -> Y")
-class Apply(ops.Operator):
-    pure = True
-    function: str
-
-    def run(self, x):
-        return FUNCTIONS[self.function](x)
+from tests.support.regions import FUNCTIONS, all_of_float32
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_each_function_over_all_of_float32(name):
-    bits = np.random.default_rng(0).integers(2**32, size=100_000, dtype=np.uint32)
-    special = np.float32([0, 1, -1, np.inf, -np.inf, np.nan, 88.7, -103, 1e-45])
-    x = np.concatenate([bits.view(np.float32), special, 4 * randn(20_000), 40 * randn(20_001)])
+    x = all_of_float32(20_000)
     net = core.Net("apply")
     net.Apply("x", "y", function=name)
     run(net, {"x": x})

@@ -322,10 +322,15 @@ def test_vectors_of_another_width(tmp_path):
 
 SPILLS = r"""
 import re, numba
+from numba.core.codegen import CPUCodeLibrary
 from brew.ops.cpu.machine import launch
 from brew.ops.cpu.products import tile
 product = launch._routines[tile.panel_product.symbol]
-code = numba.cfunc(product.signature, **launch._OPTIONS)(product._function)._library.get_asm_str()
+# Generating code changes the module, so only the first text is that of the code that runs.
+texts, finalize = [], CPUCodeLibrary._finalize_final_module
+CPUCodeLibrary._finalize_final_module = lambda own: (texts.append(own.get_asm_str()), finalize(own))
+numba.cfunc(product.signature, **launch._OPTIONS)(product._function)
+code = max(texts, key=len)
 loops = [body for _, body in re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1$", code, re.M)]
 sums = [body for body in loops if "vfmadd" in body]
 assert len(sums) >= tile.ROWS * tile.COLUMNS // tile.LANES

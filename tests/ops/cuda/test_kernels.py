@@ -292,7 +292,8 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90():
         if isinstance(value, InterpretedFunction) and name[0] == "_" and "WIDE" in value.arg_names
     }
     assert "_max_pool_gradient" in kernels
+    kernels.add("_region")
     built = {tuple(each) for each in report["built"]}
     assert built == set(itertools.product(kernels, ["float32", "float16", "bfloat16"], [80, 90]))
-    assert {"_max_pool", "_max_pool_gradient"} <= set(report["wide"])
+    assert {"_max_pool", "_max_pool_gradient", "_region"} <= set(report["wide"])
     assert report["atomic"] == ["_confine"]

@@ -11,8 +11,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import torch
+
 from brew.ops.base.layout import Layout, strides_of
-from brew.ops.base.spec import Shape
+from brew.ops.base.spec import Shape, Spec
 from brew.ops.fused.terms import REDUCTIONS, VIEWS, Term, Untraceable, in_order
 
 # For each axis of a term, the sweep's axes that run through it, the outermost first.
@@ -33,6 +35,11 @@ class Buffer:
     input: int | None = None
     output: int | None = None
     layout: Layout = None
+    dtype: torch.dtype = torch.float32
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
 
 class Access(NamedTuple):
@@ -57,13 +64,16 @@ class _Cut(Exception):
 
 
 def sweeps_of(
-    outputs: Mapping[int, Term], shapes: Sequence[Shape], layouts: Sequence[Layout]
+    outputs: Mapping[int, Term],
+    specs: Sequence[Spec],
+    layouts: Sequence[Layout],
+    types: Sequence[torch.dtype],
 ) -> list[Sweep]:
-    """`shapes` and `layouts` are the inputs'. It may raise `Untraceable`."""
+    """`specs` and `layouts` are the inputs', `types` the outputs'. It may raise `Untraceable`."""
     terms = in_order(outputs.values())
     inputs = [
-        Buffer(shape, strides_of(shape, layout), at, layout=layout)
-        for at, (shape, layout) in enumerate(zip(shapes, layouts, strict=True))
+        Buffer(spec.shape, strides_of(spec.shape, layout), at, layout=layout, dtype=spec.dtype)
+        for at, (spec, layout) in enumerate(zip(specs, layouts, strict=True))
     ]
     buffers = {term: inputs[term.detail] for term in terms if term.kind == "input"}
     stored = {term for term in terms if term.kind in REDUCTIONS}
@@ -72,7 +82,10 @@ def sweeps_of(
     while shared := _shared_and_costly(terms, groups, stored):
         stored.add(shared)
         groups = _groups(terms, outputs, stored)
-    return [_sweep(roots, buffers, stored, inputs) for roots in groups]
+    sweeps = [_sweep(roots, buffers, stored, inputs) for roots in groups]
+    for buffer, _ in (target for sweep in sweeps for target in sweep.targets):
+        buffer.dtype = torch.float32 if buffer.output is None else types[buffer.output]
+    return sweeps
 
 
 def _beneath_views(term: Term) -> Term:
