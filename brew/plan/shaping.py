@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -63,7 +62,7 @@ class Shaped:
         small = spec.reader is not None and spec.size <= MOST_SIZES
         # Not a method: a plan in a cycle would keep its buffers until a rare full collection.
         reader = functools.partial(_assume, self._assumed, value.name, spec) if small else None
-        value.spec = replace(spec, reader=reader)
+        value.spec = Spec(spec.shape, spec.dtype, opaque=spec.opaque, reader=reader)
         if isinstance(blob, Tensor):
             value.device, value.layout = blob.device, layout_of(blob.stride())
 

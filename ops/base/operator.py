@@ -1,8 +1,7 @@
 """What an operator is, and the registry of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import torch
 
@@ -110,6 +109,12 @@ class Operator:
                 raise MissingArgument(f"it needs the argument {name}.")
         self.setup()
 
+    def __copy__(self) -> Self:
+        """Every plan copies every operator, and the general way takes five times as long."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
     def setup(self) -> None:
         """Check the arguments against each other."""
 
@@ -204,7 +209,7 @@ class Operator:
             if at is None:
                 labelled.append(None)
                 continue
-            spec = replace(inputs[at], label=f"input {slot.name} {self.input_names[at]!r}")
+            spec = inputs[at].called(f"input {slot.name} {self.input_names[at]!r}")
             slot.check(spec)
             labelled.append(spec)
             if slot.kind in ("float", "number") and spec.dtype.is_floating_point:

@@ -6,6 +6,7 @@ left out, `*` if it repeats, or both. The other kinds are `scalar` (one float), 
 (anything, left where it is because only its shape matters).
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,14 +49,15 @@ class Slot:
             spec.expect_size(1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Slots:
     """One side of a signature."""
 
     side: str
     slots: tuple[Slot, ...]
 
-    def assign(self, count: int) -> list[tuple[Slot, int | None]]:
+    @functools.lru_cache(4096)  # noqa: B019  (signatures last as long as their classes)
+    def assign(self, count: int) -> Sequence[tuple[Slot, int | None]]:
         """Each kernel parameter's slot and blob position; None for an optional one left out."""
         required = sum(not slot.optional for slot in self.slots)
         optional = len(self.slots) - required

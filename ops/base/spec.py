@@ -82,6 +82,9 @@ class Spec:
             raise TooLarge(f"its output would be {self}, which takes {size}.")
         return self
 
+    def called(self, label: str) -> "Spec":
+        return type(self)(self.shape, self.dtype, label, self.opaque, self.reader)
+
     def like(self, shape: Iterable[int] | None = None, dtype: torch.dtype | None = None) -> "Spec":
         return Spec(self.shape if shape is None else tuple(shape), dtype or self.dtype)
 

@@ -1,5 +1,6 @@
 """What a tuned CPU kernel is given to work with: one operator's place in a plan."""
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -101,7 +102,8 @@ def holds_words(spec: Spec) -> bool:
 
 def offsets(shape: Sequence[int], strides: Sequence[int]) -> Array:
     """The byte offset of each float of a strided tensor, in order."""
-    table = np.zeros(1, np.int64)
-    for size, stride in zip(shape, strides, strict=True):
-        table = np.add.outer(table, np.arange(size) * (4 * stride)).ravel()
-    return table
+    axes = [
+        np.arange(size, dtype=np.int64) * (4 * step)
+        for size, step in zip(shape, strides, strict=True)
+    ]
+    return functools.reduce(np.add.outer, axes).ravel() if axes else np.zeros(1, np.int64)

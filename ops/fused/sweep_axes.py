@@ -33,24 +33,22 @@ def joins(sweep: Sweep, axis: int) -> bool:
 
 def merged(sweep: Sweep) -> Sweep:
     """With as few axes as can be, but at least one."""
-
-    def with_axes(axes: Sequence[int | None], sizes: Sequence[int]) -> Sweep:
-        def picked(accesses: list[Access]) -> list[Access]:
-            return [
-                Access(b, tuple(0 if at is None else s[at] for at in axes)) for b, s in accesses
-            ]
-
-        reduced = tuple(at is not None and sweep.reduced[at] for at in axes)
-        loads, targets = picked(sweep.loads), picked(sweep.targets)
-        return sweep._replace(sizes=tuple(sizes), reduced=reduced, loads=loads, targets=targets)
-
-    axes = [axis for axis, size in enumerate(sweep.sizes) if size > 1]
-    if not axes:
-        return with_axes([None], [1])
-    sweep, axes, sizes = with_axes(axes, [sweep.sizes[axis] for axis in axes]), [], [1]
-    for axis, size in enumerate(sweep.sizes):
-        sizes[-1] *= size
-        if axis + 1 == len(sweep.sizes) or not joins(sweep, axis):
-            axes.append(axis)
-            sizes.append(1)
-    return with_axes(axes, sizes[:-1])
+    accesses = (*sweep.loads, *sweep.targets)
+    # From the innermost out: each one's size, whether it is reduced, and every operand's stride.
+    axes: list[tuple[int, bool, list[int]]] = []
+    for axis in reversed(range(len(sweep.sizes))):
+        size, reduced, steps = (
+            sweep.sizes[axis],
+            sweep.reduced[axis],
+            [s[axis] for _, s in accesses],
+        )
+        if axes and axes[-1][1] == reduced and steps == [s * axes[-1][0] for s in axes[-1][2]]:
+            axes[-1] = axes[-1][0] * size, reduced, axes[-1][2]
+        elif size > 1:
+            axes.append((size, reduced, steps))
+    if len(axes) == len(sweep.sizes) > 0:
+        return sweep
+    sizes, reductions, columns = zip(*axes[::-1] or [(1, False, [0] * len(accesses))], strict=True)
+    own = [Access(x.buffer, s) for x, s in zip(accesses, zip(*columns, strict=True), strict=True)]
+    loads, targets = own[: len(sweep.loads)], own[len(sweep.loads) :]
+    return sweep._replace(sizes=sizes, reduced=reductions, loads=loads, targets=targets)

@@ -3,6 +3,7 @@
 They answer torch's dispatcher, below autograd, so an automatic gradient is traced like the rest.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,6 +91,9 @@ def trace(
         raise Untraceable("it draws random numbers, or is not declared pure")
     if not inputs or any(spec.opaque for _, spec in inputs):
         raise Untraceable("it does not compute from tensors")
+    # Whatever it makes itself must be beside the stand-ins, which say that they are on the CPU.
+    operator = copy.copy(operator)
+    operator.device = CPU
     types = working_types(operator, [spec.dtype for _, spec in inputs])
     given = [_Traced(term, dtype) for (term, _), dtype in zip(inputs, types, strict=True)]
     try:

@@ -157,7 +157,7 @@ class _EarlyDivGradient(_BinaryGradient):
 @register("dY A B Y -> dA dB")
 class DivGradient(_BinaryGradient):
     def __new__(cls, definition: OperatorDef | None = None) -> Any:
-        # `copy.copy` passes no definition.
+        # `copy.deepcopy` passes no definition.
         if definition is not None and len(definition.input) == 3:
             return _EarlyDivGradient(definition)
         return super().__new__(cls)

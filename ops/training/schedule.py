@@ -69,7 +69,7 @@ class Iter(ConstantOperator):
     atomic = True
 
     def __new__(cls, definition: OperatorDef | None = None) -> Any:
-        # `copy.copy` passes no definition.
+        # `copy.deepcopy` passes no definition.
         if definition is None or definition.input:
             return super().__new__(cls)
         return _IterWithoutInput(definition)

@@ -120,7 +120,9 @@ def assert_plan_matches_interpreter(net, blobs, runs=1, keep=None):
         results.append({name: workspace.FetchBlob(name) for name in names})
     for name, want in results[0].items():
         if isinstance(want, np.ndarray):
-            largest = np.abs(want).max(initial=0) if want.dtype.kind == "f" else 0
+            largest = (
+                np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype.kind == "f" else 0
+            )
             assert_matches(results[1][name], want, name, atol=1e-6 + 1e-5 * largest)
 
 

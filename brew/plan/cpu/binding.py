@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from brew.ops.base.operator import CPU, Kernel
-from brew.ops.base.spec import HALF_TYPES
-from brew.ops.base.tuning import Tuner, tuner_of
+from brew.ops.base.spec import HALF_TYPES, Spec
+from brew.ops.base.tuning import Tuner, has_tuner, tuner_of
 from brew.ops.cpu import kernels  # noqa: F401
-from brew.ops.cpu.machine.halves import HAS_HALVES, STORAGES
+from brew.ops.cpu.machine.halves import HAS_HALVES
 from brew.ops.fused.region import Region
 from brew.plan.cpu import guarded  # noqa: F401
 from brew.plan.cpu.memory import Memory
@@ -16,21 +18,25 @@ from brew.plan.cpu.site import PlanSite
 from brew.plan.interpreter import check_and_run, run_plain
 from brew.plan.passes.editing import absorbing
 from brew.plan.passes.widening import is_widened
-from brew.plan.program import Node, spec_of
+from brew.plan.program import Node
 
 
 def _tuner_for(node: Node) -> Tuner | None:
     """If all of its tensors are, or will be widened to, what `brew.ops.cpu.site.Site` promises."""
-    operator = node.operator
-    halves = HAS_HALVES and (isinstance(operator, Region) or is_widened(operator))
-    floats = STORAGES if halves else STORAGES[:1]
-    for value in (*node.inputs, *node.outputs):
-        if not ((spec := value.spec) and spec.size and value.device == CPU == operator.device):
+    operator, specs = node.operator, list[Spec]()
+    if not has_tuner("cpu", operator) or operator.device != CPU:
+        return None
+    for value in node.inputs + node.outputs:
+        spec = value.spec
+        if spec is None or 0 in spec.shape or value.device != CPU:
             return None
-        if spec.dtype.is_floating_point and spec.dtype not in floats:
-            return None
-    specs = [x.wide() if x.dtype in HALF_TYPES else x for x in map(spec_of, node.inputs)]
-    return tuner_of("cpu", operator, specs)
+        if spec.dtype is not torch.float32 and spec.dtype.is_floating_point:
+            widens = isinstance(operator, Region) or is_widened(operator)
+            if not (spec.dtype in HALF_TYPES and HAS_HALVES and widens):
+                return None
+            spec = spec.wide()
+        specs.append(spec)
+    return tuner_of("cpu", operator, specs[: len(node.inputs)])
 
 
 def has_kernel(node: Node) -> bool:

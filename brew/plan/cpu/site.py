@@ -79,15 +79,13 @@ class PlanSite:
         if value not in placement.places:
             as_it_lies = not settle and self.inputs[input].dtype.itemsize == F
             placement.adopt(value, value.layout if as_it_lies else layout)
-        order = _order(self.inputs[input], layout)
+        spec = self.inputs[input]
         found = (
-            p.address
-            for p in placement.places[value]
-            if _order(self.inputs[input], p.layout) == order
+            address
+            for address, own in placement.places[value]
+            if own == layout or _order(spec, own) == _order(spec, layout)
         )
-        self._addresses[input] = next(found, 0) or self._rearranged(
-            value, self.inputs[input], layout
-        )
+        self._addresses[input] = next(found, 0) or self._rearranged(value, spec, layout)
         return self._addresses[input]
 
     def _rearranged(self, value: Value, spec: Spec, layout: Layout) -> int:

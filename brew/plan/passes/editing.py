@@ -1,8 +1,10 @@
 """What passes share: finding who makes and who reads a value, and making new nodes."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from brew.ops.base.operator import Operator
@@ -12,6 +14,7 @@ from brew.plan.program import Node, Program, Value, spec_of
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
 
+_spec = attrgetter("spec")
 HasKernel = Callable[[Node], bool]
 
 
@@ -19,13 +22,20 @@ class Uses:
     """A program's data flow, as it was when this was made."""
 
     def __init__(self, program: Program) -> None:
-        self.results = set(program.results.values())
-        self.producer = {value: node for node in program.nodes for value in node.outputs}
-        self.position = {node: at for at, node in enumerate(program.nodes)}
+        self._nodes, self.results = program.nodes.copy(), set(program.results.values())
         self.readers: dict[Value, list[Node]] = defaultdict(list)
         for node in program.nodes:
             for value in node.inputs:
                 self.readers[value].append(node)
+
+    # Most passes find nothing to do, and so never ask for these.
+    @functools.cached_property
+    def producer(self) -> dict[Value, Node]:
+        return {value: node for node in self._nodes for value in node.outputs}
+
+    @functools.cached_property
+    def position(self) -> dict[Node, int]:
+        return {node: at for at, node in enumerate(self._nodes)}
 
     def is_private(self, value: Value) -> bool:
         """Whether it is read just once and kept by nobody, so that it need never exist."""
@@ -41,7 +51,7 @@ class Uses:
 
 
 def _is_shaped(node: Node) -> bool:
-    return node.operator.pure and all(value.spec for value in (*node.inputs, *node.outputs))
+    return node.operator.pure and all(map(_spec, node.inputs + node.outputs))
 
 
 def shaped_nodes(program: Program, *kinds: type[Operator]) -> list[Node]:
@@ -99,7 +109,9 @@ def wrapping(
 
 def absorbing(node: Node, *others: Node) -> Node:
     """Note for the profile that it also does the others' work."""
-    node.absorbed += tuple(each for other in others for each in (other.definition, *other.absorbed))
+    parts = [*node.absorbed, *(x for other in others for x in (other.definition, *other.absorbed))]
+    # Several nodes may be parts of one operator.
+    node.absorbed = tuple({id(x): x for x in parts if x is not node.definition}.values())
     return node
 
 

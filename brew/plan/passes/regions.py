@@ -51,16 +51,18 @@ def fuse_regions(program: Program, has_kernel: HasKernel) -> None:
     if not lacking:
         return
     uses, traces = Uses(program), dict[Node, _Trace]()
-    known: dict[Hashable, _Trace | str] = {}
+    known: dict[Hashable, _Trace | str | None] = {}
     for node in nodes:
         is_candidate = node in lacking or _stands_beside(node, lacking, uses)
-        if is_candidate and has_kernel(_region_node(node, node.inputs, _wanted(node))):
-            if (key := _likeness(node)) not in known:
-                known[key] = _traced(node)
-            if isinstance(found := known[key], str):
-                node.operator.untraced = found
-            else:
-                traces[node] = found
+        if not is_candidate:
+            continue
+        if (key := _likeness(node)) not in known:
+            fits = has_kernel(_region_node(node, node.inputs, _wanted(node)))
+            known[key] = _traced(node) if fits else None
+        if isinstance(found := known[key], _Trace):
+            traces[node] = found
+        else:
+            node.operator.untraced = found
     groups = _groups(traces, uses)
     # Nodes that all have kernels stay where they are, which others have to allow for.
     while idle := {
@@ -94,8 +96,14 @@ def _likeness(node: Node) -> Hashable:
     if not (is_own or (isinstance(operator, Planned) and operator.is_as_defined)):
         return node  # It may hold more than its definition says.
     arguments = tuple(each.SerializeToString() for each in operator.definition.arg)
-    specs = tuple(value.spec for value in (*node.inputs, *node.outputs))
-    return name, arguments, specs, tuple(operator.input_slots), tuple(operator.wanted)
+    specs = tuple((value.spec, value.device) for value in (*node.inputs, *node.outputs))
+    return (
+        name,
+        arguments,
+        specs,
+        tuple(at for _, at in operator.input_slots),
+        tuple(operator.wanted),
+    )
 
 
 def _traced(node: Node) -> _Trace | str:

@@ -128,3 +128,7 @@ def inline(function: Function) -> Function:
     """A small piece of a kernel, which LLVM copies into it."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
     return numba.njit(forceinline=True, **options)(function)
+
+
+def address_of_routine(function: Any) -> int:
+    return _routines[function.symbol].address

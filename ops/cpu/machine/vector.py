@@ -319,13 +319,17 @@ def fetch_and_add(emit: Emitter, address: Any, value: Any) -> Any:
     return emit.builder.atomic_rmw("add", counter, value, "acq_rel")
 
 
-def _call(emit: Emitter, function: Any, *arguments: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [INDEX] * len(arguments))
-    emit.builder.call(emit.builder.inttoptr(function, kind.as_pointer()), arguments)
+def calling(count: int) -> Callable[..., Any]:
+    """An instruction that takes the address of some code, and then so many integers for it."""
+
+    def call(emit: Emitter, function: Any, *arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [INDEX] * count)
+        emit.builder.call(emit.builder.inttoptr(function, kind.as_pointer()), arguments)
+
+    return instruction(types.void, *[types.int64] * (1 + count))(call)
 
 
-# Each takes the address of the code, and then its arguments.
-call_task, call_epilogue = (instruction(types.void, *[types.int64] * n)(_call) for n in (5, 7))
+call_task, call_epilogue = calling(4), calling(6)
 
 
 @instruction(types.int64, None)

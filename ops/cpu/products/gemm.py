@@ -6,8 +6,8 @@ import numpy as np
 
 from brew.ops.cpu.elementwise.sums import sum_rows
 from brew.ops.cpu.elementwise.tail import Epilogue, Tail, apply_tail, follow
-from brew.ops.cpu.machine.halves import FLOAT32, load_stored
-from brew.ops.cpu.machine.launch import WORD, routine, task
+from brew.ops.cpu.machine.halves import FLOAT32, STORAGES
+from brew.ops.cpu.machine.launch import WORD, address_of_routine, routine, task
 from brew.ops.cpu.machine.vector import LANES, F, address_of, integers, load, store
 from brew.ops.cpu.products.panels import (
     PANEL_BYTES,
@@ -18,7 +18,7 @@ from brew.ops.cpu.products.panels import (
     storage_for,
     stored_panels,
 )
-from brew.ops.cpu.products.tile import COLUMNS, ITSELF, ROWS, panel_product
+from brew.ops.cpu.products.tile import COLUMNS, ITSELF, PANEL_PRODUCTS, ROWS, call_product
 from brew.ops.cpu.site import Site, offsets
 from brew.proto.tensors import Array
 
@@ -27,9 +27,8 @@ from brew.proto.tensors import Array
 DEPTH, BLOCK_ROWS = 256, 32 * ROWS
 # With no more rows than this, packing the right operand costs more than it saves.
 FEW_ROWS = 3 * ROWS
-# How the right operand is read: from panels made beforehand, made as needed, as it lies, or
-# from panels in half storage, which are widened as needed.
-_PACKED, _PACKING, _DIRECT, _WIDENING = range(4)
+# How the right operand is read: from panels made beforehand, made as needed, or as it lies.
+_PACKED, _PACKING, _DIRECT = range(3)
 
 
 class Gathered(NamedTuple):
@@ -57,7 +56,9 @@ class Operands(NamedTuple):
     depth: int
     b: Matrix
     reading: int
-    storage: int
+    # The bytes of an element of `b`, and a table with the address of the product that reads such.
+    itemsize: int
+    product: int
     panels: int
     block_depth: int
     # Tables for a block of the left operand that has been copied to scratch; 0 to leave it.
@@ -102,22 +103,17 @@ def block_product(
             panel = integers(job.panels + p * PANEL_BYTES)
             column, columns = panel[0], panel[1]
             if job.reading == _PACKED:
-                here, step = b.address + (p * job.depth + k) * COLUMNS * F, COLUMNS
+                here, step = b.address + (p * job.depth + k) * COLUMNS * job.itemsize, COLUMNS
                 jump = job.depth if p + 1 < right else (left - p) * job.depth + depth
-                ahead = here + jump * COLUMNS * F
-            elif job.reading == _WIDENING:
-                first, count = (p * job.depth + k) * COLUMNS, depth * COLUMNS
-                for i in range(0, count, LANES):
-                    store(own + i * F, LANES, load_stored(job.storage, b.address, first + i))
-                jump = job.depth if p + 1 < right else (left - p) * job.depth + depth
-                here, step, ahead = own, COLUMNS, b.address + (first + jump * COLUMNS) * F // 2
+                ahead = here + jump * COLUMNS * job.itemsize
             elif job.reading == _DIRECT and columns % LANES == 0:
                 here, step, ahead = b.address + (k * b.row + column) * F, b.row, own
             else:
                 pack(b, k * b.row + column * b.column, depth, columns, own, COLUMNS)
                 here, step, ahead = own, COLUMNS, own
             start = ITSELF if k > near else onto + column * F if onto > ITSELF else onto
-            panel_product(
+            call_product(
+                integers(job.product)[0],
                 rows,
                 columns,
                 depth,
@@ -214,7 +210,7 @@ def operands(
     if storage != FLOAT32:
         with site.preparing(source):
             address = stored_panels(site, b, depth, panels[:, 1].sum(), COLUMNS, storage)
-        b, reading = Matrix(address, COLUMNS), _WIDENING
+        b, reading = Matrix(address, COLUMNS), _PACKED
     elif steady or reused or (rows > 2 * block_rows and depth * len(panels) * COLUMNS <= 1 << 22):
         with site.preparing(source):
             b, reading = Matrix(packed(site, b, depth, panels), COLUMNS), _PACKED
@@ -239,7 +235,8 @@ def operands(
         depth,
         b,
         reading,
-        storage,
+        STORAGES[storage].itemsize,
+        site.table(np.array([address_of_routine(PANEL_PRODUCTS[storage])], np.int64)),
         site.table(panels),
         block_depth,
         site.table(copy_tables[0]) if copying else 0,
@@ -294,11 +291,14 @@ def multiply(
                 height = even(rows, height - ROWS, ROWS)
             else:
                 break
+    storage = storage_for(site, source, depth * columns) if rows <= FEW_ROWS else FLOAT32
+    if storage != FLOAT32:
+        # A panel at a time, so that the weights are one run of memory.
+        span = 1
     splits, block_rows = -(-depth // reach), min(height, even(rows, 4 * BLOCK_ROWS, ROWS))
     if splits > 1:
         tail = Tail(site.scratch(splits * rows * columns))
     only_shift = tail._replace(epilogue=Epilogue()).only_shifts
-    storage = storage_for(site, source, depth * columns) if rows <= FEW_ROWS else FLOAT32
     job = _Product(
         operands(site, a, b, panels, block_rows, source, storage=storage),
         rows,

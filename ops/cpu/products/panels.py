@@ -35,11 +35,11 @@ def panel_table(columns: int, runs: Array | None = None) -> Array:
     """Panels over some columns; or over several runs of that many, which go to these offsets."""
     starts = np.arange(0, columns, COLUMNS)
     runs = np.zeros(1, np.int64) if runs is None else runs
-    first = np.add.outer(np.arange(len(runs)) * columns, starts)
-    fields = np.broadcast_arrays(
-        first, np.minimum(columns - starts, COLUMNS), np.add.outer(runs, starts * F)
-    )
-    return np.stack(fields, -1).reshape(-1, 3)
+    table = np.empty((len(runs), len(starts), 3), np.int64)
+    table[..., 0] = np.add.outer(np.arange(len(runs)) * columns, starts)
+    table[..., 1] = np.minimum(columns - starts, COLUMNS)
+    table[..., 2] = np.add.outer(runs, starts * F)
+    return table.reshape(-1, 3)
 
 
 @routine

@@ -15,7 +15,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from brew.ops.base.spec import type_name
 from brew.ops.cpu.elementwise.tail import InRegisters
+from brew.ops.cpu.machine.halves import FLOAT32, STORAGES, load_as
 from brew.ops.cpu.machine.launch import WORD, routine
 from brew.ops.cpu.machine.vector import (
     FLOAT,
@@ -26,6 +28,7 @@ from brew.ops.cpu.machine.vector import (
     ZEROS,
     Emitter,
     F,
+    calling,
     instruction,
 )
 
@@ -39,7 +42,9 @@ _CACHE_LINE = 64
 _UNROLLED = 4 if LANES == 8 and HAS_AVX2 else 1
 
 
-def _emit_tile(emit: Emitter, rows: int, vectors: int, arguments: tuple[Any, ...]) -> None:
+def _emit_tile(
+    emit: Emitter, storage: int, rows: int, vectors: int, arguments: tuple[Any, ...]
+) -> None:
     columns, depth, a, a_rows, a_steps, b, b_step, c, c_rows, onto, *others = arguments
     ahead, stride, tail, channel = others
     builder, cells = emit.builder, list(itertools.product(range(rows), range(vectors)))
@@ -55,13 +60,17 @@ def _emit_tile(emit: Emitter, rows: int, vectors: int, arguments: tuple[Any, ...
             row = builder.add(c, entry(c_rows, INDEX(i)))
             emit.prefetch(builder.add(row, INDEX(j * LANES * F)), to_write=True)
 
+    b_row = builder.mul(b_step, INDEX(size := STORAGES[storage].itemsize))
+
     def take_steps(first: Any, count: int) -> None:
-        panel = emit.at(emit.pointer(b), (first, b_step))
+        panel = builder.add(b, builder.mul(first, b_row))
         for k in range(count):
             step = entry(a_steps, builder.add(first, INDEX(k)))
             if not k:
                 emit.prefetch(builder.add(ahead, builder.mul(first, stride)))
-            right = [emit.load(emit.at(panel, (k, b_step), (j, LANES))) for j in range(vectors)]
+            line = builder.add(panel, builder.mul(INDEX(k), b_row))
+            places = (builder.add(line, INDEX(j * LANES * size)) for j in range(vectors))
+            right = [load_as(emit, storage, place) for place in places]
             for i in range(rows):
                 left = emit.spread(builder.load(emit.pointer(builder.add(starts[i], step))))
                 for j in range(vectors):
@@ -98,6 +107,9 @@ def _emit_tile(emit: Emitter, rows: int, vectors: int, arguments: tuple[Any, ...
         return builder.icmp_unsigned("!=", word, INDEX(0))
 
     def write_whole() -> None:
+        if rows < ROWS - 2 or vectors < _VECTORS - 1:
+            write(None, True, InRegisters(emit, tail))
+            return
         with builder.if_else(is_set(tail)) as (finishing, unfinished):
             with finishing:
                 write(None, True, InRegisters(emit, tail))
@@ -109,72 +121,83 @@ def _emit_tile(emit: Emitter, rows: int, vectors: int, arguments: tuple[Any, ...
 
     zeros = emit.constant("row_of_zeros", ir.ArrayType(FLOAT, COLUMNS)([0.0] * COLUMNS))
     other = builder.select(is_set(onto), onto, zeros)
-    # A ragged edge is rare, so it has only the general form.
+    # Edges are rare, and have only the general form, since each takes time to compile.
     emit.for_lanes(
         builder.sub(columns, INDEX((vectors - 1) * LANES)),
         lambda mask: write_whole() if mask is None else write(mask, True, InRegisters(emit, tail)),
     )
 
 
-@instruction(types.void, *[types.int64] * 15)
-def _any_tile(emit: Emitter, rows: Any, *others: Any) -> None:
-    """A loop of its own for each size of tile."""
-    builder = emit.builder
-    vectors = builder.udiv(builder.add(others[0], INDEX(LANES - 1)), INDEX(LANES))
-    done = builder.append_basic_block()
-    switch = builder.switch(builder.add(builder.mul(vectors, INDEX(ROWS + 1)), rows), done)
-    for height, width in itertools.product(range(1, ROWS + 1), range(1, _VECTORS + 1)):
-        builder.position_at_end(block := builder.append_basic_block())
-        switch.add_case(width * (ROWS + 1) + height, block)
-        _emit_tile(emit, height, width, others)
-        builder.branch(done)
-    builder.position_at_end(done)
+def _product_for(storage: int) -> Any:
+    """The routine whose right operand is stored so. Each is compiled only once it is used."""
+    line = COLUMNS * STORAGES[storage].itemsize
+
+    @instruction(types.void, *[types.int64] * 15)
+    def any_tile(emit: Emitter, rows: Any, *others: Any) -> None:
+        """A loop of its own for each size of tile."""
+        builder = emit.builder
+        vectors = builder.udiv(builder.add(others[0], INDEX(LANES - 1)), INDEX(LANES))
+        done = builder.append_basic_block()
+        switch = builder.switch(builder.add(builder.mul(vectors, INDEX(ROWS + 1)), rows), done)
+        for height, width in itertools.product(range(1, ROWS + 1), range(1, _VECTORS + 1)):
+            builder.position_at_end(block := builder.append_basic_block())
+            switch.add_case(width * (ROWS + 1) + height, block)
+            _emit_tile(emit, storage, height, width, others)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    def product(
+        rows: int,
+        columns: int,
+        depth: int,
+        a: int,
+        a_rows: int,
+        a_steps: int,
+        b: int,
+        b_step: int,
+        c: int,
+        c_rows: int,
+        onto: int,
+        ahead: int,
+        tail: int,
+        channel: int,
+    ) -> None:
+        """`c = onto + a @ b`, for at most `COLUMNS` columns.
+
+        The rows of `b` are `b_step` elements apart, and are read in whole vectors. Those of `c` lie
+        at the offsets in `c_rows`. `onto` is 0, `ITSELF`, or the address of one row. The panel at
+        `ahead` is fetched meanwhile. `tail` is 0, or the address of a `Tail` to apply from
+        `channel` on, all but its epilogue.
+        """
+        tiles = (rows + ROWS - 1) // ROWS
+        stride, i = (line + tiles - 1) // tiles, 0
+        while i < rows:
+            # Under four rows, too few sums are in flight to keep the processor busy.
+            height = ROWS - 2 if ROWS < rows - i <= ROWS + 2 else min(ROWS, rows - i)
+            any_tile(
+                height,
+                columns,
+                depth,
+                a,
+                a_rows + i * WORD,
+                a_steps,
+                b,
+                b_step,
+                c,
+                c_rows + i * WORD,
+                onto,
+                ahead,
+                stride,
+                tail,
+                channel * F,
+            )
+            i, ahead = i + height, ahead + stride * depth
+
+    product.__name__ = product.__qualname__ = f"product_with_{type_name(STORAGES[storage])}"
+    return routine(product)
 
 
-@routine
-def panel_product(
-    rows: int,
-    columns: int,
-    depth: int,
-    a: int,
-    a_rows: int,
-    a_steps: int,
-    b: int,
-    b_step: int,
-    c: int,
-    c_rows: int,
-    onto: int,
-    ahead: int,
-    tail: int,
-    channel: int,
-) -> None:
-    """`c = onto + a @ b`, for at most `COLUMNS` columns.
-
-    The rows of `b` are `b_step` floats apart, and are read in whole vectors. Those of `c` lie at
-    the offsets in `c_rows`. `onto` is 0, `ITSELF`, or the address of one row. The panel at `ahead`
-    is fetched meanwhile. `tail` is 0, or the address of a `Tail` to apply from `channel` on, all
-    but its epilogue.
-    """
-    tiles = (rows + ROWS - 1) // ROWS
-    stride, i = (COLUMNS * F + tiles - 1) // tiles, 0
-    while i < rows:
-        # Under four rows, too few sums are in flight to keep the processor busy.
-        height = ROWS - 2 if ROWS < rows - i <= ROWS + 2 else min(ROWS, rows - i)
-        _any_tile(
-            height,
-            columns,
-            depth,
-            a,
-            a_rows + i * WORD,
-            a_steps,
-            b,
-            b_step,
-            c,
-            c_rows + i * WORD,
-            onto,
-            ahead,
-            stride,
-            tail,
-            channel * F,
-        )
-        i, ahead = i + height, ahead + stride * depth
+PANEL_PRODUCTS = tuple(map(_product_for, range(len(STORAGES))))
+panel_product = PANEL_PRODUCTS[FLOAT32]
+# It takes the address of one of those, and then its arguments.
+call_product = calling(14)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from brew.ops.cpu.elementwise.copy import clear, copy
-from brew.ops.cpu.elementwise.overflow import zero_if_finite
+from brew.ops.cpu.elementwise.loss_scaling import zero_if_finite
 from brew.ops.cpu.elementwise.sums import sum_rows
 from brew.ops.cpu.elementwise.tail import Tail, finish
 from brew.ops.cpu.machine.halves import FLOAT32, load_stored

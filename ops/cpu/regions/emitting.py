@@ -120,6 +120,11 @@ class _Nest:
         for address, place, size in zip(addresses, places, self._sizes, strict=True):
             start, stride = (builder.mul(each, size) for each in moves[place])
             self._operands.append([builder.add(address, start), stride])
+        if CHANNEL not in places:
+            # Whole rows are then one long one.
+            is_whole = builder.icmp_signed("==", columns, row)
+            columns = builder.select(is_whole, builder.mul(rows, columns), columns)
+            rows = builder.select(is_whole, INDEX(1), rows)
         self._ranges = {0: (INDEX(0), rows), 1: (INDEX(0), columns)}
         self._over([0], [each[0] for each in self._operands], [], self._along_row)
         builder.ret_void()

@@ -108,6 +108,8 @@ def structure_of(sweep: Sweep) -> Structure:
 
 
 def number_words(sweep: Sweep) -> list[int]:
+    if not sweep.numbers:
+        return []
     with np.errstate(over="ignore"):
         return np.array(sweep.numbers, np.float32).view(np.uint32).tolist()
 

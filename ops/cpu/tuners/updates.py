@@ -10,13 +10,11 @@ from brew.ops.base.spec import Spec
 from brew.ops.base.stepping import Stepping
 from brew.ops.base.tuning import tuner_of, tunes
 from brew.ops.cpu.elementwise import counting, update
-from brew.ops.cpu.elementwise.overflow import check_overflow
 from brew.ops.cpu.elementwise.update import Step
 from brew.ops.cpu.products import dense
 from brew.ops.cpu.site import Site
 from brew.ops.fused.step import FusedStep
 from brew.ops.math.arithmetic import WeightedSum
-from brew.ops.training.loss_scale import CheckOverflow
 from brew.ops.training.schedule import Iter, LearningRate
 from brew.ops.training.update import Adagrad, Adam, MomentumSGDUpdate, RmsProp
 
@@ -99,12 +97,6 @@ def _fused_step(op: FusedStep, site: Site) -> None:
         dense.descend(site, op.product(site.inputs), extras["features"], grad, step)
     else:
         update.update(site, step, grad, site.inputs[inner.param_input].size)
-
-
-@tunes("cpu", CheckOverflow)
-def _check_overflow(op: CheckOverflow, site: Site) -> None:
-    grads = [(site.read(at, site.layout(at)), spec.size) for at, spec in enumerate(site.inputs)]
-    check_overflow(site, grads, site.write(0))
 
 
 @tunes("cpu", Iter)

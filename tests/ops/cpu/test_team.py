@@ -35,7 +35,7 @@ SIZES = [(1, 1), (2, 1), (100, 7), (5, 5), (3, 1), (64, 1)] * 20
 @pytest.mark.parametrize(("threads", "present"), [(2, 2), (7, 7), (7, 3), (4, 1)])
 def test_no_command_waits_for_a_thread_that_has_not_come(threads, present):
     commands = Commands(*SIZES)
-    take_part = TAKE_PART(launch._routines[team._take_part.symbol].address)
+    take_part = TAKE_PART(launch.address_of_routine(team._take_part))
     words = np.zeros(16 * (2 + threads), np.int64)
     common = *commands.arguments, words.ctypes.data, threads
     early = [threading.Thread(target=take_part, args=(*common, n)) for n in range(present)]

@@ -79,7 +79,7 @@ def test_each_storage_matches_the_cpu(dtype, tolerance, links, triton):
     want = results(net, stored(blobs, dtype))
     with gpu.stand_in() as log, contextlib.nullcontext() if triton else without_triton():
         got = results(gpu.on_gpu(net), stored(blobs, dtype))
-    assert log.kernels == (KERNELS if triton else set())
+    assert log.kernels - {"_region"} == (KERNELS if triton else set())
     assert got["list_conv"].dtype == got["feats_grad"].dtype == dtype
     for name, blob in want.items():
         largest = float(blob.abs().max())
@@ -121,7 +121,7 @@ def test_no_list_operator_mixes_devices():
     with gpu.stand_in(computes=False) as log:
         got = results(gpu.on_gpu(net), stored(blobs, torch.float16))
         assert all(blob.is_cuda for blob in got.values())
-    assert log.kernels == KERNELS
+    assert log.kernels - {"_region"} == KERNELS
 
 
 def unet(storage=None):

@@ -7,7 +7,7 @@ import torch
 import brew
 from brew import core, workspace
 from brew.errors import BrewWarning, OperatorError
-from brew.ops.math.activations import Relu
+from brew.ops.math.trigonometry import Atan
 from brew.ops.nn.linear import BatchMatMul
 from brew.runtime.current import current_workspace
 from tests.support import gpu
@@ -62,9 +62,14 @@ def test_filters_that_arrive_channels_last_get_their_working_copy_later():
     models.assert_close(got, wanted, "float32")
 
 
-def relu_that_calls(monkeypatch, function):
-    monkeypatch.setattr(Relu, "run", lambda _, x: function(x) or x + 0)
-    (net := core.Net("net")).Relu("x", "y")
+def plain_kernel_that_calls(monkeypatch, function):
+    def run(_, x):
+        # The trace ends at the arctangent.
+        y = x.atan()
+        return function(x) or y
+
+    monkeypatch.setattr(Atan, "run", run)
+    (net := core.Net("net")).Atan("x", "y")
     return net
 
 
@@ -78,7 +83,7 @@ def test_half_products_add_up_in_float32_and_gradients_stay_in_the_thread(monkey
         )
 
     seen = []
-    net = relu_that_calls(monkeypatch, lambda x: seen.append(settings()))
+    net = plain_kernel_that_calls(monkeypatch, lambda x: seen.append(settings()))
     gpu.run_until_replayed(net, {"x": randn(2)})
     assert (seen, settings()) == ([(False,) * 3] * 3, (True,) * 3)
 
@@ -92,7 +97,7 @@ def test_a_wait_is_stopped_before_it_spoils_a_capture(monkeypatch):
     runs = []
     with pytest.warns(BrewWarning, match="(?s)could not be captured.*waits for the device"):
         log, _ = gpu.run_until_replayed(
-            relu_that_calls(monkeypatch, wait_in_the_third_run), {"x": randn(2)}
+            plain_kernel_that_calls(monkeypatch, wait_in_the_third_run), {"x": randn(2)}
         )
     assert (log.waits, log.replays) == ([], 0)
 

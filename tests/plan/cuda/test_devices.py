@@ -17,7 +17,7 @@ from brew import core, distributed, workspace
 from brew.errors import BrewWarning
 from brew.ops.base.operator import instantiate
 from brew.ops.devices.toolchain import triton_obstacle
-from brew.ops.math.activations import Sigmoid
+from brew.ops.math.trigonometry import Atan
 from brew.ops.points import neighbour_list
 from brew.ops.training import world
 from brew.ops.training.collective import Transfer
@@ -145,15 +145,16 @@ def test_graphs_share_one_stream_and_never_a_cublas_workspace(monkeypatch):
 
 def test_a_failed_capture_lets_go_of_its_memory(monkeypatch):
     def fail_in_the_third_run(_, x):
+        y = x.atan()  # which ends the trace
         held.append([each() is not None for each in inputs])
         inputs.append(weakref.ref(x))
         if len(inputs) == 3:
             raise torch.OutOfMemoryError
-        return x + 0
+        return y
 
     inputs, held, net = [], [], core.Net("net")
-    net.Sigmoid(net.Tanh("x", "inner"), "y")
-    monkeypatch.setattr(Sigmoid, "run", fail_in_the_third_run)
+    net.Atan(net.Tanh("x", "inner"), "y")
+    monkeypatch.setattr(Atan, "run", fail_in_the_third_run)
     with pytest.warns(BrewWarning, match="could not be captured"):
         gpu.run_until_replayed(net, {"x": randn(2)}, keep=["y"])
     assert held[3] == [False] * 3

@@ -130,7 +130,7 @@ def test_a_constant_is_folded():
         run(net := gpu.on_gpu(net), {"x": randn(3)}, keep=["y"])
         np.testing.assert_allclose(workspace.FetchBlob("y"), randn(3) + np.e, rtol=1e-6)
         kinds = [type(node.operator).__name__ for node in gpu.nodes_of(gpu.plans_of(net)[0])]
-    assert kinds == ["Constant", "Add"]
+    assert kinds == ["Constant", "Region"]
 
 
 def test_the_update_does_all_of_its_work_in_one_kernel():
