@@ -23,6 +23,9 @@ if FEATURES is None:
     FEATURES = binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in FEATURES else 8
 HAS_AVX2 = "+avx2" in FEATURES
+# How many steps of a product go into one turn of its loop. With 8 lanes a quarter of the loop is
+# otherwise bookkeeping, which shows where two threads share a core.
+UNROLLED = 4 if HAS_AVX2 and LANES == 8 else 1
 # Bytes per element, to turn counts into addresses.
 F = 4
 
@@ -124,7 +127,7 @@ class Emitter:
 
     def in_turn(self, x: Any) -> Any:
         """`x`, worked out before any later load. LLVM would load far ahead, and spill the sums."""
-        if not HAS_AVX2:
+        if not HAS_AVX2 or LANES > 8:  # Wider vectors come with twice the registers.
             return x
         kind = ir.FunctionType(x.type, [x.type])
         return self.builder.asm(kind, "", "=v,0,~{memory}", [x], side_effect=True)

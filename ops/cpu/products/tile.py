@@ -22,9 +22,9 @@ from brew.ops.cpu.machine.launch import WORD, routine
 from brew.ops.cpu.machine.vector import (
     FLOAT,
     FLOATS,
-    HAS_AVX2,
     INDEX,
     LANES,
+    UNROLLED,
     ZEROS,
     Emitter,
     F,
@@ -38,8 +38,6 @@ ROWS, COLUMNS = 6, LANES * _VECTORS
 # As `onto`: add the product to what the result holds.
 ITSELF = 1
 _CACHE_LINE = 64
-# A narrow tile's loop is a quarter bookkeeping, which shows where two threads share a core.
-_UNROLLED = 4 if LANES == 8 and HAS_AVX2 else 1
 
 
 def _emit_tile(
@@ -79,10 +77,10 @@ def _emit_tile(
                     builder.store(emit.in_turn(total) if count > 1 else total, sums[i, j])
 
     done = INDEX(0)
-    if (rows, vectors) == (ROWS, _VECTORS) and _UNROLLED > 1:
-        with emit.rolled_loop(INDEX(0), rounds := builder.udiv(depth, INDEX(_UNROLLED))) as k:
-            take_steps(builder.mul(k, INDEX(_UNROLLED)), _UNROLLED)
-        done = builder.mul(rounds, INDEX(_UNROLLED))
+    if (rows, vectors) == (ROWS, _VECTORS) and UNROLLED > 1:
+        with emit.rolled_loop(INDEX(0), rounds := builder.udiv(depth, INDEX(UNROLLED))) as k:
+            take_steps(builder.mul(k, INDEX(UNROLLED)), UNROLLED)
+        done = builder.mul(rounds, INDEX(UNROLLED))
     with emit.rolled_loop(done, depth) as k:
         take_steps(k, 1)
 

@@ -210,7 +210,8 @@ def _correlate(
             while top < bottom and done < scratch.ends[tap]:
                 left = bottom - top
                 height = ROWS if left == ROWS or left >= ROWS + 4 else 4 if left >= 4 else 1
-                add_outer_products(bucket, done, scratch.ends[tap], x, dy, dw[tap], top, height)
+                end, weighted = scratch.ends[tap], links.weighted
+                add_outer_products(bucket, done, end, x, dy, dw[tap], top, height, weighted)
                 top += height
             done = scratch.ends[tap]
 

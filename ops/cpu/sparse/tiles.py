@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from brew.ops.cpu.machine.vector import FLOAT, INDEX, INT32, LANES, Emitter, F
+from brew.ops.cpu.machine.vector import FLOAT, INDEX, INT32, LANES, UNROLLED, Emitter, F
 
 # A tile is two registers wide, and as high as the other registers allow.
 ROWS = 8 if LANES == 16 else 6
@@ -27,12 +27,12 @@ class _Matrix:
     def __init__(self, emit: Emitter, array: Any) -> None:
         self._emit, self.data = emit, array.data
         self.columns = emit.builder.extract_value(array.shape, 1)
-        self._stride = emit.builder.sdiv(
+        self.stride = emit.builder.sdiv(
             emit.builder.extract_value(array.strides, 0), array.itemsize
         )
 
     def at(self, row: Any, column: Any) -> Any:
-        return self._emit.at(self.data, (row, self._stride), (column, 1))
+        return self._emit.at(self.data, (row, self.stride), (column, 1))
 
 
 class _Tiles(Emitter):
@@ -40,7 +40,7 @@ class _Tiles(Emitter):
 
     def __init__(self, builder: Any, sources: Any, targets: Any, scales: Any, bits: int) -> None:
         super().__init__(builder)
-        self._sources, self._targets, self._scales = sources, targets, scales
+        self.sources, self.targets, self._scales = sources, targets, scales
         self._size, self.lanes = bits // 8, LANES * F * 8 // bits
         # The elements in a line of the cache.
         self.line = 64 // self._size
@@ -52,10 +52,10 @@ class _Tiles(Emitter):
         return self.builder.load(self.builder.gep(pointer, [position]))
 
     def source(self, link: Any) -> Any:
-        return self.builder.sext(self.item(self._sources, link), INDEX)
+        return self.builder.sext(self.item(self.sources, link), INDEX)
 
     def target(self, link: Any) -> Any:
-        return self.builder.sext(self.item(self._targets, link), INDEX)
+        return self.builder.sext(self.item(self.targets, link), INDEX)
 
     def scale(self, link: Any) -> Any:
         return self.spread(self.item(self._scales, link))
@@ -94,7 +94,29 @@ class _Tiles(Emitter):
         return {cell: cgutils.alloca_once_value(self.builder, self._zeros) for cell in cells}
 
     def accumulate(self, total: Any, a: Any, b: Any) -> None:
-        self.builder.store(self.multiply_add(a, b, self.builder.load(total)), total)
+        self.builder.store(self.in_turn(self.multiply_add(a, b, self.builder.load(total))), total)
+
+    def add_rows_times(
+        self, sums: dict[tuple[int, int], Any], rows: list[Any], depth: Any, w: _Matrix, *place: Any
+    ) -> None:
+        """`sums += rows @ w`. The place in `w` is a column and a mask."""
+        builder, (column, mask), vectors = self.builder, place, len(sums) // len(rows)
+
+        def step(k: Any) -> None:
+            right = [self.read(w.at(k, column), j, mask) for j in range(vectors)]
+            for i, row in enumerate(rows):
+                left = self.spread(self.item(row, k))
+                for j in range(vectors):
+                    self.accumulate(sums[i, j], left, right[j])
+
+        done = INDEX(0)
+        if mask is None and UNROLLED > 1:
+            with self.rolled_loop(done, rounds := builder.udiv(depth, INDEX(UNROLLED))) as k:
+                for rest in range(UNROLLED):
+                    step(builder.add(builder.mul(k, INDEX(UNROLLED)), INDEX(rest)))
+            done = builder.mul(rounds, INDEX(UNROLLED))
+        with self.rolled_loop(done, depth) as k:
+            step(k)
 
     def across(self, columns: Any, tile: Callable[[Any, int, Any], None]) -> None:
         """`tile(column, vectors, mask)` for pairs of registers, then for single masked ones."""
@@ -162,12 +184,7 @@ def add_products(
                     emit.ask_for(x.at(emit.source(later), 2 * emit.line), lines=2)
                 emit.ask_for(y.at(emit.target(later), place), lines=vectors * LANES // 16)
             sums = emit.sums(ROWS, vectors)
-            with emit.rolled_loop(INDEX(0), x.columns) as k:
-                right = [emit.read(w.at(k, column), j, mask) for j in range(vectors)]
-                for i, row in enumerate(rows):
-                    left = emit.spread(emit.item(row, k))
-                    for j in range(vectors):
-                        emit.accumulate(sums[i, j], left, right[j])
+            emit.add_rows_times(sums, rows, x.columns, w, column, mask)
             # One row after another, since two links may have the same target.
             for i, link in enumerate(links):
                 with builder.if_then(real[i], likely=True):
@@ -181,22 +198,37 @@ def add_products(
 
 @_over_bucket
 def add_outer_products(
-    emit: _Tiles, first: Any, last: Any, x: _Matrix, y: _Matrix, w: _Matrix, top: Any, height: Any
+    emit: _Tiles, first: Any, last: Any, x: _Matrix, y: _Matrix, w: _Matrix, top: Any, *others: Any
 ) -> None:
-    """`w += scale * outer(x[source], y[target])`, in `ROWS`, 4 or 1 rows of `w` from `top` on."""
-    builder = emit.builder
+    """`w += scale * outer(x[source], y[target])`, in some rows of `w` from `top` on.
 
-    def tile(rows: int, column: Any, vectors: int, mask: Any) -> None:
+    The others are how many, which is `ROWS`, 4 or 1, and whether the links have scales.
+    """
+    builder, (height, weighted) = emit.builder, others
+
+    def tile(rows: int, scaled: bool, column: Any, vectors: int, mask: Any) -> None:
         sums = emit.sums(rows, vectors)
+        # The tiles of one bucket share out the lines of the next, of `x` and of `y` in turn.
+        turn = builder.udiv(top, INDEX(ROWS))
+        takes_x = builder.trunc(turn, ir.IntType(1))
+        other_line = builder.add(
+            column, builder.mul(builder.and_(turn, INDEX(2)), INDEX(emit.line // 2))
+        )
+        ends, start, stride = (
+            builder.select(takes_x, *pair)
+            for pair in (
+                (emit.sources, emit.targets),
+                (x.at(0, top), y.at(0, other_line)),
+                (x.stride, y.stride),
+            )
+        )
         with emit.rolled_loop(first, last) as link:
             x_row, y_row = x.at(emit.source(link), top), y.at(emit.target(link), column)
-            scale = emit.scale(link)
-            # The tiles of one bucket share out the lines of the next.
-            later = builder.add(link, INDEX(MOST_AHEAD))
-            other_line = builder.add(column, builder.and_(top, INDEX(emit.line)))
-            emit.ask_for(x.at(emit.source(later), top))
-            emit.ask_for(y.at(emit.target(later), other_line))
-            right = [builder.fmul(scale, emit.read(y_row, j, mask)) for j in range(vectors)]
+            later = builder.sext(emit.item(ends, builder.add(link, INDEX(MOST_AHEAD))), INDEX)
+            emit.ask_for(emit.at(start, (later, stride)))
+            right = [emit.read(y_row, j, mask) for j in range(vectors)]
+            if scaled:
+                right = [builder.fmul(emit.scale(link), each) for each in right]
             for i in range(rows):
                 left = emit.spread(emit.item(x_row, INDEX(i)))
                 for j in range(vectors):
@@ -205,6 +237,10 @@ def add_outer_products(
             row = w.at(builder.add(top, INDEX(i)), column)
             emit.write(builder.fadd(emit.read(row, j, mask), builder.load(total)), row, j, mask)
 
-    for rows in (ROWS, 4, 1):
-        with builder.if_then(builder.icmp_signed("==", height, INDEX(rows))):
-            emit.across(w.columns, functools.partial(tile, rows))
+    for rows, scaled in itertools.product((ROWS, 4, 1), (False, True)):
+        fits = (
+            builder.icmp_signed("==", a, INDEX(b))
+            for a, b in ((height, rows), (weighted, int(scaled)))
+        )
+        with builder.if_then(builder.and_(*fits)):
+            emit.across(w.columns, functools.partial(tile, rows, scaled))
