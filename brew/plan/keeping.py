@@ -11,6 +11,7 @@ from brew.plan.blobs import Unavailable
 from brew.plan.collection import without_collection
 from brew.plan.program import Node, Program, copy_of
 from brew.plan.running import Record
+from brew.plan.seen import Seen
 from brew.plan.shaping import Shaped
 from brew.proto.forking import lock_freed_by_fork
 
@@ -40,6 +41,9 @@ class PlannedStage:
         self._keep = None if keep is None else {name for name in program.results if name in keep}
         # The most recently used comes first.
         self._plans: list[_Kept] = []
+        # For the inputs of the last run, and then the number of threads.
+        self._key: list[Any] = [None] * (len(self._input_names) + 1)
+        self._hashes, self._seen = [0] * len(self._input_names), Seen()
         self._new_plan, self._whole = new_plan, whole
         # The plans' memory serves one run at a time.
         self._lock = lock_freed_by_fork()
@@ -55,17 +59,17 @@ class PlannedStage:
             self._plan_for(inputs, blobs).run(inputs, blobs, record)
 
     def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Shaped:
-        key = [
-            (blob.shape, blob.dtype, blob.device)
-            if type(blob) is torch.Tensor
-            else _other_key(blob)
-            for blob in inputs
-        ]
-        key.append(torch.get_num_threads())
+        key, hashes = self._key, self._hashes
+        for at in self._seen.new_among(inputs):
+            self._seen.note(at, None)
+            key[at] = _key_of(inputs[at])
+            hashes[at] = hash(key[at])
+            self._seen.note(at, inputs[at])
+        key[-1] = torch.get_num_threads()
         plans = self._plans
         if plans and plans[0].key == key and plans[0].plan.still_holds(blobs):
             return plans[0].plan
-        digest = hash(tuple(key))
+        digest = hash(tuple(hashes))
         for index, kept in enumerate(plans):
             if kept.digest == digest and kept.key == key and kept.plan.still_holds(blobs):
                 plans.insert(0, plans.pop(index))
@@ -73,7 +77,7 @@ class PlannedStage:
         with without_collection():
             program = copy_of(self._nodes, self._whole)
             plan = self._new_plan(program, blobs, self._keep, self._nodes[0].net_name)
-        plans.insert(0, _Kept(key, plan, digest))
+        plans.insert(0, _Kept(key.copy(), plan, digest))
         self._forget_oldest()
         return plan
 
@@ -86,5 +90,7 @@ class PlannedStage:
             plans.pop()
 
 
-def _other_key(blob: Any) -> Any:
+def _key_of(blob: Any) -> Any:
+    if type(blob) is torch.Tensor:
+        return blob.shape, blob.dtype, blob.device
     return None if blob is None or isinstance(blob, Unavailable) else Spec.of(blob)

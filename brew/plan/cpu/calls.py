@@ -24,6 +24,7 @@ from brew.ops.cpu.site import Complaint
 from brew.plan.cpu.memory import OFFSET_BITS, STATE
 from brew.plan.program import Node
 from brew.plan.running import Timings, timed
+from brew.plan.seen import Seen
 from brew.proto.tensors import Array
 
 Slots = list[Any]
@@ -92,6 +93,7 @@ class Stretch:
         self._strides: list[Shape] = []
         self._blocks: list[int] = []
         self._pointers: list[int] = []
+        self._seen = Seen()
 
     def adopt(self, slot: int, strides: Shape, address: int) -> None:
         self.adopted_slots.append(slot)
@@ -100,16 +102,15 @@ class Stretch:
 
     def bring_in(self, slots: Slots, rearranged: Callable[[int], None] | None = None) -> None:
         """Point the commands at this run's tensors, and tell of each slot that is rearranged."""
-        tensors = [slots[slot] for slot in self.adopted_slots]
-        if list(map(Tensor.stride, tensors)) != self._strides:
-            for at, (slot, strides) in enumerate(
-                zip(self.adopted_slots, self._strides, strict=True)
-            ):
-                if not _lies_as(old := tensors[at], strides):
-                    new = torch.empty_strided(old.shape, strides, dtype=old.dtype)
-                    slots[slot] = tensors[at] = new.copy_(old)
-                    if rearranged:
-                        rearranged(slot)
+        tensors = list(map(slots.__getitem__, self.adopted_slots))
+        for at in self._seen.new_among(tensors):
+            old, slot, strides = tensors[at], self.adopted_slots[at], self._strides[at]
+            if old.stride() != strides and not _lies_as(old, strides):
+                new = torch.empty_strided(old.shape, strides, dtype=old.dtype)
+                slots[slot] = tensors[at] = new.copy_(old)
+                if rearranged:
+                    rearranged(slot)
+            self._seen.note(at, tensors[at])
         pointers = list(map(Tensor.data_ptr, tensors))
         if pointers != self._pointers:
             self._words[self._patched] = np.array(pointers)[self._which] + self._offsets

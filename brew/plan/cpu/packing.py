@@ -38,6 +38,7 @@ class Preparation(Stretch):
     def __init__(self) -> None:
         super().__init__()
         self._recipes: dict[_Packing, _Recipe] = {}
+        self._packings: list[_Packing] = []
         self._sources: list[int] = []
         # For the memory of each packing, its recipe and which of its buffers it is.
         self._filled: dict[Memory, tuple[_Recipe, int]] = {}
@@ -88,6 +89,7 @@ class Preparation(Stretch):
         if packing not in self._recipes:
             recipe = _Recipe(packing, list(sources), len(self.commands), len(commands))
             self._recipes[packing] = recipe
+            self._packings.append(packing)
             self.commands += commands
             self._sources += recipe.sources
         for number, memory in enumerate(made):
@@ -96,9 +98,9 @@ class Preparation(Stretch):
 
     def refresh(self, slots: Slots, stock: Stock) -> None:
         """Pack and transform again those weights that have been fed or updated."""
-        tensors = [slots[slot] for slot in self._sources]
+        tensors = list(map(slots.__getitem__, self._sources))
         versions, last = _versions(tensors), stock.prepared
-        if last and last[0] is self and last[2] == versions and _are(last[1], tensors):
+        if last and last[0] == self._packings and last[2] == versions and _are(last[1], tensors):
             return
         stock.prepared = None
         for packing, sources, first, count in self._recipes.values():
@@ -110,7 +112,7 @@ class Preparation(Stretch):
                 self.run_commands(first, count)
                 packing.sources, packing.versions = list(map(weakref.ref, own)), counts
         if versions is not None:
-            stock.prepared = self, tensors, versions
+            stock.prepared = self._packings, tensors, versions
 
 
 def _versions(tensors: list[Tensor]) -> list[int] | None:

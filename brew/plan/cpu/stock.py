@@ -28,7 +28,7 @@ class Stock:
         self.views: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
         # Packed weights, by how they are made. They last while a plan uses them.
         self.packings: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-        # Whose packings were last brought up to date, from which tensors, at which versions.
+        # Which packings were last brought up to date, from which tensors, at which versions.
         self.prepared: tuple[Any, list[Any], list[int]] | None = None
 
     def reserve(self, sizes: Mapping[BufferName, int]) -> list[BufferName]:

@@ -1,9 +1,5 @@
 """Kernels that are generated from operators' `run`s, against those `run`s."""
 
-import os
-import platform
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +12,6 @@ from brew.ops.cpu.regions.emitting import emitted
 from brew.runtime.current import current_workspace
 from brew.runtime.profiling import profile
 from tests.support.common import (
-    ROOT,
     assert_matches,
     assert_plan_matches_interpreter,
     cases,
@@ -227,21 +222,6 @@ def test_what_the_primitives_cannot_say_runs_as_it_is(how):
         run(net, {"x": x}, keep=["z"])
         want = Awkward.run.__wrapped__(SimpleNamespace(how=how), torch.from_numpy(x)) ** 2
         assert_matches(workspace.FetchBlob("z"), want.float().numpy())
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86's features")
-def test_the_same_with_eight_lanes():
-    environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        __file__,
-        "-k",
-        "function or ReduceMean or nan",
-    ]
-    subprocess.run(command, check=True, timeout=300, env=environment, cwd=ROOT)
 
 
 # Among the recorded cases, these are traced. A change to a `run` must not lose one unnoticed.

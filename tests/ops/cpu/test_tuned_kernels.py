@@ -16,6 +16,7 @@ import brew
 from brew import core, gru_cell, optimizer, rnn_cell, workspace
 from brew.ops.base.window import Window
 from brew.ops.cpu.convolutions import pool, window_tables, winograd
+from brew.ops.cpu.machine import vector
 from tests.support.common import (
     assert_matches,
     assert_plan_matches_interpreter,
@@ -299,9 +300,11 @@ def test_predictors_in_several_threads():
     assert agreed == [True] * 200
 
 
-def test_vectors_of_another_width(tmp_path):
-    """Whatever this machine has, the kernels are also compiled for one with no wide vectors."""
-    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+@pytest.mark.skipif(not vector.HAS_AVX2, reason="names x86's features")
+def test_vectors_of_another_width():
+    """Told of AVX-512 and then denied it, LLVM does each vector of 16 lanes in two registers."""
+    features = "+avx2,+fma,+f16c" + ",+avx512f,-avx512f" * (vector.LANES == 8)
+    environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": features}
     command = [
         sys.executable,
         "-m",
@@ -313,8 +316,9 @@ def test_vectors_of_another_width(tmp_path):
         Path(__file__).with_name("test_transposed.py"),
         Path(__file__).with_name("test_few_filters.py"),
         Path(__file__).with_name("test_depthwise.py"),
+        Path(__file__).with_name("test_regions.py"),
         "-k",
-        "products or winograd or recurrent or batch_norm or geometry or bad_ or among_zeros"
+        "each_function or a_nan_reaches or products or winograd or recurrent or batch_norm or geometry or bad_ or among_zeros"
         " or depthwise_blocks",
     ]
     subprocess.run(command, check=True, timeout=300, env=environment)
