@@ -7,13 +7,16 @@ LINKS := brew/ops brew/proto caffe2
 # Nothing is compiled at install, so Python must keep the bytecode of what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test lint bench costs gpu-check catalogue differential proto links clean
+.PHONY: train test pytest lint bench costs conditions gpu-check catalogue differential proto links clean
 
 train: $(VENV)/.train
 	$(BIN)/python examples/char_rnn.py $(ARGS)
 
+test: $(VENV)/.dev links
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest
+
 # Each worker's kernels use every core, so idle OpenMP threads must sleep and not spin.
-test: lint
+pytest: $(VENV)/.dev links
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev links
@@ -27,6 +30,9 @@ bench: $(VENV)/.dev
 
 costs: $(VENV)/.train
 	$(BIN)/python benchmarks/costs.py
+
+conditions: $(VENV)/.train links
+	$(BIN)/python benchmarks/conditions.py $(ARGS)
 
 # It installs nothing: it uses the environment that is there, with whichever torch that has.
 gpu-check: links

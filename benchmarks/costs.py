@@ -72,6 +72,19 @@ def changing_shapes(count: str) -> float:
     return peak_mebibytes()
 
 
+def image_sizes(*sides: str) -> float:
+    import with_brew
+
+    import brew
+
+    model, _, result = with_brew.build(CASES["resnet18-1"])
+    brew.workspace.CreateNet(model.net, keep=[result])
+    for side in map(int, 2 * sides):
+        brew.workspace.FeedBlob("data", np.ones((16, 3, side, side), np.float32))
+        brew.workspace.RunNet(model.net)
+    return peak_mebibytes()
+
+
 def many_steps(count: str) -> float:
     step = step_of(CASES["char-small"], "brew")
     for _ in range(int(count)):
@@ -138,6 +151,11 @@ def main() -> None:
         "ResNet-18 after 100 and 1,000 input shapes",
         "MiB",
         *results(changing_shapes, (100,), (1000,)),
+    )
+    report(
+        "ResNet-18 at batch 16: images of 320 alone, and of 224 to 320 in turn",
+        "MiB",
+        *results(image_sizes, (320,), (224, 320, 256, 288)),
     )
     report("Characters after 100 and 10,000 steps", "MiB", *results(many_steps, (100,), (10_000,)))
 

@@ -182,6 +182,13 @@ def tiny_mlp(add: MoreLayers, x: Any) -> Any:
     return add.fc(add.relu(add.fc(add.relu(add.fc(x, 32, 64)), 64, 64)), 64, 10)
 
 
+def many_weights(add: MoreLayers, x: Any) -> Any:
+    """The dense layers of a language model, whose time for a few rows is that of reading them."""
+    for _ in range(25):
+        x = add.add(add.fc(add.gelu(add.fc(x, 704, 2816)), 2816, 704), x)
+    return x
+
+
 def plain_rnn(add: MoreLayers, x: Any) -> Any:
     return add.fc(add.rows(add.rnn(x, LETTERS, 128), 128), 128, LETTERS)
 

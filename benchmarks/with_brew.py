@@ -244,9 +244,9 @@ def add_update(model: Any, update: str) -> None:
         optimizer.build_sgd(model, RATE, momentum=momentum, nesterov=False)
 
 
-def build(case: Case) -> tuple[Any, list[Batch], str]:
+def build(case: Case, **options: Any) -> tuple[Any, list[Batch], str]:
     """The model, with its parameters made; what to feed it in turn; and what to fetch."""
-    model, feeds = model_helper.ModelHelper(name="benchmark"), case.batches()
+    model, feeds = model_helper.ModelHelper(name="benchmark", **options), case.batches()
     if case.architecture:
         layers = BrewLayers(model, case.training, varying=bool(case.lengths))
         result = case.architecture(layers, *(name for name in feeds[0] if name != "label"))

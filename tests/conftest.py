@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -22,3 +23,12 @@ def fresh_workspace():
 def interpret(request):
     """Runs a test once on each executor."""
     return request.param == "interpreter"
+
+
+def pytest_collection_finish():
+    # Every full collection would otherwise go through all the cases and all of torch.
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()

@@ -19,6 +19,7 @@ from brew.ops.nn.with_activation import Activated
 
 class Constant(Planned):
     signature = Signature.parse(" -> Y*")
+    keeps_storage = True
 
     def setup(self) -> None:
         super().setup()

@@ -11,12 +11,13 @@ from tests.support.common import assert_plan_matches_interpreter, feed, randn
 from tests.support.plain_passes import passes_without_kernels
 
 SIDE, RUNS = 7, 3
+_CUTS = {"NCHW": [-1, SIDE, SIDE], "NHWC": [SIDE, SIDE, -1]}
 
 
 def add_layer(model, random, pick, out, channels):
     x, order = pick(), model.arg_scope["order"]
     layer = f"layer{len(model.net.Proto().op)}"
-    match random.integers(16):
+    match random.integers(22):
         case 0:
             y = brew.conv(
                 model, x, layer, channels, channels, 3, pad=1, group=int(random.choice([1, 2]))
@@ -59,6 +60,23 @@ def add_layer(model, random, pick, out, channels):
             return brew.conv(model, y, layer, 2 * channels, channels, 1, activation="Tanh")
         case 14:
             return brew.spatial_bn(model, x, layer, channels, is_test=True)
+        case 15:
+            y = brew.conv(model, x, layer, channels, channels, 3, pad=1, group=channels)
+            return model.net.Swish(y, out)
+        case 16:
+            return brew.conv_transpose(model, x, layer, channels, channels, 3, pad=1)
+        case 17:
+            return brew.spatial_gn(model, x, layer, channels, group=2, epsilon=0.1)
+        case 18:
+            y = model.net.PadImage(x, f"{layer}_padded", pad=1, mode="reflect", order=order)
+            return model.net.Slice(y, out, starts=[0] * 4, ends=[-1, *_CUTS[order]])
+        case 19:
+            scores = model.net.BatchMatMul([x, x], f"{layer}_scores", trans_b=1)
+            p = model.net.Softmax(model.net.Scale(scores, scores, scale=0.1), layer, axis=3)
+            return model.net.BatchMatMul([p, pick()], out)
+        case 20:
+            y = brew.conv(model, x, layer, channels, channels, 1)
+            return model.net.Mul([model.net.Gelu(y, f"{layer}_gelu"), model.net.Sin(pick())], out)
         case _:
             return model.net.Mul([x, model.net.Sigmoid(pick())], out)
 
@@ -126,12 +144,15 @@ def rounding_can_flip_a_gradient(net, blobs):
     return nearest < 1e-5
 
 
-@pytest.mark.parametrize("kernels", [nullcontext, passes_without_kernels])
 @pytest.mark.parametrize("seed", range(100))
-def test_plan_matches_interpreter(seed, kernels):
+def test_plan_matches_interpreter(seed):
     random = np.random.default_rng(seed)
     net, blobs, keep = random_case(seed, random)
     while rounding_can_flip_a_gradient(net, blobs):
         net, blobs, keep = random_case(seed, random)
-    with kernels():
-        assert_plan_matches_interpreter(net, blobs, runs=RUNS, keep=keep)
+    start = {name: workspace.FetchBlob(name) for name in workspace.Blobs()}
+    for kernels in nullcontext, passes_without_kernels:
+        workspace.ResetWorkspace()
+        feed(start)
+        with kernels():
+            assert_plan_matches_interpreter(net, blobs, runs=RUNS, keep=keep)

@@ -9,6 +9,7 @@ from brew.ops.base.spec import HALF_TYPES, Spec
 from brew.ops.base.tuning import Tuner, has_tuner, tuner_of
 from brew.ops.cpu import kernels  # noqa: F401
 from brew.ops.cpu.machine.halves import HAS_HALVES
+from brew.ops.fused.layers import Constant
 from brew.ops.fused.region import Region
 from brew.plan.cpu import guarded  # noqa: F401
 from brew.plan.cpu.memory import Memory
@@ -31,7 +32,7 @@ def _tuner_for(node: Node) -> Tuner | None:
         if spec is None or 0 in spec.shape or value.device != CPU:
             return None
         if spec.dtype is not torch.float32 and spec.dtype.is_floating_point:
-            widens = isinstance(operator, Region) or is_widened(operator)
+            widens = isinstance(operator, Region | Constant) or is_widened(operator)
             if not (spec.dtype in HALF_TYPES and HAS_HALVES and widens):
                 return None
             spec = spec.wide()

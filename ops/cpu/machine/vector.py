@@ -5,6 +5,7 @@ written with these vectors needs no help from it. Memory is reached by address.
 """
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,6 +35,12 @@ FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
 ZEROS = FLOATS([0.0] * LANES)
 
 
+@functools.lru_cache(None, typed=True)
+def _constant(number: float, lanes: int) -> Any:
+    """Writing out every lane of each constant anew would be a third of a region's compilation."""
+    return ir.VectorType(INT32 if isinstance(number, int) else FLOAT, lanes)([number] * lanes)
+
+
 class Emitter:
     """Vector instructions, for code that writes LLVM's language directly."""
 
@@ -45,8 +52,9 @@ class Emitter:
     def vector_of(self, element: Any) -> Any:
         return ir.VectorType(element, self.lanes)
 
-    def all_of(self, integer: int) -> Any:
-        return self.integers([integer] * self.lanes)
+    def all_of(self, number: float) -> Any:
+        """A constant of integers or of floats, by the type of the number."""
+        return _constant(number, self.lanes)
 
     def variable(self, kind: Any) -> Any:
         return cgutils.alloca_once(self.builder, kind)
@@ -70,7 +78,7 @@ class Emitter:
     def spread(self, scalar: Any) -> Any:
         empty = self.vector_of(scalar.type)(ir.Undefined)
         first = self.builder.insert_element(empty, scalar, INT32(0))
-        return self.builder.shuffle_vector(first, empty, self.integers(None))
+        return self.builder.shuffle_vector(first, empty, self.all_of(0))
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])

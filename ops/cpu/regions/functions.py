@@ -59,7 +59,7 @@ class Steps:
 
     def floats(self, x: Any) -> Any:
         if isinstance(x, int | float):
-            return self._floats([float(x)] * self.emit.lanes)
+            return self._all(float(x))
         return (
             x if x.type == self._floats else self._builder.select(x, self.floats(1), self.floats(0))
         )

@@ -318,8 +318,8 @@ def test_vectors_of_another_width():
         Path(__file__).with_name("test_depthwise.py"),
         Path(__file__).with_name("test_regions.py"),
         "-k",
-        "each_function or a_nan_reaches or products or winograd or recurrent or batch_norm or geometry or bad_ or among_zeros"
-        " or depthwise_blocks",
+        "each_function or a_nan_reaches or products or winograd or recurrent or batch_norm"
+        " or geometry or bad_ or among_zeros or depthwise_blocks",
     ]
     subprocess.run(command, check=True, timeout=300, env=environment)
 
