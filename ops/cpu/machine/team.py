@@ -43,7 +43,7 @@ STATE_WORDS, FAILED, BRANCH = 8, 0, 2
 # A team's words come in lines that no cache fetches together. The first is the leader's report, the
 # second counts finished shares, and then each thread has one for the ticket of its own shares.
 _LINE = 16 * WORD
-_ARRIVALS, _DONE, _WORKED, _OWN_SHARES, _ALL_SHARES = range(5)
+_ARRIVALS, _DONE, _WORKED, _OWN_SHARES, _ALL_SHARES, _DEADLINE = range(6)
 # A ticket is a command's number, from 1, above a count of the shares that have been taken.
 _COUNT_BITS, _DISMISSED = 32, -1 << 62
 # A waiting thread looks this often before it lets others have its core.
@@ -156,6 +156,8 @@ def _lead(commands: int, count: int, state: int, team: int, threads: int, thread
         if integers(state)[FAILED]:
             break
         done += 1
+        if integers(team)[_DEADLINE] and _nanoseconds() > integers(team)[_DEADLINE]:
+            break
     for owner in range(threads):
         _post(team + (2 + owner) * _LINE, _DISMISSED)
     report = integers(team)
@@ -179,17 +181,22 @@ def _run_alone(commands: int, count: int, state: int) -> int:
 
 
 def _run_together(commands: int, count: int, state: int, threads: int, credit: int) -> int:
+    """A negative count says that more commands are to be run."""
     words = np.zeros((2 + threads) * _LINE // WORD, np.int64)
     team, start = words.ctypes.data, _nanoseconds()
-    if integers(credit)[0] > 0:
+    if integers(credit)[0] >= 0:
         for thread in numba.prange(threads):
             _take_part(commands, count, state, team, threads, thread)
+        spent = _nanoseconds() - start
+        alone = words[_WORKED] * min((words[_ALL_SHARES] + 1) / (words[_OWN_SHARES] + 1), threads)
     else:
+        # By then the debt is made up, and the rest of a long list gets the team again.
+        words[_DEADLINE] = start - int(integers(credit)[0] / (_ALLOWANCE - 1))
         _take_part(commands, count, state, team, 1, 0)
-    alone = words[_WORKED] * min((words[_ALL_SHARES] + 1) / (words[_OWN_SHARES] + 1), threads)
-    earned = int(_ALLOWANCE * alone) - (_nanoseconds() - start)
+        alone = spent = _nanoseconds() - start
+    earned = int(_ALLOWANCE * alone) - spent
     integers(credit)[0] = max(min(integers(credit)[0] + earned, _MOST_CREDIT), -_MOST_CREDIT)
-    return words[_DONE]
+    return words[_DONE] if integers(state)[FAILED] or words[_DONE] == count else -words[_DONE]
 
 
 @functools.cache
@@ -237,4 +244,7 @@ def run_commands(commands: int, count: int, state: int, threads: int) -> int:
         numba.set_num_threads(threads)
         _thread.count = threads
     with _thread.guard:
-        return _runner(_run_together)(commands, count, state, threads, _CREDIT)
+        run, before = _runner(_run_together), 0
+        while (done := run(commands, count - before, state, threads, _CREDIT)) < 0:
+            commands, before = commands - done * COMMAND_WORDS * WORD, before - done
+        return before + done

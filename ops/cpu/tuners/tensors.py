@@ -6,14 +6,14 @@ from brew.ops.base.layout import reshaped_layout, strides_of
 from brew.ops.base.operator import Kernel, Operator
 from brew.ops.base.spec import Shape, Spec
 from brew.ops.base.tuning import tunes
-from brew.ops.cpu.elementwise.copy import copy
+from brew.ops.cpu.elementwise.copy import clear, copy
 from brew.ops.cpu.machine.vector import F
 from brew.ops.cpu.site import Site, holds_words
 from brew.ops.fused.layers import Constant
 from brew.ops.math import cast
 from brew.ops.math.alias import Alias
 from brew.ops.tensor import reshape
-from brew.ops.tensor.concat import Concat, Slice, Split
+from brew.ops.tensor.concat import Concat, Slice, SliceGradient, Split
 from brew.ops.tensor.indexing import ScatterAssign
 
 
@@ -83,7 +83,7 @@ def _bounds_are_fixed(
     return holds_words(x) and starts is None and ends is None
 
 
-def _corner(op: Slice, whole: Spec, strides: Shape) -> int:
+def _corner(op: Slice | SliceGradient, whole: Spec, strides: Shape) -> int:
     """The bytes to a slice's first element."""
     cuts = op.slices(whole, None, None)
     return F * sum(cut.start * stride for cut, stride in zip(cuts, strides, strict=False))
@@ -95,6 +95,18 @@ def _slice(op: Slice, site: Site) -> None:
     strides = strides_of(x.shape, layout)
     source = site.read(0, layout) + _corner(op, x, strides)
     copy(site, shape, source, strides, site.write(0, layout), strides_of(shape, layout))
+
+
+@tunes(
+    "cpu",
+    SliceGradient,
+    when=lambda op, *specs: _bounds_are_fixed(op, *specs) and specs[0].dtype == specs[3].dtype,
+)
+def _slice_gradient(op: SliceGradient, site: Site) -> None:
+    x, shape, layout = site.inputs[0], site.inputs[3].shape, site.layout(3)
+    dy, dx, strides = site.read(3, layout), site.write(0, layout), strides_of(x.shape, layout)
+    clear(site, dx, x.size)
+    copy(site, shape, dy, strides_of(shape, layout), dx + _corner(op, x, strides), strides)
 
 
 @tunes("cpu", ScatterAssign, when=lambda op, x, *_: not x.opaque)
