@@ -286,3 +286,15 @@ def test_many_weights_for_a_few_rows_are_read_in_half(storage, batch, features, 
     want = x.astype(np.float64) @ stored(w, storage).double().numpy().T
     got = current_workspace().read("y").double().numpy()
     np.testing.assert_allclose(got, want, torch.finfo(getattr(torch, storage)).eps / 2, 2e-4)
+
+
+@pytest.mark.parametrize(("batch", "features", "outputs"), [(1, 2100, 1030), (5, 256, 257)])
+def test_weights_past_the_range_of_float16_keep_their_size(batch, features, outputs):
+    model = brew.ModelHelper(storage="float16")
+    brew.fc(model, "x", "y", features, outputs)
+    start(model)
+    for size in 1e6, 1e-9:
+        x, w = np.abs(randn(batch, features)) / size, np.abs(randn(outputs, features)) * size
+        w[3] = 0
+        step(model, {"x": x, "y_w": w})
+        np.testing.assert_allclose(workspace.FetchBlob("y"), x @ w.T, 1e-3)

@@ -204,13 +204,14 @@ def operands(
     reused: bool = False,
     storage: int = FLOAT32,
 ) -> Operands:
-    """`source` is the input that `b` is, if it may be a parameter. `reused` has it packed."""
+    """`source` is the input that `b` is, if it may be a parameter. `reused` has it packed.
+
+    In another `storage` than float32, `b` is in panels already.
+    """
     rows, depth, block_depth = len(a.rows), len(a.steps), even(len(a.steps), DEPTH)
     steady = source is not None and site.is_steady(source)
     if storage != FLOAT32:
-        with site.preparing(source):
-            address = stored_panels(site, b, depth, panels[:, 1].sum(), COLUMNS, storage)
-        b, reading = Matrix(address, COLUMNS), _PACKED
+        reading = _PACKED
     elif steady or reused or (rows > 2 * block_rows and depth * len(panels) * COLUMNS <= 1 << 22):
         with site.preparing(source):
             b, reading = Matrix(packed(site, b, depth, panels), COLUMNS), _PACKED
@@ -265,6 +266,11 @@ def multiply(
     """
     rows, depth, panels = len(a.rows), len(a.steps), panel_table(columns)
     c_rows, row = (row, 0) if isinstance(row, np.ndarray) else (offsets([rows], [row]), row)
+    is_few = rows <= FEW_ROWS and not tail.scale
+    if storage := storage_for(site, source, depth * columns) if is_few else FLOAT32:
+        with site.preparing(source):
+            address, scale = stored_panels(site, b, depth, columns, COLUMNS, storage)
+        b, tail = Matrix(address, COLUMNS), tail._replace(scale=scale)
     threads, count, target, whole_tail = site.threads, len(panels), tail.y, tail
     height, span, reach = (
         even(rows, BLOCK_ROWS, ROWS),
@@ -291,7 +297,6 @@ def multiply(
                 height = even(rows, height - ROWS, ROWS)
             else:
                 break
-    storage = storage_for(site, source, depth * columns) if rows <= FEW_ROWS else FLOAT32
     if storage != FLOAT32:
         # A panel at a time, so that the weights are one run of memory.
         span = 1

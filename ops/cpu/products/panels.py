@@ -5,9 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from brew.ops.cpu.elementwise.copy import copy_block
-from brew.ops.cpu.machine.halves import FLOAT32, HAS_HALVES, STORAGES, store_stored
-from brew.ops.cpu.machine.launch import WORD, routine, task
-from brew.ops.cpu.machine.vector import LANES, F, integers, load, store
+from brew.ops.cpu.machine.halves import FLOAT16, FLOAT32, HAS_HALVES, STORAGES, store_stored
+from brew.ops.cpu.machine.launch import WORD, inline, routine, task
+from brew.ops.cpu.machine.vector import (
+    LANES,
+    F,
+    if_less,
+    int32s,
+    integers,
+    load,
+    magnitude,
+    spread,
+    store,
+)
 from brew.ops.cpu.products.tile import COLUMNS
 from brew.ops.cpu.site import Site
 from brew.proto.tensors import Array
@@ -113,36 +123,63 @@ class _Storing(NamedTuple):
     width: int
     storage: int
     target: int
+    # For each column, what its products must be multiplied by; or 0.
+    scales: int
     scratch: int
+
+
+@inline
+def _find_scales(job: _Storing, left: int, columns: int, own: int) -> None:
+    """Powers of two that put each column's largest weight just within the range of float16."""
+    scales = job.scales + left * F
+    for top in range(0, job.depth, _BAND):
+        rows = min(_BAND, job.depth - top)
+        pack(job.b, top * job.b.row + left * job.b.column, rows, columns, own, COLUMNS)
+        for j in range(0, columns, LANES):
+            largest = load(scales + j * F, LANES) if top else spread(0)
+            for k in range(rows):
+                size = magnitude(load(own + (k * COLUMNS + j) * F, LANES))
+                largest = if_less(largest, size, size, largest)
+            store(scales + j * F, LANES, largest)
+    for j in range(-(-columns // LANES) * LANES):
+        # An infinity has the exponent 255, and leaves its column as it is.
+        exponent = int32s(scales)[j] >> 23
+        int32s(scales)[j] = (127 if exponent == 255 else max(exponent - 14, 1)) << 23
 
 
 @task
 def _store_panels(job: _Storing, first: int, last: int, thread: int) -> None:
-    """An item is `_BAND` rows of `COLUMNS` columns."""
-    own, bands, width = (
-        job.scratch + thread * _BAND * COLUMNS * F,
-        -(-job.depth // _BAND),
-        job.width,
-    )
-    for item in range(first, last):
-        left, top = item // bands * COLUMNS, item % bands * _BAND
-        rows, columns = min(_BAND, job.depth - top), min(COLUMNS, job.columns - left)
-        pack(job.b, top * job.b.row + left * job.b.column, rows, columns, own, COLUMNS)
-        for k in range(rows):
-            start = (left // width * job.depth + top + k) * width + left % width
-            for j in range(0, COLUMNS, LANES):
-                values = load(own + (k * COLUMNS + j) * F, min(columns - j, LANES))
-                store_stored(job.storage, job.target, start + j, values)
+    """An item is `COLUMNS` columns."""
+    own, width = job.scratch + thread * _BAND * COLUMNS * F, job.width
+    for left in range(first * COLUMNS, last * COLUMNS, COLUMNS):
+        columns = min(COLUMNS, job.columns - left)
+        if job.scales:
+            _find_scales(job, left, columns, own)
+        for top in range(0, job.depth, _BAND):
+            rows = min(_BAND, job.depth - top)
+            pack(job.b, top * job.b.row + left * job.b.column, rows, columns, own, COLUMNS)
+            for j in range(0, columns, LANES):
+                factor = 1 / load(job.scales + (left + j) * F, LANES) if job.scales else spread(1)
+                for k in range(rows):
+                    at = (left // width * job.depth + top + k) * width + left % width + j
+                    values = load(own + (k * COLUMNS + j) * F, LANES)
+                    store_stored(job.storage, job.target, at, values * factor)
 
 
-def stored_panels(site: Site, b: Matrix, depth: int, columns: int, width: int, storage: int) -> int:
-    """The address of `b` as `[panel, row, width]`, in any storage. `COLUMNS` divides `width`."""
-    target = site.scratch(-(-columns // width) * depth * width * STORAGES[storage].itemsize // F)
+def stored_panels(
+    site: Site, b: Matrix, depth: int, columns: int, width: int, storage: int
+) -> tuple[int, int]:
+    """The address of `b` as `[panel, row, width]` in any storage, and that of a `Tail.scale` or 0.
+
+    `COLUMNS` must divide `width`. The scale keeps weights of any size from turning infinite or 0.
+    """
+    panels = -(-columns // width)
+    target = site.scratch(panels * depth * width * STORAGES[storage].itemsize // F)
+    scales = site.scratch(panels * width) if storage == FLOAT16 else 0
     scratch = site.scratch(site.threads * _BAND * COLUMNS)
-    job = _Storing(b, depth, columns, width, storage, target, scratch)
-    items = -(-columns // COLUMNS) * -(-depth // _BAND)
-    site.run(_store_panels, job, items, cycles=min(depth, _BAND) * COLUMNS)
-    return target
+    job = _Storing(b, depth, columns, width, storage, target, scales, scratch)
+    site.run(_store_panels, job, -(-columns // COLUMNS), cycles=depth * COLUMNS)
+    return target, scales
 
 
 def storage_for(site: Site, source: int | None, weights: int) -> int:

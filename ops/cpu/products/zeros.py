@@ -143,10 +143,14 @@ def product(
     parts = -(-outputs // width)
     storage = storage_for(site, 1, features * outputs) if batch == 1 else FLOAT32
     with site.preparing(1):
-        turned = stored_panels(site, Matrix(w, 1, features), features, outputs, width, storage)
+        turned, scale = stored_panels(
+            site, Matrix(w, 1, features), features, outputs, width, storage
+        )
         check = _Parts(w, outputs * features, width * features, site.scratch(parts))
         site.run(_check_parts, check, parts, cycles=check.part_size / LANES)
-    job = _Columns(features, outputs, x, turned, width, storage, check.skippable, tail)
+    job = _Columns(
+        features, outputs, x, turned, width, storage, check.skippable, tail._replace(scale=scale)
+    )
     site.run(_add_columns, job, batch * parts, cycles=features * width / _RARITY)
 
 
