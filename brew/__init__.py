@@ -72,6 +72,7 @@ from brew.helpers.sparse_grid import (
     voxelize,
 )
 from brew.helpers.training import accuracy, add_weight_decay, iter
+from brew.importing.models import copy_to_torch, from_onnx, from_torch
 from brew.io.checkpoint import load_checkpoint, save_checkpoint
 from brew.io.loading import load
 from brew.io.nets import export
@@ -113,6 +114,7 @@ __all__ = [
     "conv",
     "conv_nd",
     "conv_transpose",
+    "copy_to_torch",
     "core",
     "db_input",
     "dense_to_sparse",
@@ -126,6 +128,8 @@ __all__ = [
     "export_single_device",
     "fc",
     "fit",
+    "from_onnx",
+    "from_torch",
     "fused_8bit_rowwise_quantized_to_float",
     "get_current_scope",
     "group_conv",

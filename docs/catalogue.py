@@ -38,6 +38,7 @@ floating-point tensors unless it is marked:
 |---|---|
 | `:scalar` | One float |
 | `:int`, `:sizes` | int32 or int64. `sizes` stay on the host |
+| `:settings` | Any numbers, which stay on the host |
 | `:number` | Floats or integers |
 | `:tensor` | Any tensor of numbers, and strings too where elements are only moved |
 | `:any`, `:shape` | Any blob. Of a `shape` input, most operators read only the shape |

@@ -9,6 +9,7 @@ PICKLE = "a pickle"
 MINIDB = "a minidb"
 SAFETENSORS = "a safetensors file"
 ZIP = "a zip archive. Unpack it, or open a brewnet checkpoint with brew.load_checkpoint"
+ONNX = "an ONNX model"
 _CAFFE = "a model for Caffe, the older framework"
 _TORCH = "a file from torch.save"
 
@@ -25,8 +26,8 @@ _BY_FIRST_BYTES = {
     rb"\0{16}\0*\Z": "all zeros, as an unfinished download or a crash leaves",
     rb"\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0-\xef]": "an image",
     # `ir_version`, then the producer or the graph. No Caffe2 file starts with a number.
-    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model",
-    rb"\s*ir_version *:": "an ONNX model",
+    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": ONNX,
+    rb"\s*ir_version *:": "an ONNX model in text form",
     rb"\x80\x02\x8a\x0al\xfc\x9cF": _TORCH,
     rb"\x80[\x02-\x05][^\0]|\(dp\d\n|\}q[\0\x01][(UX]|ccollections\n": PICKLE,
     # The length of the first key, which is short, and after the next length the key itself.

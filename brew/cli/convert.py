@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from brew.cli.options import add_fetch, add_model, outlined, predictor_and_inputs
 from brew.errors import BrewError
 from brew.graph.frozen import Frozen
+from brew.io.loading import is_onnx
 from brew.io.meta_nets import PredictorExportMeta, meta_net_def
 from brew.io.outline import Outline, is_lone_net, is_predictor_file, read_lone_net
 from brew.io.pair import INIT_FILE, PREDICT_FILE, fits_in_a_net, init_net_for, write_pair
@@ -98,7 +99,8 @@ def _complete(outline: Outline) -> Frozen:
 def _weights(options: argparse.Namespace) -> Blobs:
     (first, *others), trusted = options.model, options.trusted
     is_predict_net = is_lone_net([first]) and read_from_outside(read_lone_net(first, trusted))
-    if others or is_predict_net or not first.is_file() or is_predictor_file(first):
+    is_model = not first.is_file() or is_onnx(first) or is_predictor_file(first)
+    if others or is_predict_net or is_model:
         return _complete(outlined(options)[0]).weights
     arrays = read_weights(first, trusted=trusted)
     return {name: to_blob(name, array, CPU) for name, array in arrays.items()}
@@ -132,7 +134,7 @@ def _write_nets(options: argparse.Namespace, target: Path, suffix: str | None) -
     outline, _ = outlined(options)
     init, predict = outline.files.init, outline.files.predict
     # Unless the weights come from elsewhere, both nets stay exactly as they are.
-    if outline.files.blobs:
+    if outline.files.blobs or is_onnx(options.model[0]):
         model = _complete(outline)
         predict = _declaring(model)
         if suffix == ".pb":

@@ -16,7 +16,6 @@ _ADVICE = {
             "Give brew.load the folder that holds the model's .pb files."
         ),
         "nomnigraph": "Edit net.Proto() in place.",
-        "onnx.backend": "Run ONNX models with onnxruntime.",
         "schema": "Pass blobs by name, and feed them with workspace.FeedBlob.",
     }.items()
     for name in names.split()

@@ -6,14 +6,20 @@ from typing import Any, NamedTuple
 
 from brew.errors import BlobError, FileFormatError, did_you_mean
 from brew.graph.blob import BlobOrBlobs, blob_names
+from brew.graph.frozen import COMPUTED
 from brew.graph.rewrite import all_operators
 from brew.graph.slots import parameter_blobs
+from brew.importing.finishing import Imported
+from brew.importing.models import read_onnx
 from brew.io.pair import INIT_FILE, PREDICT_FILE, fed_parameters, present, with_own_weights
 from brew.io.predictor_file import READER_BLOB, read_parts
 from brew.io.weights import holds_weights, matched, store_at, stored_weights
+from brew.model.parameters import ParameterTags
 from brew.ops.base.storage import set_storage
+from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.files import TEXT_SUFFIXES, StrPath, read_net
+from brew.proto.mistaken import ONNX, kind_of_file
 from brew.proto.nets import all_nets, read_from_outside
 from brew.proto.reader import DBReader
 from brew.proto.stores import Store
@@ -48,8 +54,9 @@ def load(
     """Open a trained model as a function of arrays: `brew.load("lenet/")(data=images)`.
 
     Args:
-        path: A folder with `init_net.pb` and `predict_net.pb`, or a predictor database. With
-            `predict_net`, the weights: an init net, safetensors, a pickle or a checkpoint.
+        path: A folder with `init_net.pb` and `predict_net.pb`, an ONNX model, or a predictor
+            database. With `predict_net`, the weights: an init net, safetensors, a pickle or a
+            checkpoint.
         predict_net: The predict net's file. Nets may be binary or text, under any suffix.
         device: Where to run, such as `"cuda"`. By default, where the nets say.
         storage: `"float16"` or `"bfloat16"` stores activations in that type. The weights stay
@@ -97,8 +104,22 @@ def read_model(paths: Sequence[StrPath], trusted: bool) -> ModelFiles:
     path = Path(paths[0])
     if len(paths) > 1:
         return _from_pair(path, Path(paths[1]))
+    if is_onnx(path):
+        return files_of(read_onnx(path))
     store = store_at(path)
     return _from_predictor_file(store, trusted) if store else _from_folder(path, trusted)
+
+
+def is_onnx(path: Path) -> bool:
+    return path.is_file() and (path.suffix.lower() == ".onnx" or kind_of_file(path) == ONNX)
+
+
+def files_of(imported: Imported) -> ModelFiles:
+    init, tags = NetDef(name=f"{imported.net.name}_init"), imported.tags
+    computed = [name for name in tags if ParameterTags.COMPUTED_PARAM in tags[name]]
+    set_arguments(init, **{COMPUTED: computed or None})
+    outputs = list(imported.net.external_output)
+    return ModelFiles(init, imported.net, dict(imported.weights), imported.inputs, outputs)
 
 
 def check_model(files: ModelFiles, inputs: Collection[str], trusted: bool) -> None:
@@ -202,6 +223,9 @@ def _from_folder(folder: Path, trusted: bool) -> ModelFiles:
     predict = _find(entries, "predict_net", ("*predict*", "*deploy*"))
     if init and predict and init != predict:
         return _from_pair(init, predict)
+    models = [each for each in entries if each.suffix.lower() == ".onnx"]
+    if len(models) == 1 and not (init or predict):
+        return read_model(models, trusted)
     stores = [store for each in entries if (store := store_at(each))]
     if len(stores) == 1 and not init:
         return _from_predictor_file(stores[0], trusted)

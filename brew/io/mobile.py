@@ -13,11 +13,11 @@ from brew.graph.net import Net, definition_of, writer
 from brew.graph.rewrite import unread_outputs
 from brew.graph.slots import parameter_blobs
 from brew.io.examples import data_blobs
-from brew.io.fills import add_fill
 from brew.ops.base.operator import CPU
 from brew.plan.blobs import to_blob
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import copy_of_net, read_from_outside
+from brew.runtime.fills import add_fill
 from brew.runtime.store import AnyNet, as_net
 
 

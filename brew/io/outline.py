@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from brew.graph.frozen import Frozen, computed_blobs
 from brew.graph.rewrite import all_registered, unread_outputs
-from brew.io.loading import ModelFiles, check_model, read_model
+from brew.io.loading import ModelFiles, check_model, is_onnx, read_model
 from brew.io.predictor_file import META_BLOB
 from brew.io.weights import holds_weights, store_at
 from brew.ops.base.nesting import net_access
@@ -34,7 +34,11 @@ class Outline(NamedTuple):
 
 
 def is_lone_net(paths: Sequence[Path]) -> bool:
-    return len(paths) == 1 and paths[0].is_file() and not holds_weights(paths[0])
+    return (
+        len(paths) == 1
+        and paths[0].is_file()
+        and not (is_onnx(paths[0]) or holds_weights(paths[0]))
+    )
 
 
 def is_predictor_file(path: Path) -> bool:

@@ -10,7 +10,6 @@ import torch
 from brew.errors import FileFormatError
 from brew.graph.blob import Blob
 from brew.graph.slots import parameter_blobs
-from brew.io.fills import add_fill
 from brew.io.predictor_file import READER_BLOB
 from brew.ops.base.operator import Blobs
 from brew.ops.data.blob_records import blob_records
@@ -23,6 +22,7 @@ from brew.proto.files import StrPath, net_bytes
 from brew.proto.reader import DBReader
 from brew.proto.stores import MiniDB, write_pairs
 from brew.proto.wire import LARGEST_MESSAGE
+from brew.runtime.fills import add_fill
 
 INIT_FILE, PREDICT_FILE, WEIGHTS_FILE = "init_net.pb", "predict_net.pb", "init_net.weights.minidb"
 

@@ -56,6 +56,8 @@ class ModelHelper:
         computed_params: The parameters that are saved but never trained.
         param_to_grad: Each trained parameter's gradient, after `AddGradientOperators`. Taking an
             entry out freezes the parameter.
+        inputs: The blobs to feed, if the model was imported, in its source's order.
+        outputs: Its results, likewise.
     """
 
     net, param_init_net = OwnNet(), OwnNet()
@@ -86,6 +88,8 @@ class ModelHelper:
         )
         self._gradients: GradientMap = param_model.param_to_grad if param_model else {}
         self.grad_map: GradientMap = {}
+        self.inputs: list[BlobReference] = []
+        self.outputs: list[BlobReference] = []
         self.gradient_ops_added = False
         self._differentiated_at: Origin | None = None
         self.init_params = init_params

@@ -10,6 +10,7 @@ from brew.errors import BlobError, did_you_mean
 from brew.ops.base.nesting import operator_access
 from brew.ops.base.operator import instantiate
 from brew.ops.nested.recurrent_arguments import Recurrence
+from brew.ops.standard.checks import ExpectShape
 from brew.proto.caffe2_pb2 import NetDef
 
 # For each input, the names of its dynamic axes by their positions.
@@ -38,6 +39,9 @@ def given_axes(given: GivenAxes, inputs: Mapping[str, Tensor]) -> Axes:
 
 def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
     """Guesses, the boldest first. The batch axis is the first, except in a recurrent net."""
+    if declared := _declared_axes(net, inputs):
+        yield declared
+        yield {name: {0: own[0]} for name, own in declared.items() if 0 in own}
     sequences, states = _recurrent_inputs(net)
     unbatched = _sizes_and_weights(net)
     # Sequences that come batch first must be turned round on their way in.
@@ -57,7 +61,15 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
             if own and x.ndim and name not in unbatched:
                 axes[name] = own
         guesses.append(_with_fewer_inputs(axes, inputs))
-    return itertools.chain.from_iterable(zip(*guesses, strict=True))
+    yield from itertools.chain.from_iterable(zip(*guesses, strict=True))
+
+
+def _declared_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Axes:
+    """Those that an imported model came with."""
+    checks = (
+        ExpectShape(op) for op in net.op if op.type == "ExpectShape" and op.input[0] in inputs
+    )
+    return {check.input_names[0]: own for check in checks if (own := check.varying_axes())}
 
 
 def _with_fewer_inputs(axes: Axes, inputs: Mapping[str, Tensor]) -> list[Axes]:
@@ -83,7 +95,8 @@ def _sizes_and_weights(net: NetDef) -> set[str]:
         found.update(
             names[at]
             for slot, at in operator.input_slots
-            if at is not None and (slot.kind in ("sizes", "scalar") or slot.name in _WEIGHTS)
+            if at is not None
+            and (slot.kind in ("sizes", "settings", "scalar") or slot.name in _WEIGHTS)
         )
         if getattr(operator, "input_as_shape", False):
             found.update(names[:1])

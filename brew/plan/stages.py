@@ -106,7 +106,7 @@ def _homes_of(nodes: Sequence[Node]) -> dict[str, torch.device]:
         for slot, at in node.operator.input_slots:
             if at is None or program.inputs.get(name := node.inputs[at].name) != node.inputs[at]:
                 continue
-            if slot.kind == "sizes":
+            if slot.is_setting:
                 homes[name] = CPU
             elif slot.kind != "shape":
                 homes.setdefault(name, node.operator.device)

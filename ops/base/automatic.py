@@ -93,6 +93,9 @@ class AutoGradient(GradientOperator):
         self._operator = instantiate(self.forward.op[0])
         self._input_count = len(self._operator.input_names)
 
+    def setting_positions(self) -> list[int]:
+        return self._operator.setting_positions()
+
     def infer(self, *specs: Spec) -> list[Spec]:
         outputs = self._operator.output_specs(specs[: self._input_count])
         for target, grad in zip(self.targets, specs[self._input_count :], strict=True):

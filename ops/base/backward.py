@@ -141,7 +141,7 @@ class Backward:
             sources = [
                 i
                 for i, slot in enumerate(slots)
-                if slot.kind not in ("int", "sizes", "any", "shape")
+                if slot.kind not in ("int", "sizes", "settings", "any", "shape")
             ]
         targets = self._targets()
         if sources and not self._operator.pure:

@@ -43,7 +43,7 @@ LEFT_OUT = {
         "*SparseAdagradFusedWithSparseLengths* ConcatBatchMatMulBatchGatherOp UnsafeCoalesce"
     ),
     "bridges and internals": (
-        "ATen C10LayerNorm* ONNXWhile Onnxifi PythonDLPack RecurrentNetworkBlobFetcher "
+        "C10LayerNorm* ONNXWhile Onnxifi PythonDLPack RecurrentNetworkBlobFetcher "
         "rnn_internal_* EstimateAllBlobSizes GetGPUMemoryUsage Crash LogFatal "
         "ThrowChildThreadException"
     ),
@@ -52,6 +52,9 @@ LEFT_OUT = {
 
 def missing_hint(op_type: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about an operator that is not registered."""
+    if "." in op_type:
+        # The importers' name for what they cannot translate.
+        return ""
     for family, patterns in LEFT_OUT.items():
         if any(fnmatchcase(op_type.removesuffix("Gradient"), each) for each in patterns.split()):
             return f" It is one of Caffe2's operators for {family}, which brewnet leaves out."

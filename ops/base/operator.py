@@ -83,6 +83,8 @@ class Operator:
     needs_trust: ClassVar[bool] = False
     # Accepted for the sake of existing nets, and without effect.
     ignored_arguments: ClassVar[tuple[str, ...]] = ()
+    # It checks the arguments that it does not declare itself.
+    takes_any_argument: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         cls.arguments = declared_arguments(cls)
@@ -193,6 +195,10 @@ class Operator:
             self.check_indices(slot, indices, limit, lowest)
             return indices
         return self.confine_indices(indices, lowest, limit, slot)
+
+    def setting_positions(self) -> list[int]:
+        """The inputs that `run` reads as Python's numbers."""
+        return [at for slot, at in self.input_slots if slot.is_setting and at is not None]
 
     def wants(self, output: int) -> bool:
         return output < self.output_count and self.wanted[output]

@@ -2,8 +2,8 @@
 
 A slot is a name, then `:kind` unless it takes floating-point tensors, then `?` if it may be
 left out, `*` if it repeats, or both. The other kinds are `scalar` (one float), `int`, `sizes`
-(integers that stay on the host), `number` (floats or integers), `tensor`, `any`, and `shape`
-(anything, left where it is because only its shape matters).
+(integers that stay on the host), `settings` (any numbers that do), `number` (floats or integers),
+`tensor`, `any`, and `shape` (anything, left where it is because only its shape matters).
 """
 
 import functools
@@ -16,7 +16,9 @@ import torch
 from brew.errors import OperatorError
 from brew.ops.base.spec import Spec
 
-_SLOT = re.compile(r"(\w+)(?::(float|scalar|int|sizes|number|tensor|any|shape))?(\??)(\*?)")
+_SLOT = re.compile(
+    r"(\w+)(?::(float|scalar|int|sizes|settings|number|tensor|any|shape))?(\??)(\*?)"
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Slot:
         if match is None:
             raise ValueError(f"{text!r} is not a slot such as 'X', 'label:int', 'b?' or 'X*'.")
         return Slot(match[1], match[2] or "float", bool(match[3]), bool(match[4]))
+
+    @property
+    def is_setting(self) -> bool:
+        return self.kind in ("sizes", "settings")
 
     def check(self, spec: Spec) -> None:
         if self.kind in ("any", "shape"):

@@ -51,7 +51,7 @@ def kernel_arguments(operator: Operator, inputs: Sequence[Any], widen: bool = Tr
     arguments = []
     for slot, at in operator.input_slots:
         blob, dtype = (None, None) if at is None else (inputs[at], types[at])
-        is_used = isinstance(blob, Tensor) and slot.kind not in ("sizes", "shape")
+        is_used = isinstance(blob, Tensor) and not slot.is_setting and slot.kind != "shape"
         if blob is not None and is_used and (blob.dtype, blob.device) != (dtype, operator.device):
             blob = blob.to(operator.device, dtype)
         arguments.append(blob)

@@ -87,7 +87,7 @@ def is_an_argument(name: str) -> bool:
 
 def _strangers(definition: OperatorDef) -> Iterator[tuple[str, bool]]:
     """A sentence about each argument that the operator lacks, and whether a setting is lost."""
-    if not is_registered(definition.type):
+    if not is_registered(definition.type) or operator_class(definition.type).takes_any_argument:
         return
     cls, given = operator_class(definition.type), {each.name: each for each in definition.arg}
     for name, argument in given.items():

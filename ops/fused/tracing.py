@@ -4,7 +4,7 @@ They answer torch's dispatcher, below autograd, so an automatic gradient is trac
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -84,9 +84,15 @@ def _result_type(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> torc
 
 @torch.inference_mode(False)
 def trace(
-    operator: Operator, inputs: Sequence[tuple[Term, Spec]], outputs: Sequence[Spec]
+    operator: Operator,
+    inputs: Sequence[tuple[Term, Spec]],
+    outputs: Sequence[Spec],
+    settings: Mapping[int, Tensor],
 ) -> list[Term | None]:
-    """A term for each output that is wanted. It raises `Untraceable` with the reason."""
+    """A term for each output that is wanted. It raises `Untraceable` with the reason.
+
+    `settings` are the contents of some inputs, by their positions.
+    """
     if not operator.pure or operator.draws_random:
         raise Untraceable("it draws random numbers, or is not declared pure")
     if not inputs or any(spec.opaque for _, spec in inputs):
@@ -95,7 +101,10 @@ def trace(
     operator = copy.copy(operator)
     operator.device = CPU
     types = working_types(operator, [spec.dtype for _, spec in inputs])
-    given = [_Traced(term, dtype) for (term, _), dtype in zip(inputs, types, strict=True)]
+    given: list[Tensor] = [
+        _Traced(term, dtype) for (term, _), dtype in zip(inputs, types, strict=True)
+    ]
+    given = [settings.get(at, x) for at, x in enumerate(given)]
     try:
         results = as_list(operator.run(*operator.spread(given)))
     except Untraceable:

@@ -63,7 +63,6 @@ def test_helper_modules_hold_the_bare_helpers():
 @pytest.mark.parametrize(
     "statement",
     [
-        "import caffe2.python.onnx.backend",
         "from caffe2.python import schema",
         "from caffe2.python.layers.tags import Tags",
     ],

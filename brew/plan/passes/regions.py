@@ -6,8 +6,10 @@ A value that is kept or read elsewhere is just one more store, so this needs no 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
+from torch import Tensor
+
 from brew.ops.base.operator import Operator, is_registered, operator_class
-from brew.ops.fused.layers import ActivatedSum
+from brew.ops.fused.layers import ActivatedSum, Constant
 from brew.ops.fused.planned import Planned
 from brew.ops.fused.region import Formula, Member, Region
 from brew.ops.fused.terms import Term, Untraceable, in_order
@@ -56,9 +58,12 @@ def fuse_regions(program: Program, has_kernel: HasKernel) -> None:
         is_candidate = node in lacking or _stands_beside(node, lacking, uses)
         if not is_candidate:
             continue
-        if (key := _likeness(node)) not in known:
+        settings = _settings(node, uses)
+        if (
+            key := (_likeness(node), *map(repr, map(Tensor.tolist, settings.values())))
+        ) not in known:
             fits = has_kernel(_region_node(node, node.inputs, _wanted(node)))
-            known[key] = _traced(node) if fits else None
+            known[key] = _traced(node, settings) if fits else None
         if isinstance(found := known[key], _Trace):
             traces[node] = found
         else:
@@ -106,12 +111,22 @@ def _likeness(node: Node) -> Hashable:
     )
 
 
-def _traced(node: Node) -> _Trace | str:
+def _settings(node: Node, uses: Uses) -> dict[int, Tensor]:
+    """Sizes and the like that have been worked out while planning, by the inputs' positions."""
+    found = {}
+    for at in node.operator.setting_positions():
+        maker = uses.producer.get(value := node.inputs[at])
+        if maker and isinstance(maker.operator, Constant):
+            found[at] = maker.operator.results[maker.outputs.index(value)]
+    return found
+
+
+def _traced(node: Node, settings: dict[int, Tensor]) -> _Trace | str:
     """Or the reason why not."""
     specs = list(map(spec_of, node.inputs))
     given = [(Term("input", spec.shape, detail=at), spec) for at, spec in enumerate(specs)]
     try:
-        results = trace(node.operator, given, list(map(spec_of, node.outputs)))
+        results = trace(node.operator, given, list(map(spec_of, node.outputs)), settings)
     except Untraceable as reason:
         return str(reason)
     outputs = {at: term for at, term in enumerate(results) if term}

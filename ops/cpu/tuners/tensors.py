@@ -1,8 +1,10 @@
 """Operators that move elements or hold them, many of which cost a plan nothing."""
 
+from collections.abc import Sequence
+
 import torch
 
-from brew.ops.base.layout import reshaped_layout, strides_of
+from brew.ops.base.layout import Layout, reshaped_layout, strides_of
 from brew.ops.base.operator import Kernel, Operator
 from brew.ops.base.spec import Shape, Spec
 from brew.ops.base.tuning import tunes
@@ -12,6 +14,7 @@ from brew.ops.cpu.site import Site, holds_words
 from brew.ops.fused.layers import Constant
 from brew.ops.math import cast
 from brew.ops.math.alias import Alias
+from brew.ops.standard import checks, shapes
 from brew.ops.tensor import reshape
 from brew.ops.tensor.concat import Concat, Slice, SliceGradient, Split
 from brew.ops.tensor.indexing import ScatterAssign
@@ -29,6 +32,7 @@ def _constant(op: Constant, site: Site) -> None:
 
 @tunes("cpu", cast.Copy, cast.CopyOnDeviceLike, cast.EnsureCPUOutput, when=_of_words)
 @tunes("cpu", Alias, cast.AliasWithName, when=_of_words)
+@tunes("cpu", checks.ExpectShape, checks.ExpectTrue, when=_of_words)
 @tunes("cpu", cast.NegateGradient, cast.StopGradient, when=_of_words)
 def _identity(op: Operator, site: Site) -> None:
     site.view(0, 0, site.layout(0), site.layout(0))
@@ -37,6 +41,7 @@ def _identity(op: Operator, site: Site) -> None:
 @tunes("cpu", reshape.Reshape, reshape.ResizeLike, reshape.Flatten, when=_of_words)
 @tunes("cpu", reshape.FlattenToVec, reshape.ExpandDims, reshape.Squeeze, when=_of_words)
 @tunes("cpu", reshape.PrependDim, reshape.MergeDim, when=_of_words)
+@tunes("cpu", shapes.ONNXReshape, shapes.ONNXSqueeze, shapes.ONNXUnsqueeze, when=_of_words)
 def _reshape(op: Operator, site: Site) -> None:
     old = site.layout(0)
     new = reshaped_layout(site.inputs[0].shape, old, site.outputs[0].shape)
@@ -83,18 +88,28 @@ def _bounds_are_fixed(
     return holds_words(x) and starts is None and ends is None
 
 
-def _corner(op: Slice | SliceGradient, whole: Spec, strides: Shape) -> int:
-    """The bytes to a slice's first element."""
-    cuts = op.slices(whole, None, None)
-    return F * sum(cut.start * stride for cut, stride in zip(cuts, strides, strict=False))
+def _part(
+    op: Operator, x: Spec, bounds: Sequence[Spec | None], layout: Layout
+) -> tuple[int, Shape]:
+    """The bytes to a slice's first element, and its strides."""
+    if isinstance(op, Slice | SliceGradient):
+        cuts = [*op.slices(x, None, None), *[slice(None)] * x.ndim]
+        ranges = [range(size)[cut] for size, cut in zip(x.shape, cuts, strict=False)]
+    else:
+        assert isinstance(op, shapes.ONNXSlice | shapes.ONNXSliceGradient)
+        ranges = op.ranges(x, *(None if each is None or each.opaque else each for each in bounds))
+    pairs = list(zip(ranges, strides_of(x.shape, layout), strict=True))
+    strides = tuple(stride * (taken.step if len(taken) > 1 else 1) for taken, stride in pairs)
+    return F * sum(taken.start * stride for taken, stride in pairs), strides
 
 
 @tunes("cpu", Slice, when=_bounds_are_fixed)
-def _slice(op: Slice, site: Site) -> None:
-    x, shape, layout = site.inputs[0], site.outputs[0].shape, site.layout(0)
-    strides = strides_of(x.shape, layout)
-    source = site.read(0, layout) + _corner(op, x, strides)
-    copy(site, shape, source, strides, site.write(0, layout), strides_of(shape, layout))
+@tunes("cpu", shapes.ONNXSlice, when=_of_words)
+def _slice(op: Operator, site: Site) -> None:
+    shape, layout = site.outputs[0].shape, site.layout(0)
+    corner, strides = _part(op, site.inputs[0], site.inputs[1:], layout)
+    source, target = site.read(0, layout) + corner, site.write(0, layout)
+    copy(site, shape, source, strides, target, strides_of(shape, layout))
 
 
 @tunes(
@@ -102,11 +117,17 @@ def _slice(op: Slice, site: Site) -> None:
     SliceGradient,
     when=lambda op, *specs: _bounds_are_fixed(op, *specs) and specs[0].dtype == specs[3].dtype,
 )
-def _slice_gradient(op: SliceGradient, site: Site) -> None:
-    x, shape, layout = site.inputs[0], site.inputs[3].shape, site.layout(3)
-    dy, dx, strides = site.read(3, layout), site.write(0, layout), strides_of(x.shape, layout)
+@tunes("cpu", shapes.ONNXSliceGradient, when=_of_words)
+def _slice_gradient(op: Operator, site: Site) -> None:
+    at, x = 3 if isinstance(op, SliceGradient) else 0, site.outputs[0]
+    shape, layout = site.inputs[at].shape, site.layout(at)
+    corner, strides = _part(op, x, site.inputs[2:], layout)
+    # The copy cannot write backwards.
+    if min(strides, default=1) < 1:
+        return
+    dy, dx = site.read(at, layout), site.write(0, layout)
     clear(site, dx, x.size)
-    copy(site, shape, dy, strides_of(shape, layout), dx + _corner(op, x, strides), strides)
+    copy(site, shape, dy, strides_of(shape, layout), dx + corner, strides)
 
 
 @tunes("cpu", ScatterAssign, when=lambda op, x, *_: not x.opaque)

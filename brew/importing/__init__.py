@@ -1,0 +1,1 @@
+"""ONNX models and torch modules, translated into nets."""

@@ -1,0 +1,66 @@
+"""What an imported model assumes of its inputs."""
+
+from typing import Any
+
+import torch
+
+from brew.errors import OperatorError
+from brew.ops.base.operator import register
+from brew.ops.base.spec import Spec, type_name, widened
+from brew.ops.math.cast import Copy, torch_dtype
+
+
+@register("X:tensor -> Y")
+class ExpectShape(Copy):
+    """`X`, which must have this `shape` and `dtype`. A size of -1 may vary.
+
+    `names` are those of the axes, and `smallest` and `largest` bound their sizes. Without `shape`
+    any rank will do. Half types pass for float32, and int32 for int64.
+    """
+
+    shape: tuple[int, ...] | None = None
+    dtype: Any
+    names: tuple[str, ...] = ()
+    smallest: tuple[int, ...] = ()
+    largest: tuple[int, ...] = ()
+
+    def setup(self) -> None:
+        self.element_type = torch_dtype("dtype", self.dtype)
+        for name in ("names", "smallest", "largest"):
+            fits = len(getattr(self, name)) in (0, len(self.shape or ()))
+            self.check_argument(name, fits, "one for each axis")
+
+    def varying_axes(self) -> dict[int, str]:
+        names = self.names or [""] * len(self.shape or ())
+        sizes = enumerate(self.shape or ())
+        return {at: names[at] or f"{self.input_names[0]}_{at}" for at, size in sizes if size < 0}
+
+    def infer(self, x: Spec, *_: Spec) -> Spec:
+        wanted = widened(self.element_type)
+        if widened(x.dtype) != wanted and (x.dtype, wanted) != (torch.int32, torch.int64):
+            x.fail(type_name(wanted), f"Feed it as .astype(np.{type_name(wanted)}).")
+        if self.shape is None:
+            return x
+        pairs = zip(self.shape, x.shape, strict=False)
+        if x.ndim != len(self.shape) or any(0 <= size != given for size, given in pairs):
+            names = self.varying_axes()
+            sizes = ", ".join(names.get(at, str(size)) for at, size in enumerate(self.shape))
+            x.fail(f"the shape ({sizes}) for which the model was made")
+        for axis, (low, high) in enumerate(zip(self.smallest, self.largest, strict=False)):
+            if not low <= x.shape[axis] <= high:
+                limits = f"at least {low}" if x.shape[axis] < low else f"at most {high}"
+                x.fail(f"a size of {limits} along axis {axis}, as the model was traced")
+        return x
+
+
+@register("X:tensor conditions:settings* -> Y")
+class ExpectTrue(Copy):
+    """`X`, provided that each of the conditions holds. `messages` say what they are."""
+
+    messages: tuple[str, ...]
+
+    def infer(self, x: Spec, *conditions: Spec) -> Spec:
+        for condition, message in zip(conditions, self.messages, strict=True):
+            if not all(condition.integers()):
+                raise OperatorError(f"the model was traced for other inputs. {message}")
+        return x
