@@ -109,7 +109,7 @@ def _unary(call: Call, x: Ref, *others: Any) -> Any:
         return NotImplemented
     if call.name in ("floor", "ceil"):
         return node(call.name.title(), x).to(call.dtype) if x.dtype.is_floating_point else x
-    return node(call.name.title(), call.cast(x))
+    return node(call.name.capitalize(), call.cast(x))
 
 
 @translates("rsqrt silu")

@@ -85,6 +85,9 @@ class _ForTraining(TorchFunctionMode):
         return pytree.tree_map(stopped, result)
 
     def _call(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        if function == Tensor.data.__get__:
+            # The trace would lose sight of it.
+            return args[0].detach()
         if function in _RECURRENT and not isinstance(args[2], Tensor) and isinstance(args[3], bool):
             x, states, *others = args
             listed = [states] if isinstance(states, Tensor) else list(states)
@@ -131,7 +134,7 @@ class Wrapper(torch.nn.Module):
 
 
 def _output_name(path: Sequence[Any]) -> str:
-    parts = [str(next(iter(vars(key).values()))) for key in path]
+    parts = [str(key).strip("[].'") for key in path]
     return "_".join(parts if parts and not parts[0].isdigit() else ["output", *parts])
 
 
