@@ -1,6 +1,6 @@
 """A net in the making, whose blobs have no final names yet and whose constants are worked out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Union
@@ -132,6 +132,8 @@ class Step(NamedTuple):
 @dataclass(eq=False)
 class Body:
     steps: list[Step] = field(default_factory=list)
+    # The steps on sizes that need not be taken again, by what they compute.
+    repeated: dict[Hashable, Step] = field(default_factory=dict)
 
     def reads(self) -> list[Ref]:
         """What it needs from outside."""
@@ -191,6 +193,12 @@ class Assembly:
         step = Step(op_type, refs, outputs, arguments, self.origin)
         if folded := _folded(step):
             return list(map(self.constant, folded))
+        if all(x is None or not x.dtype.is_floating_point for x in refs) or op_type == "Shape":
+            # Exporters work out the same sizes over and over.
+            operands = (x if x is None or x.held is None else _contents(x, x.held) for x in refs)
+            key = op_type, count, repr(arguments), *operands
+            if "Fill" not in op_type and self.body.repeated.setdefault(key, step) is not step:
+                return self.body.repeated[key].outputs.copy()
         self.body.steps.append(step)
         for each in outputs:
             each.maker = step
@@ -200,6 +208,7 @@ class Assembly:
         self, op_type: str, inputs: Sequence[Ref], outputs: Sequence[Ref], /, **arguments: Any
     ) -> None:
         """Append an operator that writes blobs which are there already."""
+        self.body.repeated.clear()
         self.body.steps.append(Step(op_type, [*inputs], [*outputs], arguments, self.origin))
 
     @contextmanager
@@ -210,6 +219,10 @@ class Assembly:
             yield self.body
         finally:
             self.body = outer
+
+
+def _contents(x: Ref, held: Tensor) -> Hashable:
+    return x if x.role or held.numel() > 8 else (held.dtype, held.shape, *held.flatten().tolist())
 
 
 def _folded(step: Step) -> list[Tensor] | None:

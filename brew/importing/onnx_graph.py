@@ -200,12 +200,9 @@ class _Translator:
             self._assembly.scope = next(filter(None, names), node.op_type)
         inputs = [self._read(scope, name) if name else None for name in node.input]
         types: Mapping[str, onnx.TypeProto] = self._infos if is_own else {}
-        steps = self._assembly.body.steps
-        start = len(steps)
         try:
             results, types = self._translated(node, inputs, len(names), scope, opset, is_own)
         except Unsupported as reason:
-            del steps[start:]
             name = f"{node.domain or 'ai.onnx'}.{node.op_type}"
             inner = [x for graph in onnx_files.subgraphs(node) for x in self._look_into(graph)]
             results = self._missing(name, str(reason), [*inputs, *inner], len(names))
@@ -228,8 +225,8 @@ class _Translator:
         return found
 
     def _renamed(self, y: Ref, name: str) -> Ref:
-        """Blobs keep the file's names, so that the net can be cut at any."""
-        if y in self._named and y.held is None:
+        """Floats keep the file's names, so that the net can be cut at any."""
+        if y in self._named and y.held is None and y.dtype.is_floating_point:
             source, y = y, y.op("Copy")
             y.shape = source.shape
         if y not in self._named:

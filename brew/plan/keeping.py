@@ -1,18 +1,19 @@
 """A planned stage, and the plans that it keeps for the shapes that it has seen."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from brew.ops.base.operator import Blobs
 from brew.ops.base.spec import Spec
+from brew.ops.tensor.fill import GivenTensorFill
 from brew.plan.blobs import Unavailable
 from brew.plan.collection import without_collection
 from brew.plan.program import Node, Program, copy_of
 from brew.plan.running import Record
 from brew.plan.seen import Seen
-from brew.plan.shaping import Shaped
+from brew.plan.shaping import Shaped, ShapedByData
 from brew.proto.forking import lock_freed_by_fork
 
 # A stage keeps the plans for this many sets of shapes: between the two, as memory allows.
@@ -34,7 +35,7 @@ class PlannedStage:
         nodes: Sequence[Node],
         keep: Collection[str] | None,
         whole: Program,
-        new_plan: Callable[..., Shaped],
+        plan_type: type[Shaped],
     ) -> None:
         program = copy_of(nodes)
         self._nodes, self._input_names = nodes, list(program.inputs)
@@ -44,19 +45,44 @@ class PlannedStage:
         # For the inputs of the last run, and then the number of threads.
         self._key: list[Any] = [None] * (len(self._input_names) + 1)
         self._hashes, self._seen = [0] * len(self._input_names), Seen()
-        self._new_plan, self._whole = new_plan, whole
+        self._new_plan, self._whole = plan_type.for_one_stage(), whole
+        # The stages that take its place, once a shape has turned out to depend on data.
+        self._parts: list[PlannedStage] = []
+        self._plan_type = plan_type
         # The plans' memory serves one run at a time.
         self._lock = lock_freed_by_fork()
 
     @property
     def working_bytes(self) -> int:
         """Those of the plan that ran last."""
-        return self._plans[0].plan.working_bytes if self._plans else 0
+        own = self._plans[0].plan.working_bytes if self._plans else 0
+        return own + sum(part.working_bytes for part in self._parts)
 
     def __call__(self, blobs: Blobs, record: Record | None = None) -> None:
-        inputs = list(map(blobs.get, self._input_names))
-        with self._lock:
-            self._plan_for(inputs, blobs).run(inputs, blobs, record)
+        if not self._parts:
+            inputs = list(map(blobs.get, self._input_names))
+            with self._lock:
+                try:
+                    self._plan_for(inputs, blobs).run(inputs, blobs, record)
+                except ShapedByData as cut:
+                    self._parts, self._plans = self._halves(cut.count), []
+        for part in self._parts:
+            part(blobs, record)
+
+    def _halves(self, count: int) -> "list[PlannedStage]":
+        first, second = self._nodes[:count], self._nodes[count:]
+        # The second half repeats the fills that it reads, to have them as constants.
+        read, last_writes = copy_of(second).inputs, {y.name: x for x in first for y in x.outputs}
+        fills = (last_writes[name] for name in read if name in last_writes)
+        second = [
+            *(x for x in fills if isinstance(x.operator, GivenTensorFill) and not x.inputs),
+            *second,
+        ]
+        needed = None if self._keep is None else {*self._keep, *copy_of(second).inputs}
+        return [
+            PlannedStage(nodes, keep, self._whole, self._plan_type)
+            for nodes, keep in ((first, needed), (second, self._keep))
+        ]
 
     def _plan_for(self, inputs: list[Any], blobs: Blobs) -> Shaped:
         key, hashes = self._key, self._hashes

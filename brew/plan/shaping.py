@@ -9,9 +9,10 @@ from torch import Tensor
 from brew.ops.base.layout import layout_of
 from brew.ops.base.operator import Blobs
 from brew.ops.base.spec import Shape, Spec
+from brew.ops.nn.conv import Conv, ConvTranspose
 from brew.plan.arithmetic import MOST_SIZES, ShapeArithmetic
 from brew.plan.blobs import not_kept, read_blob, unfinished
-from brew.plan.program import Program, Value
+from brew.plan.program import Node, Program, Value
 from brew.plan.running import Record
 
 
@@ -29,8 +30,29 @@ def drop_unkept(
     )
 
 
+class ShapedByData(Exception):
+    """The stage is better planned in two parts, of which the first has this many nodes."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+
+def _leads_to_convolution(nodes: Sequence[Node]) -> bool:
+    """Whether the first node does. Only such work is worth a plan for each size that it meets."""
+    reached = set(nodes[0].outputs)
+    for node in nodes[1:]:
+        if not reached.isdisjoint(node.inputs):
+            if isinstance(node.operator, Conv | ConvTranspose):
+                return True
+            reached.update(node.outputs)
+    return False
+
+
 class Shaped:
     """Every shape error is raised while a plan is made, before anything has been changed."""
+
+    # Whether it may raise `ShapedByData`.
+    may_be_cut = False
 
     @classmethod
     def for_one_stage(cls) -> Callable[..., "Shaped"]:
@@ -47,6 +69,7 @@ class Shaped:
     def _infer_shapes(self, program: Program, blobs: Blobs) -> None:
         arithmetic = ShapeArithmetic(program)
         for position, node in enumerate(program.nodes):
+            is_open = False
             with node.blamed():
                 for value in node.inputs:
                     if value.spec is None and program.inputs.get(value.name) is value:
@@ -55,6 +78,9 @@ class Shaped:
                 # What follows from a shape that depends on data is checked as it runs.
                 if all(value.spec for value in node.inputs):
                     arithmetic.infer(position, node)
+                    is_open = self.may_be_cut and not all(value.spec for value in node.outputs)
+            if is_open and _leads_to_convolution(program.nodes[position:]):
+                raise ShapedByData(position + 1)
         arithmetic.fold()
 
     def _describe_input(self, value: Value, blob: Any) -> None:

@@ -57,7 +57,7 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
         elif is_ragged:
             stage = RaggedStage(nodes, needed, program)
         else:
-            stage = PlannedStage(nodes, needed, program, Plan.for_one_stage())
+            stage = PlannedStage(nodes, needed, program, Plan)
         stretches.append(Stretch(stage, nodes, device not in (None, CPU) and not is_ragged))
         if needed is not None:
             needed.update(copy_of(nodes).inputs)
@@ -82,7 +82,7 @@ class GpuStage:
         self.stage: Stage = (
             RaggedStage(nodes, keep, whole)
             if is_ragged
-            else PlannedStage(nodes, keep, whole, _gpu_plan_type().for_one_stage())
+            else PlannedStage(nodes, keep, whole, _gpu_plan_type())
         )
         self._homes = _homes_of(nodes)
 

@@ -27,6 +27,8 @@ _LARGE_RESULT = 1 << 18
 
 
 class Plan(Shaped):
+    may_be_cut = True
+
     @classmethod
     def for_one_stage(cls) -> Callable[..., Shaped]:
         return functools.partial(cls, stock=Stock())

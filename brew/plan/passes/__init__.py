@@ -7,6 +7,7 @@ operator that they would make.
 from brew.plan.passes.affine import fold_batch_norms
 from brew.plan.passes.attention import fuse_attention
 from brew.plan.passes.constants import fold_constants
+from brew.plan.passes.copies import skip_copies
 from brew.plan.passes.dead_code import remove_dead_code
 from brew.plan.passes.editing import HasKernel
 from brew.plan.passes.losses import fuse_softmax_losses
@@ -36,6 +37,9 @@ def apply_passes(program: Program, has_kernel: HasKernel, *, widens: bool = Fals
     """`widens` is for a device on which only regions load and store half types."""
     remove_dead_code(program)
     fold_constants(program)
+    skip_copies(program)
+    # What only a folded operator read.
+    remove_dead_code(program)
     for passes in _ROUNDS:
         before = program.nodes.copy()
         for apply_pass in passes:
