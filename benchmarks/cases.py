@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     # Feeds, runs, and fetches the loss or the logits.
     Step = Callable[[], Any]
 
-__all__ = ["CASES", "GROUPS", "LENGTH", "LETTERS", "MOMENTUM", "RATE", "Case"]
+__all__ = ["CASES", "GROUPS", "IMPORTED", "LENGTH", "LETTERS", "MODELS", "MOMENTUM", "RATE", "Case"]
 
 RATE, MOMENTUM = 0.001, 0.9
 LENGTH = 25
+MODELS = "BREWNET_BENCH_MODELS"
 
 
 class Case(NamedTuple):
@@ -36,6 +37,8 @@ class Case(NamedTuple):
     lengths: tuple[int, ...] = ()
     units: int = 0
     in_jax: bool = False
+    # The ONNX file of an imported model, in the folder that the variable `MODELS` names.
+    file: str = ""
 
     @property
     def training(self) -> bool:
@@ -138,4 +141,19 @@ CASES = {
     "lstm-50": Case(
         "LSTM training, 50 steps", families.lstm, (50, 16, LETTERS), "sgd", batches.letters
     ),
+}
+_TRAINED = {
+    name: Case(title, None, shape, None, file=f"{stem}.onnx")
+    for name, title, shape, stem in (
+        ("minilm", "MiniLM, 128 tokens", (1, 128), "model"),
+        ("detection", "PP-OCRv6 detection, 480x640", (1, 3, 480, 640), "PP-OCRv6_det_small"),
+        ("recognition", "PP-OCRv6 recognition, 48x320", (1, 3, 48, 320), "PP-OCRv6_rec_small"),
+        ("speech", "Piper speech, 60 phonemes", (1, 60), "en_US-ljspeech-medium"),
+    )
+}
+GROUPS["imported"] = _TRAINED
+IMPORTED = {
+    **_TRAINED,
+    "tuning": Case("Fine-tuning MiniLM, 16x64 tokens", None, (16, 64), "adam", file="model.onnx"),
+    "tuning-torch": Case("The same layers as a torch module", None, (16, 64), "adam"),
 }

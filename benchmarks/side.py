@@ -14,7 +14,7 @@ import time
 from typing import TYPE_CHECKING
 
 import numpy as np
-from cases import CASES, Case
+from cases import CASES, IMPORTED, Case
 
 if TYPE_CHECKING:
     from cases import Step
@@ -25,6 +25,10 @@ ANSWER = "turn:"
 
 def step_of(case: Case, side: str) -> Step:
     """Each side imports only what it needs."""
+    if case in IMPORTED.values():
+        import imported
+
+        return imported.stepper(case, side)
     if side in ("eager", "tuned", "compiled"):
         os.environ["TORCHINDUCTOR_FREEZING"] = "0" if case.training else "1"
         import with_torch
@@ -64,7 +68,7 @@ def median_milliseconds(step: Step, seconds: float, period: int = 1, warmup: int
 
 
 def main(name: str, side: str, seconds: str, *flags: str) -> None:
-    case = CASES[name]
+    case = {**CASES, **IMPORTED}[name]
     step, period = step_of(case, side), len(case.lengths) or 1
     if "--turns" not in flags:
         print(median_milliseconds(step, float(seconds), period))

@@ -20,9 +20,10 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from cases import CASES, GROUPS
+from cases import CASES, GROUPS, IMPORTED, MODELS
 from side import ANSWER
 
+ALL = CASES | IMPORTED
 SIDES = {
     "caffe2": "Caffe2",
     "eager": "Eager torch",
@@ -47,6 +48,9 @@ REST_SECONDS = 0.25
 
 
 def takes_part(name: str, side: str) -> bool:
+    if name in IMPORTED:
+        peers = ("eager", "tuned") if IMPORTED[name].training else ("onnx", "openvino")
+        return side in ("keep", *peers)
     if side in ("onnx", "openvino"):
         return not CASES[name].training
     return {"jax": CASES[name].in_jax, "caffe2": name in GROUPS["classic"]}.get(side, True)
@@ -112,7 +116,7 @@ def print_ratios(times: dict[str, dict[str, float]]) -> None:
         name: [ratio(own, ours, peers) for _, ours, peers in RATIOS] for name, own in times.items()
     }
     for name, row in ratios.items():
-        print_row(CASES[name].title, *(f"{each:.2f}" if each else "" for each in row))
+        print_row(ALL[name].title, *(f"{each:.2f}" if each else "" for each in row))
     for group, names in GROUPS.items():
         if ratios.keys() >= names.keys():
             columns = [list(filter(None, c)) for c in zip(*(ratios[n] for n in names), strict=True)]
@@ -123,16 +127,22 @@ def print_ratios(times: dict[str, dict[str, float]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    known = ", ".join([*GROUPS, *CASES])
+    known = ", ".join([*GROUPS, *ALL])
     parser.add_argument("names", nargs="*", help=f"groups or cases: {known} (default: all)")
     parser.add_argument("--seconds", type=float, default=0.5, help="per turn (%(default)s)")
     parser.add_argument("--rounds", type=int, default=4, help="the best counts (%(default)s)")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--caffe2", metavar="PYTHON", help="an interpreter that has real Caffe2")
+    parser.add_argument("--models", metavar="FOLDER", help="the ONNX files of the imported cases")
     args = parser.parse_args()
-    names = [name for given in args.names or CASES for name in GROUPS.get(given, [given])]
-    if unknown := set(names) - set(CASES):
+    asked = args.names or (ALL if args.models else CASES)
+    names = [name for given in asked for name in GROUPS.get(given, [given])]
+    if unknown := set(names) - set(ALL):
         parser.error(f"there is no case or group {unknown.pop()!r}")
+    os.environ[MODELS] = args.models or ""
+    files = sorted({ALL[name].file for name in names} - {""})
+    if absent := [file for file in files if not Path(args.models or "", file).is_file()]:
+        parser.error(f"--models must name a folder with {', '.join(absent)}")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     pythons = {side: args.caffe2 if side == "caffe2" else sys.executable for side in args.sides}
@@ -150,7 +160,7 @@ def main() -> None:
         own = times[name] = measure(name, entered, args.seconds, args.rounds)
         failures += [f"{name} on {side}" for side in entered if side not in own]
         cells = dict.fromkeys(entered, "failed") | {side: f"{own[side]:.4g}" for side in own}
-        print_row(CASES[name].title, *(cells.get(side, "") for side in sides))
+        print_row(ALL[name].title, *(cells.get(side, "") for side in sides))
     print()
     print_ratios(times)
     if failures:

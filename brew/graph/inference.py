@@ -1,13 +1,17 @@
 """One step of shape inference, for inputs of which only the shapes may be known."""
 
+import functools
 import itertools
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from brew.errors import OperatorError
-from brew.ops.base.operator import Operator, WorkspaceOperator
-from brew.ops.base.spec import ShapeUnknown, Spec
+from brew.ops.base.operator import Operator, WorkspaceOperator, as_list
+from brew.ops.base.spec import MOST_SIZES, Shape, ShapeUnknown, Spec
+from brew.ops.base.storage import kernel_arguments
+from brew.ops.tensor.fill import Range
 
 _MOST_INTEGER_INPUTS = 2
 
@@ -38,12 +42,52 @@ def _outputs(operator: Operator, specs: dict[str, Spec], untyped: set[str]) -> l
         for integers in itertools.combinations(reversed(guessed), count):
             retyped = {name: replace(specs[name], dtype=torch.int32) for name in integers}
             try:
-                outputs = operator.output_specs([retyped.get(name, specs[name]) for name in names])
-            except ShapeUnknown:
-                outputs = []
+                outputs = _with_contents(
+                    operator, [retyped.get(name, specs[name]) for name in names]
+                )
             except OperatorError as error:
                 errors.append(error)
                 continue
             specs |= retyped
             return outputs
     raise errors[0]
+
+
+def _with_contents(operator: Operator, inputs: list[Spec]) -> list[Spec]:
+    """Short results of sizes and constants are worked out, but only if a shape rule reads them."""
+    slots = (slot for slot, at in operator.input_slots if at is not None)
+    takes_shape = getattr(operator, "input_as_shape", False)
+    is_read = [takes_shape or slot.kind != "shape" for slot in slots]
+    is_known = (
+        operator.pure
+        and not operator.draws_random
+        and all(
+            x.reader and x.size <= MOST_SIZES
+            for x, read in zip(inputs, is_read, strict=True)
+            if read
+        )
+    )
+
+    @functools.cache
+    def results() -> list[Any]:
+        tensors = [
+            torch.tensor(x.integers(), dtype=x.dtype).reshape(x.shape)
+            if read
+            else torch.empty((), dtype=x.dtype).expand(x.shape)
+            for x, read in zip(inputs, is_read, strict=True)
+        ]
+        return as_list(operator.run(*kernel_arguments(operator, tensors)))
+
+    def contents(at: int) -> Shape:
+        return Spec.of(results()[at]).integers()
+
+    try:
+        outputs = operator.output_specs(inputs)
+    except ShapeUnknown:
+        return list(map(Spec.of, results())) if is_known and isinstance(operator, Range) else []
+    return [
+        replace(y, reader=functools.partial(contents, at))
+        if is_known and not (y.opaque or y.reader)
+        else y
+        for at, y in enumerate(outputs)
+    ]

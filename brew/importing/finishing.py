@@ -10,7 +10,7 @@ from brew.importing.assembly import Body, Ref, Step
 from brew.importing.roles import settle_roles
 from brew.model.parameters import ParameterTags
 from brew.ops.base.provenance import Origins
-from brew.plan.arithmetic import MOST_SIZES
+from brew.ops.base.spec import MOST_SIZES
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import NetDef
 from brew.runtime.fills import add_fill
@@ -46,6 +46,9 @@ def finished(
     writer.write(body, net)
     net.external_input[:] = map(writer.name, [*inputs, *stored])
     net.external_output[:] = map(writer.name, outputs)
+    for x in stored:
+        # Blobs and their steps form cycles, which would keep every weight until a full collection.
+        x.held = None
     return Imported(
         net,
         list(map(writer.name, inputs)),

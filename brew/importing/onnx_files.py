@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.inliner
+import onnx.version_converter
 import torch
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
@@ -25,7 +27,10 @@ OLDEST_OPSET = 7
 MOST_NODES = 1_000_000
 
 # Weights may be held so, and are then widened.
-NARROW_TYPES = {TensorProto.INT4: TensorProto.INT8, TensorProto.UINT4: TensorProto.UINT8}
+NARROW_TYPES: dict[int, int] = {
+    TensorProto.INT4: TensorProto.INT8,
+    TensorProto.UINT4: TensorProto.UINT8,
+}
 
 
 def read_model(path: Path) -> onnx.ModelProto:

@@ -20,6 +20,7 @@ from brew.importing.assembly import DATA_TYPES, Assembly, Ref, Unsupported
 from brew.importing.finishing import Imported, finished
 from brew.importing.nodes import Site, has_translation, translate
 from brew.importing.nodes.table import ELEMENT_TYPES, element_type
+from brew.importing.roles import tie_to_tables
 from brew.proto.files import StrPath, check_names, checked
 
 Scope = MutableMapping[str, Ref]
@@ -42,7 +43,7 @@ _CONTROL = ("If", "Loop", "Scan")
 def import_onnx(source: StrPath | onnx.ModelProto, dynamic_axes: Axes | None = None) -> Imported:
     path = None if isinstance(source, onnx.ModelProto) else Path(source)
     label = "The ONNX model" if path is None else str(path)
-    model = source if isinstance(source, onnx.ModelProto) else onnx_files.read_model(path)
+    model = source if isinstance(source, onnx.ModelProto) else onnx_files.read_model(Path(source))
     model = onnx_files.admitted(model, label)
     imported = _Translator(model, path, label).whole(dynamic_axes or {})
     checked(imported.net, label)
@@ -136,8 +137,16 @@ class _Translator:
             scope[sparse.values.name] = self._missing(
                 "ai.onnx.initializer", "in sparse form", [], 1
             )[0]
+        tables = {
+            name for node in graph.node if node.op_type == "Gather" for name in node.input[:1]
+        }
+        tie_to_tables({each.name: scope[each.name] for each in graph.initializer}, tables, scope)
         for node in graph.node:
-            self._node(node, scope, opset, is_own=True)
+            if node.op_type == "Identity" and not tables.isdisjoint([*node.input, *node.output]):
+                # Other weights are named twice only for being equal, but a table is tied.
+                scope.update(dict.fromkeys(node.output, self._read(scope, "".join(node.input))))
+            else:
+                self._node(node, scope, opset, is_own=True)
         return [self._read(scope, each.name) for each in graph.output]
 
     def _subgraph(self, graph: onnx.GraphProto, outer: Scope, opset: int, *given: Ref) -> list[Ref]:
@@ -250,9 +259,9 @@ class _Translator:
             raise Unsupported
         if node.op_type == "Constant":
             return [self._constant(node, is_own)], {}
-        given = [x and onnx_types.type_of(x, self._declared.get(x)) for x in inputs]
-        types = self._infos if is_aten else {}
-        if schema and node.op_type not in _CONTROL:
+        given = [onnx_types.type_of(x, self._declared.get(x)) if x else None for x in inputs]
+        types: Mapping[str, onnx.TypeProto] = self._infos if is_aten else {}
+        if schema and not schema.deprecated and node.op_type not in _CONTROL:
             types = self._types(schema, node, inputs, given, opset)
         attributes = {each.name: self._attribute(each, scope, opset) for each in node.attribute}
         try:

@@ -8,10 +8,9 @@ from onnx import helper, numpy_helper
 
 from brew.importing.assembly import Ref
 from brew.importing.nodes.table import ELEMENT_TYPES
+from brew.ops.base.spec import MOST_SIZES
 
 _NUMBERS = {dtype: number for number, dtype in ELEMENT_TYPES.items()}
-# Inference reads the constants that hold shapes and axes, and those are short.
-_SHORT = 16
 
 INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
 
@@ -46,7 +45,10 @@ def output_types(
     constants = {
         name: numpy_helper.from_array(x.known.numpy())
         for name, x in zip(node.input, inputs, strict=True)
-        if x and x.known is not None and x.known.numel() <= _SHORT and not x.dtype.is_floating_point
+        if x
+        and x.known is not None
+        and x.known.numel() <= MOST_SIZES
+        and not x.dtype.is_floating_point
     }
     opsets = [helper.make_opsetid("", opset)]
     try:

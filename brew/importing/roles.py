@@ -1,7 +1,7 @@
 """Which of an ONNX model's tensors were trained. The file does not say, so their use has to."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 
 import torch
 from torch import Tensor
@@ -74,6 +74,25 @@ def _is_table(x: Tensor) -> bool:
     # Every sinusoid has `x[n - 1] + x[n + 1] = c * x[n]`, with one `c` for all `n`.
     sums, middle = rows[:-2] + rows[2:], rows[1:-1]
     return high > 0.8 and bool((sums[:-1] * middle[1:] - sums[1:] * middle[:-1]).abs().max() < 1e-3)
+
+
+def tie_to_tables(
+    stored: Mapping[str, Ref], tables: Iterable[str], scope: MutableMapping[str, Ref]
+) -> None:
+    """Exporters store the transpose of a tied table as a weight of its own."""
+    matrices = {
+        name: x.held for name, x in stored.items() if x.role and x.held is not None and x.rank == 2
+    }
+    for table in sorted(matrices.keys() & tables):
+        turned = matrices[table].T
+        for name in matrices.keys() - tables:
+            if (
+                turned.shape == matrices[name].shape
+                and turned.equal(matrices[name])
+                and turned.std()
+            ):
+                scope[name] = y = stored[table].op("Transpose")
+                y.name, y.shape = name, tuple(turned.shape)
 
 
 def settle_roles(body: Body, inputs: Sequence[Ref], outputs: Sequence[Ref]) -> set[Ref]:

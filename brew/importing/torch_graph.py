@@ -203,7 +203,8 @@ class _Translator:
         args, kwargs = self._read(node.args), self._read(node.kwargs)
         if target is operator.getitem:
             return self._described(args[0][args[1]], value)
-        name = getattr(target, "overloadpacket", target).__name__
+        function: Any = getattr(target, "overloadpacket", target)
+        name = function.__name__
         if schema := getattr(target, "_schema", None):
             others = schema.arguments[len(args) :]
             args = [*args, *(kwargs.get(each.name, each.default_value) for each in others)]

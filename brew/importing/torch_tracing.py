@@ -30,7 +30,8 @@ _RECURRENT = {
     torch.rnn_tanh: "Tanh",
     torch.rnn_relu: "Relu",
 }
-_DETACHING = (Tensor.detach, torch.detach, Tensor.data.__get__)
+_DATA = inspect.getattr_static(Tensor, "data").__get__
+_DETACHING = (Tensor.detach, torch.detach, _DATA)
 _CHANNEL_DROPOUTS = {F.dropout1d: 1, F.dropout2d: 2, F.dropout3d: 3}
 
 
@@ -85,7 +86,7 @@ class _ForTraining(TorchFunctionMode):
         return pytree.tree_map(stopped, result)
 
     def _call(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        if function == Tensor.data.__get__:
+        if function == _DATA:
             # The trace would lose sight of it.
             return args[0].detach()
         if function in _RECURRENT and not isinstance(args[2], Tensor) and isinstance(args[3], bool):

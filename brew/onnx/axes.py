@@ -10,7 +10,7 @@ from brew.errors import BlobError, did_you_mean
 from brew.ops.base.nesting import operator_access
 from brew.ops.base.operator import instantiate
 from brew.ops.nested.recurrent_arguments import Recurrence
-from brew.ops.standard.checks import ExpectShape
+from brew.ops.standard.checks import declared_inputs
 from brew.proto.caffe2_pb2 import NetDef
 
 # For each input, the names of its dynamic axes by their positions.
@@ -66,10 +66,8 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
 
 def _declared_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Axes:
     """Those that an imported model came with."""
-    checks = (
-        ExpectShape(op) for op in net.op if op.type == "ExpectShape" and op.input[0] in inputs
-    )
-    return {check.input_names[0]: own for check in checks if (own := check.varying_axes())}
+    axes = {name: check.varying_axes() for name, check in declared_inputs(net).items()}
+    return {name: own for name, own in axes.items() if own and name in inputs}
 
 
 def _with_fewer_inputs(axes: Axes, inputs: Mapping[str, Tensor]) -> list[Axes]:

@@ -7,13 +7,10 @@ from typing import Any
 
 import torch
 
-from brew.ops.base.spec import Shape, ShapeUnknown, Spec
+from brew.ops.base.spec import MOST_SIZES, Shape, ShapeUnknown, Spec
 from brew.plan.interpreter import check_and_run
 from brew.plan.passes.constants import as_constant, is_foldable, read_values, stand_in
 from brew.plan.program import Node, Program, Value, spec_of
-
-# A tensor this small whose contents decide a shape is taken as a constant of the plan.
-MOST_SIZES = 16
 
 
 class _From(enum.Flag):

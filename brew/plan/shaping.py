@@ -8,9 +8,9 @@ from torch import Tensor
 
 from brew.ops.base.layout import layout_of
 from brew.ops.base.operator import Blobs
-from brew.ops.base.spec import Shape, Spec
+from brew.ops.base.spec import MOST_SIZES, Shape, Spec
 from brew.ops.nn.conv import Conv, ConvTranspose
-from brew.plan.arithmetic import MOST_SIZES, ShapeArithmetic
+from brew.plan.arithmetic import ShapeArithmetic
 from brew.plan.blobs import not_kept, read_blob, unfinished
 from brew.plan.program import Node, Program, Value
 from brew.plan.running import Record

@@ -20,6 +20,7 @@ from brew.ops.base.spec import Spec
 from brew.ops.flops import COUNTED, count_flops
 from brew.ops.math.cast import strings_spec
 from brew.ops.nested.recurrent import RecurrentNetwork
+from brew.ops.standard.checks import declared_inputs
 from brew.proto.nets import all_nets, forward_part, read_from_outside
 from brew.summary.table import Parameter, Row, Summary
 
@@ -40,6 +41,10 @@ def summarize(
     specs = {name: each.spec for name, each in parameters.items() if each.spec is not None}
     specs |= {name: _spec(name, value) for name, value in given.items()}
     untyped = {name for name, value in given.items() if isinstance(value, Sequence)}
+    for name, check in declared_inputs(model.net).items():
+        if name in untyped:
+            specs[name] = specs[name].like(dtype=check.element_type)
+            untyped.remove(name)
     input_specs = {name: specs.get(name) for name in model.inputs}
 
     rows, unclaimed = [], dict(parameters)
@@ -69,9 +74,17 @@ def summarize(
 
 
 def summarize_as_fed(model: Frozen, inputs: Mapping[str, Any]) -> Summary:
-    """With the shapes of `inputs` if they suit the net, as placeholders may not."""
+    """With the shapes of `inputs` if they suit the net, as placeholders may not.
+
+    An imported input of which only the batch size varies is taken to be one example.
+    """
+    declared = {
+        name: [abs(size) for size in check.shape]
+        for name, check in declared_inputs(model.net).items()
+        if name in model.inputs and check.shape and check.varying_axes().keys() <= {0}
+    }
     try:
-        return summarize(model, inputs)
+        return summarize(model, declared | dict(inputs))
     except OperatorError:
         return summarize(model, {})
 

@@ -14,6 +14,8 @@ from brew.proto.limits import limits, past_limit
 Shape = tuple[int, ...]
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
+# A tensor this small whose contents decide a shape is taken as a constant of the plan.
+MOST_SIZES = 16
 
 
 class ShapeUnknown(Exception):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from brew.ops.base.operator import CPU, Operator, as_list
 from brew.ops.base.spec import HALF_TYPES, Spec, type_name, widened
@@ -47,6 +48,21 @@ class _Traced(Tensor):
         if name in MOVES and dtype != args[0].dtype:
             term = _stored_as(term, dtype)
         return cls(term, dtype)
+
+
+class _Answering(TorchDispatchMode):
+    """Answers for the tensors. To ask them itself, torch would first spend a second on imports."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if _Traced in types:
+            return _Traced.__torch_dispatch__(function, types, args, kwargs)
+        return function(*args, **kwargs or {})
 
 
 def _stored_as(term: Term, dtype: torch.dtype) -> Term:
@@ -106,7 +122,8 @@ def trace(
     ]
     given = [settings.get(at, x) for at, x in enumerate(given)]
     try:
-        results = as_list(operator.run(*operator.spread(given)))
+        with _Answering():
+            results = as_list(operator.run(*operator.spread(given)))
     except Untraceable:
         raise
     except Exception as error:

@@ -8,6 +8,7 @@ from brew.errors import OperatorError
 from brew.ops.base.operator import register
 from brew.ops.base.spec import Spec, type_name, widened
 from brew.ops.math.cast import Copy, torch_dtype
+from brew.proto.caffe2_pb2 import NetDef
 
 
 @register("X:tensor -> Y")
@@ -51,6 +52,12 @@ class ExpectShape(Copy):
                 limits = f"at least {low}" if x.shape[axis] < low else f"at most {high}"
                 x.fail(f"a size of {limits} along axis {axis}, as the model was traced")
         return x
+
+
+def declared_inputs(net: NetDef) -> dict[str, ExpectShape]:
+    """The check of each input that an imported net has."""
+    checks = (ExpectShape(op) for op in net.op if op.type == "ExpectShape")
+    return {check.input_names[0]: check for check in checks}
 
 
 @register("X:tensor conditions:settings* -> Y")

@@ -1,6 +1,7 @@
 """Resizing, sampling on a grid, and Fourier transforms."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ Coordinates = Literal[
     "tf_crop_and_resize",
 ]
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -97,7 +98,7 @@ def _resized(
     positions = {
         axis: change.positions(how, *box[at::count])
         for at, (axis, change) in enumerate(changes.items())
-        if (change.new, change.scale, box[at::count]) != (change.old, 1, (0, 1))
+        if change.new != change.old or change.scale != 1 or box[at::count] != (0, 1)
     }
     if mode == "nearest":
         y = _picked(x, {axis: _ROUNDINGS[nearest_mode](at) for axis, at in positions.items()})

@@ -25,7 +25,7 @@ _CAFFE2_NAMES = {name: name for name in _SAME_NAMES.split()} | {
 
 @translates(*_CAFFE2_NAMES)
 def _renamed(x: Ref, *others: Ref, site: Site) -> Ref:
-    if site.op_type == "Add" and (layer := _with_bias(x, *others) or _with_bias(*others, x)):
+    if site.op_type == "Add" and (layer := _with_bias(x, others[0]) or _with_bias(others[0], x)):
         return layer
     return x.op(_CAFFE2_NAMES[site.op_type], *others)
 

@@ -50,7 +50,8 @@ def _repeat(
     begin = [assembly.constant(0), condition or assembly.constant(True), *first]
     turn, wish, *carried = state = _variables(begin)
     goes_on = assembly.variable("goes_on", torch.bool)
-    turn.shape = wish.shape = ()
+    for variable, x in zip(state, begin, strict=True):
+        variable.shape = None if x.rank is None else (None,) * x.rank
 
     def test() -> None:
         tests = [*([turn.op("LT", count)] if count else []), *([wish] if condition else [])]
@@ -59,6 +60,8 @@ def _repeat(
     with assembly.nested() as loop_net:
         new_wish, *results = body(*state)
         rows = results[len(carried) :]
+        if any(len({x.rank, y.rank} - {None}) > 1 for x, y in zip(carried, results, strict=False)):
+            raise Unsupported("that changes the rank of what it carries")
         for stack, row in zip(stacks := _variables(rows), rows, strict=True):
             assembly.write("Append", [stack, row.unsqueeze(0)], [stack])
         _assign(state, [turn + 1, new_wish, *results[: len(carried)]])
@@ -103,8 +106,6 @@ def _scan(
                 x.op("Gather", turn * -1 - 1 if backwards else turn, axis=axis, dense_gradient=1)
             )
             rows[-1].shape = None if x.rank is None else (None,) * (x.rank - 1)
-        for carried, x in zip(state, first, strict=True):
-            carried.shape = x.shape
         return [wish, *body(*state, *rows)]
 
     results = _repeat(scanned[0].size(axes[0]), None, first, step)

@@ -42,8 +42,8 @@ def _product(*inputs: Ref) -> Ref:
 
 @translates("QLinearConv")
 def _conv(*inputs: Any, site: Site, **attributes: Any) -> Ref:
-    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = [*inputs, None][:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *biases = inputs
     (sums,) = site._replace(op_type="ConvInteger").as_it_is(x, w, x_zero, w_zero, **attributes)
     per_channel = [-1, *[1] * (len(attributes.get("kernel_shape") or w.shape[2:]))]
-    sums = sums + bias.reshape(per_channel) if bias else sums
+    sums = sums + biases[0].reshape(per_channel) if any(biases) else sums
     return _requantised(sums, (x_scale * w_scale / y_scale).reshape(per_channel), y_zero)

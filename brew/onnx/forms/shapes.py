@@ -83,6 +83,13 @@ def concat(graph: Graph, op: Any, *inputs: Value) -> list[Value]:
     return [graph.concat(parts, axis), graph.value([part.size(axis) for part in parts])]
 
 
+@form("Append")
+def append(graph: Graph, op: Any, x: Value, rows: Value) -> Value:
+    # An empty tensor takes rows of any shape.
+    count = graph.value(x.numel()) // graph.value(math.prod(rows.sizes[1:])).clamp(1)
+    return graph.concat([x.op("Reshape", [count, *rows.sizes[1:]], allowzero=1), rows], 0)
+
+
 @form("Split", "DepthSplit")
 def split(graph: Graph, op: Any, x: Value, sizes: Value | None) -> list[Value]:
     axis, count = op.along(x.ndim), op.output_count
