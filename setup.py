@@ -18,7 +18,8 @@ EXAMPLES = [
     "mlxtend>=0.22",
     "scikit-learn>=1.4.2",
     "huggingface_hub",
-    "tokenizers>=1.0",
+    # 1.0 has other calls, and cannot be installed beside transformers.
+    "tokenizers>=0.20,<1",
     *ONNX,
 ]
 ALL = DRAWING + EXAMPLES

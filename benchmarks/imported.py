@@ -14,7 +14,7 @@ from torch import Tensor, nn
 _WIDTH, _HEADS, _LAYERS, _WORDS, _CLASSES, _RATE = 384, 12, 6, 30522, 4, 1e-5
 
 
-def _feeds(case: Case) -> dict[str, Any]:
+def feeds_of(case: Case) -> dict[str, Any]:
     random = np.random.default_rng(0)
     if len(case.shape) == 4:
         return {"x": random.standard_normal(case.shape, np.float32)}
@@ -93,7 +93,7 @@ def _tuning_in_brew(feeds: dict[str, Any], labels: Any, path: Path | None) -> Ca
 
 
 def stepper(case: Case, side: str) -> Callable[[], Any]:
-    feeds, path = _feeds(case), Path(os.environ[MODELS], case.file) if case.file else None
+    feeds, path = feeds_of(case), Path(os.environ[MODELS], case.file) if case.file else None
     if case.training:
         labels = np.arange(case.shape[0]) % _CLASSES
         return (

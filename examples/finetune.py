@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 import brew
 from brew import optimizer, workspace
@@ -129,12 +129,10 @@ def main() -> None:
 
     tokenizer = Tokenizer.from_file(model_file(args.model, "tokenizer.json"))
     # Each new length costs a plan, so there are only a few.
-    tokenizer.padding, tokenizer.truncation = (
-        Padding(pad_to_multiple_of=16),
-        Truncation(args.tokens),
-    )
+    tokenizer.enable_padding(pad_to_multiple_of=16)
+    tokenizer.enable_truncation(args.tokens)
     test, train = (
-        batches(part, labels, tokenizer.compile(), args.batch)
+        batches(part, labels, tokenizer, args.batch)
         for part in (examples[:held_out], examples[held_out:])
     )
     brew.seed(0)

@@ -11,8 +11,8 @@ from brew.ops.base.operator import ConstantOperator, is_registered, operator_cla
 
 _WEIGHT_SLOTS = frozenset({"W", "b", "scale", "bias", "slope"})
 _STATISTICS = frozenset({"mean", "var"})
-# What exporters put where attention must not look: -10000, or anything further down.
-_MASKED = -1e4
+# What exporters put where attention must not look: -100, or anything further down.
+_MASKED = -100
 
 
 def _steps(body: Body) -> Iterator[Step]:
@@ -67,7 +67,7 @@ def _is_table(x: Tensor) -> bool:
     if low == high:
         return not torch.isfinite(x.flatten()[0])
     if (low, high) == (0, 1) or low <= _MASKED:
-        return bool(((x == 0) | (x == 1) | (x <= _MASKED)).all())
+        return bool(((x == 0) | (x == 1) | (x == low)).all())
     rows = x.squeeze()
     if rows.ndim != 2 or len(rows) < 5 or low < -1 or (high != 1 and rows[0].any()):
         return False

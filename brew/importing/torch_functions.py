@@ -346,9 +346,16 @@ def _rows(call: Call, x: Ref, axis: int, indices: Ref) -> Ref:
 @translates("index")
 def _indexed(call: Call, x: Ref, indices: list[Ref | None]) -> Any:
     given = {axis: each for axis, each in enumerate(indices) if each}
-    if len(given) != 1 or any(each.dtype.itemsize == 1 for each in given.values()):
+    if any(each.dtype.itemsize == 1 for each in given.values()):
         return NotImplemented
-    return node("Gather", x, *given.values(), axis=min(given))
+    if len(given) == 1:
+        return node("Gather", x, *given.values(), axis=min(given))
+    if max(given) >= len(given):
+        return NotImplemented
+    wide = [each.to(torch.int64) for each in given.values()]
+    shape = functools.reduce(Ref.__add__, wide).op("Shape")
+    points = call.assembly.concat([each.op("Expand", shape).unsqueeze(-1) for each in wide], -1)
+    return node("GatherND", x, points)
 
 
 @translates("gather")

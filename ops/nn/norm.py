@@ -161,7 +161,12 @@ class SpatialBN(_BatchNorm):
 
     def gradient(self, backward: Backward) -> None:
         if self.is_test:
-            backward.emit_automatic(sources=[0, 1, 2])
+            x, scale, _, mean, var = backward.inputs[:5]
+            inputs, grads = (
+                [x, scale, backward.output_grad(), mean, var],
+                map(backward.input_grad, range(3)),
+            )
+            backward.emit_with_arguments("SpatialBNGradient", inputs, list(grads))
         elif self.pools_batches:
             backward.emit_automatic(sources=[0, 1, 2, 5, 6])
         else:
@@ -199,16 +204,16 @@ class SpatialBNGradient(_BatchNorm, GradientOperator):
             ) * self.per_channel(dscale * inv_std, x)
             centred = dy - shares * (scale.numel() / x.numel())
             return [centred * self.per_channel(scale * inv_std, x), dscale, dbias]
-        running, saved = (
-            ((mean, inv_std), (None, None)) if self.is_test else ((None, None), (mean, inv_std))
-        )
+        if self.is_test:
+            inv_std, axes = (inv_std + self.epsilon).rsqrt(), self.other_axes(x)
+            dscale = (dy * (x - self.per_channel(mean, x))).sum(axes) * inv_std
+            return [dy * self.per_channel(scale * inv_std, x), dscale, dy.sum(axes)]
         dx, dscale, dbias = torch.ops.aten.native_batch_norm_backward(
             self.for_torch(dy),
             self.for_torch(x),
             scale,
-            *running,
-            *saved,
-            not self.is_test,
+            *(None, None, mean, inv_std),
+            True,
             self.epsilon,
             [True] * 3,
         )

@@ -108,6 +108,7 @@ def pointwise(m, x):
 def along_axes(m, x):
     y = F.normalize(x) + x.std(1, keepdim=True) + x.log_softmax(1) + x.cumsum(2) + x.roll(3, 2)
     y = y + x.sort(-1)[0] + x.gather(1, x.argmax(1, keepdim=True)) + x.max(2, keepdim=True)[0]
+    y = y + x[torch.arange(x.shape[0])[:, None], torch.tensor([2, -1, 0, 2])]
     y = y + x[:, [3, 0, 0, 1]] + x[:, :, ::2].repeat(1, 1, 2, 1) + x.logsumexp(3, True)
     return torch.einsum("bchw,bdhw->bcd", y, x)[torch.arange(x.shape[0]), 1] / 64
 
