@@ -18,7 +18,7 @@ _MODELS = """\
 MODEL is one of:
   FOLDER                  with init_net.pb and predict_net.pb, in binary or text
   WEIGHTS PREDICT_NET     an init net, safetensors, a pickle or a checkpoint, then the net
-  FILE                    a predictor minidb; or one net alone, to look at or to convert
+  FILE                    an ONNX model or a predictor minidb; or one net, to look at or convert
 """
 
 # The library's advice, as it is spelt on a command line.
