@@ -27,7 +27,7 @@ END = 2**63 - 1
 
 _MOST_FOLDED = 4096
 _TESTS = frozenset({"EQ", "NE", "LT", "LE", "GT", "GE", "ONNXIsNaN", "ONNXIsInf"})
-_COUNTS = frozenset({"Shape", "Size", "ONNXArgMax", "ONNXArgMin"})
+_COUNTS = frozenset({"Shape", "Size", "ONNXArgMax", "ONNXArgMin", "ONNXNonZero"})
 
 
 class Unsupported(Exception):
@@ -153,6 +153,8 @@ class Assembly:
         self.origin: Origin | None = None
         # Whether a number in the model stands for the size of a first axis.
         self.fixes_batch = False
+        # What must be true of the inputs' sizes, and what to say if it is not.
+        self.conditions: dict[Ref, str] = {}
 
     def variable(self, name: str, dtype: torch.dtype = torch.float32) -> Ref:
         """A blob that nothing writes yet."""

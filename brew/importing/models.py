@@ -12,6 +12,7 @@ from brew.graph.net import origins_of
 from brew.graph.scope import CurrentDeviceScope
 from brew.helpers.common import expect_model
 from brew.importing.finishing import Imported
+from brew.importing.ownership import claim_weights
 from brew.model.helper import ModelHelper, all_parameters, table_of
 from brew.model.parameters import ParameterInfo
 from brew.ops.base.spec import Spec
@@ -90,6 +91,7 @@ def _as_model(imported: Imported, storage: str | None) -> ModelHelper:
     refuse_unknown_operators(imported.net, imported.origins)
     admit(NetDef(), {"the model": imported.net}, trusted=False)
     model = ModelHelper(imported.net.name, storage=storage)
+    table_of(model).is_imported = True
     net, init = model.Proto(), model.InitProto()
     net.op.extend(imported.net.op)
     origins_of(model.net).absorb(imported.origins)
@@ -113,6 +115,7 @@ def copy_to_torch(model: ModelHelper, module: torch.nn.Module) -> None:
     Nothing is copied unless each of the module's parameters is there, in its shape.
     """
     expect_model(model, "copy_to_torch")
+    claim_weights(model)
     held = {info.name for info in all_parameters(model)}
     buffers = {name: x for name, x in module.named_buffers() if name in held}
     targets: dict[str, torch.Tensor] = dict(module.named_parameters()) | buffers

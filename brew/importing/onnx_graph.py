@@ -58,6 +58,7 @@ class _Translator:
         self._declared: dict[Ref, int] = {}
         self._named: set[Ref] = set()
         self._lacks_something = False
+        self._is_from_torch = model.producer_name == "pytorch" and bool(model.graph.initializer)
         self._infos = {
             each.name: each.type for each in (*model.graph.value_info, *model.graph.output)
         }
@@ -330,9 +331,12 @@ class _Translator:
             number = TensorProto.INT64 if "int" in attribute.name else TensorProto.FLOAT
             dims, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
             value = helper.make_tensor("", number, dims, values)
-        return self._tensor(
-            node.output[0] if is_own else f"{self._assembly.scope}/constant", value, is_own
-        )
+        name = node.output[0] if is_own else f"{self._assembly.scope}/constant"
+        x = self._tensor(name, value, is_own)
+        # torch's exporter spells out ones and zeros for a layer that has no weights.
+        if self._is_from_torch and x.role and x.held is not None and x.held.min() == x.held.max():
+            x.role = None
+        return x
 
     def _attribute(self, attribute: AttributeProto, scope: Scope, opset: int) -> Any:
         value = helper.get_attribute_value(attribute)

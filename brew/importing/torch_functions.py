@@ -58,7 +58,7 @@ def translates(names: str) -> Callable[[Translation], Translation]:
     return register
 
 
-def by_torch(call: Call, function: Any, args: Sequence[Any]) -> list[Ref]:
+def by_torch(call: Call, function: Any, args: Sequence[Any], count: int) -> list[Ref]:
     if call.name not in aten.FUNCTIONS or not hasattr(function, "_schema"):
         raise Unsupported
     inputs: dict[str, Ref] = {}
@@ -81,7 +81,7 @@ def by_torch(call: Call, function: Any, args: Sequence[Any]) -> list[Ref]:
             given[name] = x
     return call.assembly.ops(
         "ATen",
-        len(call.value) if isinstance(call.value, list | tuple) else 1,
+        count,
         *(x if x.dtype.is_floating_point else x.detached() for x in inputs.values()),
         operator=call.name,
         overload_name=function._schema.overload_name,
@@ -178,9 +178,14 @@ def _choice(call: Call, condition: Ref, a: Any, b: Any) -> Ref:
 
 @translates("clamp hardtanh")
 def _clamped(call: Call, x: Ref, *limits: Any) -> Ref:
-    return node(
-        "Clip", call.cast(x), *(None if each is None else call.cast(each) for each in limits)
-    )
+    x, low, high = (None if each is None else call.cast(each) for each in (x, *limits))
+    assert x
+    if call.name == "hardtanh":
+        return node("Clip", x, low, high)
+    if not any(isinstance(each, Ref) and each.rank for each in limits):
+        return x.op("ONNXClip", low, high)
+    x = low.where(x.op("LT", low), x) if low else x
+    return high.where(x.op("GT", high), x) if high else x
 
 
 def _axes(x: Ref, axes: Any) -> list[int]:
@@ -219,6 +224,23 @@ def _variance(call: Call, x: Ref, axes: Any, correction: Any = None, keepdim: bo
 def _place(call: Call, x: Ref, axis: int | None, keepdim: bool) -> Any:
     name = f"Arg{call.name[3:].title()}"
     return NotImplemented if axis is None else node(name, x, axis=axis, keepdims=keepdim)
+
+
+@translates("max min")
+def _extreme(call: Call, x: Ref, axis: Any = None, keepdim: bool = False) -> Any:
+    if x.dtype == torch.bool or not x.rank or isinstance(axis, Ref):
+        return NotImplemented
+    if axis is None:
+        return node(f"Reduce{call.name.title()}", x, keepdims=0)
+    places = node(f"Arg{call.name.title()}", x, axis=axis)
+    places.dtype = torch.int64
+    found = [node("GatherElements", x, places, axis=axis), places]
+    return [y if keepdim else y.op("Squeeze", dims=[axis]) for y in found]
+
+
+@translates("topk")
+def _best(call: Call, x: Ref, count: Size, axis: int, largest: bool, _: bool) -> Any:
+    return x.ops("ONNXTopK", 2, [count], axis=axis, largest=largest) if x.rank else NotImplemented
 
 
 @translates("cumsum")
@@ -284,6 +306,10 @@ def _unsqueezed(call: Call, x: Ref, axis: int) -> Ref:
 @translates("squeeze")
 def _squeezed(call: Call, x: Ref, axes: Any = None) -> Ref:
     ones = [axis for axis in _axes(x, axes) if x.shape and x.shape[axis] == 1]
+    for axis in _axes(x, axes):
+        if x.shape and x.shape[axis] is None:
+            message = f"It keeps an axis that squeeze drops at size 1, in {call.assembly.origin}"
+            call.assembly.conditions[x.size(axis).op("NE", 1)] = message
     return x.op("Squeeze", dims=ones) if ones else x
 
 
@@ -309,6 +335,18 @@ def _sliced(call: Call, x: Ref, axis: int, start: Any, end: Any, step: Any) -> R
 @translates("select")
 def _selected(call: Call, x: Ref, axis: int, index: Size) -> Ref:
     return node("Gather", x, call.cast(index, torch.int64), axis=axis)
+
+
+@translates("slice_scatter select_scatter")
+def _overwritten(call: Call, x: Ref, part: Ref, axis: int, *bounds: Any) -> Any:
+    part = call.cast(part)
+    if call.name == "select_scatter":
+        part, bounds = part.unsqueeze(axis), (bounds[0], None, 1)
+    if bounds[2] != 1:
+        return NotImplemented
+    before = x.cut(axis, 0, bounds[0] or 0)
+    after = x.cut(axis, before.size(axis) + part.size(axis))
+    return call.assembly.concat([before, part, after], axis)
 
 
 @translates("flip")
@@ -347,7 +385,10 @@ def _rows(call: Call, x: Ref, axis: int, indices: Ref) -> Ref:
 def _indexed(call: Call, x: Ref, indices: list[Ref | None]) -> Any:
     given = {axis: each for axis, each in enumerate(indices) if each}
     if any(each.dtype.itemsize == 1 for each in given.values()):
-        return NotImplemented
+        if list(given) != [0]:
+            return NotImplemented
+        points = given[0].op("ONNXNonZero").op("Transpose")
+        return node("GatherND", x, points)
     if len(given) == 1:
         return node("Gather", x, *given.values(), axis=min(given))
     if max(given) >= len(given):

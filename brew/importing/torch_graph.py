@@ -3,6 +3,7 @@
 import operator
 import os
 import re
+import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from brew.importing import torch_layers, torch_tracing  # noqa: F401
 from brew.importing.assembly import DATA_TYPES, END, Assembly, Ref, Role, Unsupported
 from brew.importing.finishing import Imported, finished
 from brew.importing.torch_functions import FUNCTIONS, Call, by_torch, type_of
+from brew.importing.torch_probing import attributes_restored, probe
 from brew.importing.torch_tracing import PREFIX
 from brew.ops.base.operator import CPU
 from brew.ops.base.spec import widened
@@ -64,15 +66,25 @@ def import_torch(
         for name, x in zip(example, tensors, strict=True)
     ]
     wrapper = torch_tracing.Wrapper(module, list(example))
-    names = torch_tracing.output_names(wrapper, tensors)
+    names, no_test_mode = probe(wrapper, tensors)
     try:
         # They are about torch's own workings, and about what recurrent layers do in any export.
-        with warnings.catch_warnings(action="ignore"):
-            program = torch_tracing.traced(wrapper, tensors, axes)
+        with warnings.catch_warnings(action="ignore"), attributes_restored(module):
+            program, lines = torch_tracing.traced(wrapper, tensors, axes)
     except Exception as error:
         reason = str(error).strip().partition("\n\n")[0]
-        raise BrewError(f"torch.export cannot trace the module: {reason}") from error
-    return _Translator(module, program).whole(dict(zip(example, axes, strict=True)), names)
+        line = _own_line("".join(traceback.format_exception(error)))
+        place = f"\n  at {line}" if line else ""
+        raise BrewError(f"torch.export cannot trace the module: {reason}{place}") from error
+    translator = _Translator(module, program, no_test_mode)
+    return translator.whole(dict(zip(example, axes, strict=True)), names, lines)
+
+
+def _own_line(trace: str) -> Origin | None:
+    """The innermost of the user's lines in a stack trace."""
+    frames = (Origin(file, int(line)) for file, line in _FRAME.findall(trace))
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    return own[-1] if own else None
 
 
 def _named_axes(name: str, x: Tensor, listed: Mapping[int, str] | Sequence[int]) -> dict[int, str]:
@@ -86,10 +98,12 @@ def _plain(x: Tensor) -> Tensor:
 
 
 class _Translator:
-    def __init__(self, module: torch.nn.Module, program: ExportedProgram) -> None:
+    def __init__(
+        self, module: torch.nn.Module, program: ExportedProgram, no_test_mode: str | None
+    ) -> None:
         self._module, self._program, self._assembly = module, program, Assembly()
         self._values: dict[Node, Any] = {}
-        self._conditions: dict[Ref, str] = {}
+        self._conditions, self._no_test_mode = self._assembly.conditions, no_test_mode
         self._line = user_line()
         # By their tensors, so that tied ones are one, under the first of their names.
         self._stored: dict[Tensor, Ref] = {}
@@ -100,7 +114,9 @@ class _Translator:
             )
             self._stored[x] = self._assembly.stored(name, _plain(x), role)
 
-    def whole(self, inputs: dict[str, dict[int, str]], names: list[str]) -> Imported:
+    def whole(
+        self, inputs: dict[str, dict[int, str]], names: list[str], lines: list[Origin]
+    ) -> Imported:
         graph, signature, assembly = (
             self._program.graph,
             self._program.graph_signature,
@@ -126,8 +142,13 @@ class _Translator:
         results = list(
             zip(signature.output_specs, self._read(graph.output_node().args[0]), strict=True)
         )
-        returned = (y for spec, y in results if spec.kind == OutputKind.USER_OUTPUT)
-        outputs = [self._output(name, y) for name, y in zip(names, returned, strict=True)]
+        returned = [y for spec, y in results if spec.kind == OutputKind.USER_OUTPUT]
+        for line, condition in zip(lines, returned[len(names) :], strict=True):
+            if isinstance(condition, Ref):
+                self._conditions[condition] = (
+                    f"With these sizes it would go the other way at {line}"
+                )
+        outputs = [self._output(name, y) for name, y in zip(names, returned, strict=False)]
         self._update(
             {
                 self._own(str(spec.target)): y
@@ -150,6 +171,10 @@ class _Translator:
             else None
             for size in value.shape
         ]
+        sizes = tuple(
+            int(each.lower) if each and each.lower == each.upper else size
+            for each, size in zip(ranges, sizes, strict=True)
+        )
         # torch leaves sizes 0 and 1 out of every range, though its graphs hold for them.
         smallest = [int(each.lower) if each and each.lower > 2 else 0 for each in ranges]
         largest = [int(each.upper) if each and each.upper < END else END for each in ranges]
@@ -158,6 +183,7 @@ class _Translator:
             "ExpectShape",
             shape=[-1 if size is None else size for size in sizes],
             dtype=DATA_TYPES[x.dtype],
+            no_test_mode=self._no_test_mode,
             names=[names.get(axis) or "batch" * (not axis) for axis in range(value.ndim)],
             **({"smallest": smallest, "largest": largest} if is_bounded else {}),
         )
@@ -196,10 +222,9 @@ class _Translator:
     def _node(self, node: Node) -> Any:
         assembly, value, target = self._assembly, node.meta.get("val"), node.target
         stack = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        frames = (Origin(file, int(line)) for file, line in _FRAME.findall(node.stack_trace or ""))
-        own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
         path = stack[-1].removeprefix(PREFIX[:-1]).lstrip(".") if stack else ""
-        assembly.scope, assembly.origin = path or node.name, own[-1] if own else self._line
+        assembly.scope = path or node.name
+        assembly.origin = _own_line(node.stack_trace or "") or self._line
         args, kwargs = self._read(node.args), self._read(node.kwargs)
         if target is operator.getitem:
             return self._described(args[0][args[1]], value)
@@ -219,7 +244,7 @@ class _Translator:
         try:
             results = FUNCTIONS[name](call, *args) if name in FUNCTIONS else NotImplemented
             if results is NotImplemented or any(results[at] is None for at in wanted):
-                results = by_torch(call, target, args)
+                results = by_torch(call, target, args, max(wanted, default=0) + 1)
         except Unsupported as reason:
             count = len(value) if isinstance(value, list | tuple) else 1
             results = [assembly.variable(name) for _ in range(count)]

@@ -285,3 +285,15 @@ def _recurrent(
         x = call.assembly.concat(outputs, 2)
     y = x.op("Transpose", axes=[1, 0, 2]) if batch_first else x
     return [y, *(call.assembly.concat(each, 0) for each in zip(*ends, strict=True))]
+
+
+@translates("grid_sampler_2d")
+def _sampled(call: Call, x: Ref, grid: Ref, mode: int, padding: int, aligned: bool) -> Ref:
+    return node(
+        "GridSample",
+        x,
+        grid,
+        mode=("linear", "nearest", "cubic")[mode],
+        padding_mode=("zeros", "border", "reflection")[padding],
+        align_corners=aligned,
+    )

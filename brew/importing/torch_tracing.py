@@ -1,8 +1,10 @@
 """Having `torch.export` trace a module, without losing what matters to training."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +13,7 @@ from torch.export import Dim, ExportedProgram
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from brew.errors import BrewError
+from brew.errors import Origin
 
 aten = torch.ops.aten
 
@@ -19,7 +21,8 @@ aten = torch.ops.aten
 PREFIX = "module."
 
 _KEPT_WHOLE = """
-    linalg_vector_norm linear matmul pad pixel_shuffle pixel_unshuffle scaled_dot_product_attention
+    embedding_bag linalg_vector_norm
+    linear matmul pad pixel_shuffle pixel_unshuffle scaled_dot_product_attention
     silu upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d im2col col2im logsumexp roll
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
@@ -30,6 +33,7 @@ _RECURRENT = {
     torch.rnn_tanh: "Tanh",
     torch.rnn_relu: "Relu",
 }
+_CAUSAL_TEST = "torch.nn.modules.transformer._detect_is_causal_mask"
 _DATA = inspect.getattr_static(Tensor, "data").__get__
 _DETACHING = (Tensor.detach, torch.detach, _DATA)
 _CHANNEL_DROPOUTS = {F.dropout1d: 1, F.dropout2d: 2, F.dropout3d: 3}
@@ -113,7 +117,9 @@ class Wrapper(torch.nn.Module):
 
     def __init__(self, module: torch.nn.Module, names: Sequence[str]) -> None:
         super().__init__()
-        self.module, self.output_names = module, list[str]()
+        self.module = module
+        # Takes the line of each condition on sizes.
+        self.note: Callable[[Origin], None] = lambda line: None
         parameters = inspect.signature(module.forward).parameters
         self._keywords = names if parameters.keys() >= set(names) else None
 
@@ -128,10 +134,29 @@ class Wrapper(torch.nn.Module):
         )
         return {_output_name(path): y for path, y in leaves if isinstance(y, Tensor)}
 
-    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
-        with _ForTraining():
+    def forward(self, tensors: list[Tensor]) -> list[Any]:
+        """After the module's results come the conditions on sizes that its Python went by."""
+        conditions: list[Any] = []
+        decide = torch.SymBool.__bool__
+
+        def noting(condition: Any) -> bool:
+            holds, frame = decide(condition), sys._getframe(1)
+            while frame.f_back and frame.f_code.co_filename == torch.__file__:
+                frame = frame.f_back
+            if not frame.f_globals.get("__name__", "").startswith(("torch.", "brew.")):
+                conditions.append(condition if holds else torch.sym_not(condition))
+                self.note(Origin(frame.f_code.co_filename, frame.f_lineno))
+            return holds
+
+        with (
+            _ForTraining(),
+            # torch drops some conditions, and decides those about size 1 without a word.
+            mock.patch.object(torch.SymBool, "__bool__", noting),
+            # It looks at the mask's values, only to choose a faster kernel.
+            mock.patch(_CAUSAL_TEST, lambda mask, is_causal, size: bool(is_causal), create=True),
+        ):
             results = self.call(lambda args, kwargs: self.module(*args, **kwargs), tensors)
-        return list(results.values())
+        return [*results.values(), *conditions]
 
 
 def _output_name(path: Sequence[Any]) -> str:
@@ -139,38 +164,15 @@ def _output_name(path: Sequence[Any]) -> str:
     return "_".join(parts if parts and not parts[0].isdigit() else ["output", *parts])
 
 
-def output_names(wrapper: Wrapper, example: Sequence[Tensor]) -> list[str]:
-    """From a run on copies, which also shows what the module does that a trace would miss."""
-    module = wrapper.module
-    own = dict(module.named_parameters())
-    copies = {name: x.detach().clone().requires_grad_(x.requires_grad) for name, x in own.items()}
-    copies |= {name: x.clone() for name, x in module.named_buffers()}
-    with torch.random.fork_rng(), torch.enable_grad():
-        results = wrapper.call(
-            lambda *given: torch.func.functional_call(module, copies, *given),
-            [x.clone() for x in example],
-        )
-    if not results:
-        raise BrewError("The module returns no tensor.")
-    if changed := [name for name, x in own.items() if not x.allclose(copies[name], 0, 0, True)]:
-        raise BrewError(f"The module's forward changes its parameters {changed[:5]} in place.")
-    seen, waiting = set(), [y.grad_fn for y in results.values()]
-    while waiting:
-        if (step := waiting.pop()) is not None and step not in seen:
-            seen.add(step)
-            waiting += [each for each, _ in step.next_functions]
-            if isinstance(step, torch.autograd.function.BackwardCFunction):
-                raise BrewError(
-                    f"The module has a gradient of its own, {step.name()}, which torch.export "
-                    "leaves out. Write it with torch's functions and detach()."
-                )
-    return list(results)
-
-
 def traced(
     wrapper: Wrapper, example: Sequence[Tensor], varying: Sequence[Mapping[int, Any]]
-) -> ExportedProgram:
-    """`varying` has the axes that must vary. First axes do, unless the module fixes them."""
+) -> tuple[ExportedProgram, list[Origin]]:
+    """The program, and the lines of the conditions that are its last results.
+
+    `varying` has the axes that must vary. First axes do, unless the module fixes them.
+    """
+    lines: list[Origin] = []
+    wrapper.note = lambda line: lines.append(line)
     axes = [
         dict.fromkeys(range(min(x.ndim, 1)), Dim.AUTO) | dict.fromkeys(own, Dim.DYNAMIC)
         for x, own in zip(example, varying, strict=True)
@@ -189,6 +191,7 @@ def traced(
             else x.clone()
             for x, own in zip(example, varying, strict=True)
         ]
+        lines.clear()
         with torch.enable_grad():
             return torch.export.export(
                 wrapper,
@@ -208,4 +211,4 @@ def traced(
     for packet in (getattr(aten, name) for name in _KEPT_WHOLE.split()):
         for overload in packet.overloads():
             table.pop(getattr(packet, overload), None)
-    return program.run_decompositions(table)
+    return program.run_decompositions(table), lines

@@ -9,6 +9,7 @@ from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_names
 from brew.graph.fills import fill_digests
 from brew.graph.net import GradientMap, definition_of, gradient_map, ledger_of
 from brew.helpers.common import expect_model
+from brew.importing.ownership import claim_weights
 from brew.io.archive import Archive, damage_reported, read_archive, write_archive
 from brew.io.examples import last_batch
 from brew.io.finite import refuse_to_spoil
@@ -37,6 +38,7 @@ def save_checkpoint(model: ModelHelper, path: StrPath, blobs: Iterable[Blob] = (
     has ceased to be finite.
     """
     expect_model(model, "save_checkpoint")
+    claim_weights(model)
     workspace, table = current_workspace(), all_parameters(model)
     net, init = definition_of(model.net), definition_of(model.param_init_net)
     required = [

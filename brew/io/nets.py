@@ -7,6 +7,7 @@ from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.cutting import in_test_mode, pruned
 from brew.graph.net import definition_of, writer
 from brew.helpers.common import expect_model
+from brew.importing.ownership import claim_weights
 from brew.io.pair import write_pair
 from brew.model.helper import ModelHelper, all_computed, all_parameters
 from brew.proto.caffe2_pb2 import NetDef
@@ -23,6 +24,7 @@ def export(model: ModelHelper, path: StrPath, inputs: BlobOrBlobs, outputs: Blob
     Weights past protobuf's 2 GiB go into a third file, which the init net loads.
     """
     expect_model(model, "export")
+    claim_weights(model)
     input_names = blob_names(inputs)
     predict = predict_net_of(definition_of(model.net), input_names, blob_names(outputs))
     stored = predict.external_input[len(input_names) :]

@@ -9,6 +9,7 @@ from brew.errors import BlobError, did_you_mean
 from brew.graph.fills import filled_specs
 from brew.graph.net import definition_of, writer
 from brew.helpers.common import expect_model
+from brew.importing.ownership import claim_weights
 from brew.io.weights import matched, read_weights, unscoped
 from brew.model.helper import ModelHelper, all_parameters
 from brew.model.parameters import ParameterInfo
@@ -24,6 +25,7 @@ from brew.runtime.current import current_workspace
 def save_weights(model: ModelHelper, path: StrPath) -> None:
     """Write all the model's parameters, frozen or not, as they now are, to a safetensors file."""
     expect_model(model, "save_weights")
+    claim_weights(model)
     names = [info.name for info in all_parameters(model)]
     write_safetensors(path, {name: current_workspace().read(name) for name in names})
 

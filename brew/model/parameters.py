@@ -88,6 +88,8 @@ class ParameterTable:
         self._views: dict[str | None, ParameterList] = {}
         # The lines at which parameters stopped being trained.
         self.frozen_at: dict[str, Origin] = {}
+        # Then a blob of a parameter's name that another model has left is no value for it.
+        self.is_imported = False
 
     def __iter__(self) -> Iterator[ParameterInfo]:
         return iter(self._rows.values())

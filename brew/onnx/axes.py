@@ -39,7 +39,7 @@ def given_axes(given: GivenAxes, inputs: Mapping[str, Tensor]) -> Axes:
 
 def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
     """Guesses, the boldest first. The batch axis is the first, except in a recurrent net."""
-    if declared := _declared_axes(net, inputs):
+    if declared := declared_axes(net, inputs):
         yield declared
         yield {name: {0: own[0]} for name, own in declared.items() if 0 in own}
     sequences, states = _recurrent_inputs(net)
@@ -64,7 +64,7 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
     yield from itertools.chain.from_iterable(zip(*guesses, strict=True))
 
 
-def _declared_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Axes:
+def declared_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Axes:
     """Those that an imported model came with."""
     axes = {name: check.varying_axes() for name, check in declared_inputs(net).items()}
     return {name: own for name, own in axes.items() if own and name in inputs}

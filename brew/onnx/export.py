@@ -9,7 +9,7 @@ from torch import Tensor
 
 from brew.errors import BlobError, OperatorError, warn
 from brew.graph.frozen import Frozen
-from brew.onnx.axes import Axes, GivenAxes, enlarged, given_axes, likely_axes
+from brew.onnx.axes import Axes, GivenAxes, declared_axes, enlarged, given_axes, likely_axes
 from brew.onnx.tracer import Run, Scope, Traced, Tracer
 from brew.onnx.value import FixedSize, Wire
 from brew.onnx.writing import Dims, finish
@@ -49,6 +49,11 @@ def export(
             warn(
                 f"The ONNX model takes only the example's shapes. On a larger batch, {reasons[0]} "
                 "Pass dynamic_axes to say what may vary, or {} if nothing does."
+            )
+        elif reasons and declared_axes(model.net, example):
+            warn(
+                f"Of the axes that the model came with, only {axes} vary in the ONNX model. With "
+                f"larger inputs, {reasons[0]} Another example, or dynamic_axes, may do better."
             )
         return result
     raise OperatorError(f"The net has no ONNX form in which those sizes vary: {reasons[-1]}")

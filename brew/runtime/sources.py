@@ -33,6 +33,8 @@ class Sources(dict[str, Source]):
     def __init__(self) -> None:
         super().__init__()
         self.runs = 0
+        # The nets that have filled or trained anything here.
+        self.owners: weakref.WeakSet[Ledger] = weakref.WeakSet()
         # The state that a model had to give up to another. It goes when the model does.
         self.set_aside: weakref.WeakKeyDictionary[Ledger, dict[str, tuple[Source, Any]]] = (
             weakref.WeakKeyDictionary()
@@ -55,6 +57,7 @@ class Sources(dict[str, Source]):
         checkpoint: bytes | None = None,
     ) -> None:
         at, reference = next(clock), weakref.ref(net)
+        self.owners.add(net)
         for name in names:
             fill = fills.get(name) or (self[name].fill if name in self else None)
             self[name] = Source(at, self.runs, reference, fill, checkpoint)

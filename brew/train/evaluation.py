@@ -12,6 +12,7 @@ from brew.graph.cutting import in_test_mode, pruned
 from brew.graph.net import Net, definition_of, origins_of, writer
 from brew.graph.rewrite import all_operators
 from brew.helpers.common import expect_model
+from brew.importing.ownership import claim_weights
 from brew.model.helper import ModelHelper, all_parameters
 from brew.ops.base.nesting import net_access
 from brew.ops.base.operator import operator_class
@@ -42,6 +43,7 @@ def evaluate(
     over. Metrics that need gradients or ignore the batch, such as a learning rate, are left out.
     """
     expect_model(model, "evaluate")
+    claim_weights(model)
     return Evaluator(model, inputs, blob_names(metrics))(batches)
 
 

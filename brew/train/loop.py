@@ -13,6 +13,7 @@ from brew.errors import BrewError
 from brew.graph.blob import BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
 from brew.helpers.common import expect_model
+from brew.importing.ownership import claim_weights
 from brew.model.helper import ModelHelper, freezing_of
 from brew.ops.base.signals import HeldSignals
 from brew.ops.training.world import World
@@ -81,6 +82,7 @@ def fit(
     for name, count in counts.items():
         if count is not None and not count >= 1:
             raise ValueError(f"{name} is {count}, but expected a positive number.")
+    claim_weights(model, may_fill=True)
     state = State(model)
     access = state.access
     if set(access.writes).isdisjoint(model.params or access.reads):
@@ -118,7 +120,8 @@ def fit(
     kept = [
         name for name in blob_names(keep) if name in access.writes or not workspace.HasBlob(name)
     ]
-    _create_again(model, [*names, *kept])
+    # A computed parameter may be written on every step without being read first.
+    _create_again(model, [*names, *kept, *(name for name in access.writes if name in state.rows)])
     with ExitStack() as stack:
         # What a callback feeds is this model's too.
         stack.callback(state.claim)

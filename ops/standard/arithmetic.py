@@ -43,6 +43,18 @@ def _power(a: Tensor, b: Tensor) -> Tensor:
     return (a.double() if is_mixed else a).pow(b).to(a.dtype)
 
 
+# At their corners, Caffe2's operators of these names have other gradients than torch's.
+@standard("LeakyRelu", "X -> Y", like_first)
+def _leaky_by(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return torch.where(x > 0, x, x * alpha)
+
+
+@standard("Clip", "X:number low:number? high:number? -> Y", like_first)
+def _clamped(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+    x = x if low is None else torch.where(x < low.reshape(()), low.reshape(()), x)
+    return x if high is None else torch.where(x > high.reshape(()), high.reshape(()), x)
+
+
 @standard("PRelu", "X:number slope:number -> Y", broadcasting)
 def _leaky(x: Tensor, slope: Tensor) -> Tensor:
     return torch.where(x > 0, x, x * slope)

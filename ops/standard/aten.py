@@ -54,6 +54,10 @@ def _takes_list(parameter: Any) -> bool:
     return "List" in str(parameter.real_type)
 
 
+def _is_list(value: Any) -> bool:
+    return not isinstance(value, int | float | bytes)
+
+
 @register("inputs:any* -> outputs*")
 class ATen(Operator):
     """The function `torch.ops.aten.<operator>`, if it is among the pure ones that are listed.
@@ -95,6 +99,7 @@ class ATen(Operator):
             function._schema.is_mutable
             or len(places) != len(self.input_names)
             or not filled <= schema.keys()
+            or any(_is_list(x) and not _takes_list(schema[name]) for name, x in given.items())
             or not all(str(schema[name].real_type).startswith("Optional") for name in absent)
         ):
             return False

@@ -16,7 +16,8 @@ class ExpectShape(Copy):
     """`X`, which must have this `shape` and `dtype`. A size of -1 may vary.
 
     `names` are those of the axes, and `smallest` and `largest` bound their sizes. Without `shape`
-    any rank will do. Half types pass for float32, and int32 for int64.
+    any rank will do. Half types pass for float32, and int32 for int64. `no_test_mode` is the reason
+    why the net must not be switched to test mode, if there is one.
     """
 
     shape: tuple[int, ...] | None = None
@@ -24,12 +25,17 @@ class ExpectShape(Copy):
     names: tuple[str, ...] = ()
     smallest: tuple[int, ...] = ()
     largest: tuple[int, ...] = ()
+    no_test_mode: str = ""
 
     def setup(self) -> None:
         self.element_type = torch_dtype("dtype", self.dtype)
         for name in ("names", "smallest", "largest"):
             fits = len(getattr(self, name)) in (0, len(self.shape or ()))
             self.check_argument(name, fits, "one for each axis")
+
+    def switch_to_test_mode(self) -> None:
+        if self.no_test_mode:
+            raise OperatorError(self.no_test_mode)
 
     def varying_axes(self) -> dict[int, str]:
         names = self.names or [""] * len(self.shape or ())

@@ -216,4 +216,8 @@ def _spectrogram(
     (size,) = length or (x.shape[1] if window is None else len(window),)
     frames = (x[..., None] if x.ndim == 2 else x).unfold(1, size, *step).mT
     frames = frames if window is None else frames * window[:, None]
-    return _spectrum(frames, None, None, axis=2, onesided=onesided)
+    real, imaginary = _spectrum(frames, None, None, axis=2, onesided=onesided).unbind(-1)
+    # Exporters spell a phase as `Atan(imaginary / real)`, turned by the sign of `imaginary`. For an
+    # exact 0 that gives -pi where torch has pi, or NaN. ONNX Runtime's rounding leaves hardly any.
+    least = (imaginary == 0) * torch.finfo(torch.float32).tiny
+    return torch.stack([real, imaginary + least], -1)

@@ -157,7 +157,11 @@ def test_chosen_axes():
     assert_agree(session, of_net(net), x=randn(3, 2, 9, 5))
 
     net.MaxPool("y", "z", kernel=2, stride=2, legacy_pad=3)
-    with pytest.raises(brew.OperatorError, match="'z' needs a fixed size along axis 2"):
+    session = session_of(of_net(net).to_onnx(None, {"x": randn(1, 2, 4, 6)}, dynamic_axes=axes))
+    assert_agree(session, of_net(net), x=randn(3, 2, 11, 6))
+
+    net.MaxPool("z", "w", kernel=1, stride=2, legacy_pad=3)
+    with pytest.raises(brew.OperatorError, match="'w' needs a fixed size along axis 2"):
         of_net(net).to_onnx(None, {"x": randn(1, 2, 4, 6)}, dynamic_axes=axes)
     with pytest.raises(brew.BlobError, match="dynamic_axes lists 'X'"):
         of_net(net).to_onnx(None, {"x": randn(1, 2, 4, 6)}, dynamic_axes={"X": [0]})

@@ -20,7 +20,7 @@ ROWS = [("good film", "yes"), ("bad, film", "no"), ("fine", "yes"), ("film poor"
 def test_it_learns_and_writes_a_model_for_any_batch(tmp_path, monkeypatch, capsys):
     (tmp_path / "onnx").mkdir()
     encoder = """g (int64[b, t] input_ids, int64[b, t] attention_mask) => (float[b, t, 8] y) {
-        e = Gather(table, input_ids)  y = Tanh(e) }"""
+        used = Mul(input_ids, attention_mask)  e = Gather(table, used)  y = Tanh(e) }"""
     saved(parsed(encoder, table=randn(len(WORDS), 8)), tmp_path / "onnx")
     tokenizer = Tokenizer(models.WordPiece({word: at for at, word in enumerate(WORDS)}))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()

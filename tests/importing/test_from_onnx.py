@@ -66,7 +66,8 @@ CONTROL = {
             m = MatMul(u, w)  u2 = Tanh(m)  v2 = Identity(v)  row = Mul(u, v) }>
         s = Add(p, q)  y = Add(rows, s)""",
     "Scan": """h = ReduceMean<axes=[0], keepdims=0>(x)
-        last, y = Scan(h, x) <num_scan_inputs=1, scan_input_directions=[1], body = b
+        last, y = Scan(h, x) <num_scan_inputs=1, scan_input_directions=[1],
+            scan_output_axes=[1], body = b
             (float[3] u, float[3] row) => (float[3] v, float[3] out) {
             m = MatMul(u, w)  s = Add(m, row)  v = Tanh(s)  out = Neg(v) }>""",
 }
@@ -195,3 +196,16 @@ def test_its_own_functions_are_written_out():
         imports=', "mine" : 1',
     )
     assert backend.prepare(source).run(np.float32([1, 2]))[0].tolist() == [6, 12]
+
+
+def test_a_norm_without_weights_gains_none():
+    norms = torch.nn.LayerNorm(8, elementwise_affine=False), torch.nn.InstanceNorm2d(4)
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), *norms)
+    model = brew.from_onnx(exported(module, images(2), {0: "batch"}, opset_version=17))
+    assert model.params == ["0.weight", "0.bias"]
+
+
+def test_losing_a_dynamic_axis_on_the_way_back_is_said():
+    source = parsed("g (float[n, t] x) => (float[] y) { y = Add(x, w) }", w=randn(3))
+    with pytest.warns(brew.BrewWarning, match=r"only {'x': {0: 'n'}} vary"):
+        backend.prepare(source)._predictor.to_onnx(None, {"x": randn(2, 3)})

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import brew
-from brew import workspace
+from brew import optimizer, workspace
 from tests.support.torch_modules import FAMILIES, images, train_both
 
 
@@ -74,6 +74,7 @@ def in_place(m, x):
     y = x.clone()
     y[:, 1:3] *= 2
     y[:, 0] = x[:, 3].exp()
+    y[:, :, -1] += x[x[:, 0, 0, 0] < 9].topk(2, 2)[0].sum(2)
     return y.masked_fill_(x > 0.5, -1)
 
 
@@ -113,8 +114,14 @@ def along_axes(m, x):
     return torch.einsum("bchw,bdhw->bcd", y, x)[torch.arange(x.shape[0]), 1] / 64
 
 
+def at_corners(m, x):
+    zeros = x - x.detach()
+    grid = x[:, :2].permute(0, 2, 3, 1)
+    return zeros.clamp(min=0) + F.leaky_relu(zeros) + F.grid_sample(x, grid, align_corners=False)
+
+
 @pytest.mark.parametrize(
-    "function", [without_gradient, in_place, attention, pools, pointwise, along_axes]
+    "function", [at_corners, without_gradient, in_place, attention, pools, pointwise, along_axes]
 )
 def test_a_function_and_its_gradient(function):
     assert_trains_alike(Function(function), images)
@@ -168,6 +175,9 @@ def test_inputs_go_by_keyword_and_outputs_keep_their_keys():
     [
         (lambda m, x: x / x.shape[2], (2, 3, 9, 8), r"the shape \(batch, 3, 8, 8\)"),
         (lambda m, x: x if x.shape[0] < 5 else -x, (7, 3, 8, 8), "at most 4|other inputs"),
+        (lambda m, x: x if x.shape[0] == 7 else -x, (7, 3, 8, 8), r"at .*test_from_torch.py:\d+"),
+        (lambda m, x: x if x.shape[0] > 1 else -x, (1, 3, 8, 8), "other way"),
+        (lambda m, x: x.squeeze().softmax(0), (1, 3, 8, 8), "squeeze drops"),
         (lambda m, x: x if x.shape[0] % 2 else -x, (3, 3, 8, 8), "other inputs"),
     ],
 )
@@ -187,7 +197,9 @@ class Reversal(torch.autograd.Function):
     [
         (lambda m, x: Reversal.apply(x), "gradient of its own, ReversalBackward"),
         (lambda m, x: x + m.first.bias.data.add_(1).sum(), r"changes its parameters \['first.bias"),
-        (lambda m, x: x if x.sum() > 0 else -x, "torch.export cannot trace"),
+        (lambda m, x: x if x.sum() > 0 else -x, r"(?s)cannot trace.*test_from_torch.py:\d+"),
+        (lambda m, x: (x.register_hook(torch.neg), x)[1], "a hook on a tensor"),
+        (lambda m, x: setattr(m, "n", getattr(m, "n", 0) + 1) or x * m.n, "register_buffer"),
         (
             lambda m, x: torch.special.bessel_j0(x) + torch.special.i0e(x),
             r"(?s)bessel_j0.*test_from_torch.py:\d+.*i0e",
@@ -200,6 +212,58 @@ def test_what_would_be_lost_is_refused(function, message):
     with pytest.raises(brew.BrewError, match=message):
         brew.from_torch(module, {"x": images(2)})
     torch.testing.assert_close(module.state_dict(), before)
+    assert module.training and not hasattr(module, "n")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: x if m.training else x.softmax(1),
+        lambda m, x: F.alpha_dropout(x, 0.5, m.training),
+        lambda m, x: F.dropout(x, 0.5, training=True),
+    ],
+)
+def test_a_test_mode_that_would_not_be_the_modules_is_refused(function, tmp_path):
+    run(model := brew.from_torch(Function(function), {"x": images(2)}), x=images(2))
+    with pytest.raises(brew.OperatorError, match=r"eval\(\)"):
+        brew.export(model, tmp_path, model.inputs, model.outputs)
+
+
+def fitted(model):
+    if not model.gradient_ops_added:
+        model.AddGradientOperators([model.net.SumSqrElements(model.outputs[0], "loss")])
+        optimizer.build_sgd(model, 0.01)
+    brew.fit(model, [{"x": torch.ones(2, 3)}], progress=False)
+
+
+def test_two_models_with_the_same_names_keep_their_own_weights():
+    modules = [nn.Linear(3, 2), nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2))]
+    first, second = (brew.from_torch(each, {"x": torch.ones(2, 3)}) for each in modules)
+    fitted(first)
+    with pytest.raises(brew.BlobError, match="belong to another model"):
+        brew.copy_to_torch(second, modules[1])
+    fitted(second)
+    for model, module in zip((first, second), modules, strict=True):
+        (twin := copy.deepcopy(module))(torch.ones(2, 3)).square().sum().backward()
+        brew.copy_to_torch(model, module)
+        torch.testing.assert_close(module.bias, twin.bias - 0.01 * twin.bias.grad)
+    workspace.RunNetOnce(first.param_init_net)
+    with pytest.raises(brew.BlobError, match="belong to another model"):
+        fitted(second)
+
+
+def test_stock_modules_that_torch_export_stumbles_over():
+    class Translator(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bags = nn.EmbeddingBag(9, 4)
+            self.layers = nn.Transformer(4, 2, 1, 1, 4, dropout=0, batch_first=True)
+
+        def forward(self, x):
+            x = self.bags(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+            return self.layers(x, x, tgt_mask=nn.Transformer.generate_square_subsequent_mask(3))
+
+    assert_trains_alike(Translator(), lambda batch: torch.randint(9, (batch, 3, 2)))
 
 
 def test_nothing_is_copied_into_another_module():

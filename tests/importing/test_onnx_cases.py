@@ -72,7 +72,7 @@ def test_a_form_agrees_with_onnx_runtime_and_is_written_back(opset, nodes, weigh
     for x in (randn(2, 4, 6, 9), randn(3, 4, 7, 8)):
         expected = in_runtime(model, {"x": x})
         assert not difference(prepared.run(x), expected)
-    assert not difference(in_runtime(written, {"x": x}), expected)
+        assert not difference(in_runtime(written, {"x": x}), expected)
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
@@ -106,3 +106,14 @@ def test_the_backend_runs_a_node_and_names_its_outputs():
     results = backend.run_node(node, [np.float16([1, 2, 3])])
     assert (results["a"].tolist(), results[1].dtype) == ([1, 2], np.float16)
     assert backend.supports_device("CPU") and not has_translation("StringConcat")
+
+
+def test_the_spectrum_of_a_flat_signal_has_a_phase():
+    model = parsed(
+        "g (float[1, n, 1] x) => (float[] y) { y = STFT(x, step, window) }",
+        step=5,
+        window=0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10),
+    )
+    levels = np.repeat(randn(40), 40).reshape(1, -1, 1)
+    real, imaginary = np.moveaxis(backend.prepare(model).run(levels)[0], -1, 0)
+    assert imaginary.all() and (imaginary[..., 0] > 0).all() and (real[..., 0] < 0).any()

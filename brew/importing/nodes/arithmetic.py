@@ -44,7 +44,13 @@ def _with_bias(y: Ref, b: Ref) -> Ref | None:
 
 def as_weight(x: Ref | None) -> Ref | None:
     """In a layer's own slot, even a single number may have been trained."""
-    if x and x.held is not None and x.role is None and x.dtype.is_floating_point:
+    if (
+        x
+        and x.held is not None
+        and x.held.numel() == 1
+        and x.role is None
+        and x.dtype.is_floating_point
+    ):
         x.role = None if x.name.endswith("/constant") else "unsure"
     return x
 
@@ -57,12 +63,6 @@ def _exponential_less_one(x: Ref) -> Ref:
 @translates("Relu")
 def _relu(x: Ref) -> Ref:
     return x.op("Relu") if x.dtype.is_floating_point else x.op("ONNXMax", 0)
-
-
-@translates("LeakyRelu")
-def _leaky(x: Ref, *, alpha: float = 0.01) -> Ref:
-    # Caffe2's gradient goes by the sign of the result.
-    return x.op("LeakyRelu", alpha=alpha) if alpha > 0 else x.op("ONNXPRelu", alpha)
 
 
 @translates("PRelu")
@@ -99,10 +99,10 @@ def _single(x: Ref | None, default: float) -> float | None:
 @translates("Clip")
 def _clip(x: Ref, low: Ref | None = None, high: Ref | None = None) -> Ref:
     limits = {"min": _single(low, -math.inf), "max": _single(high, math.inf)}
-    if x.dtype == torch.float32 and None not in limits.values():
+    # With both limits it is an activation such as ReLU6, which a convolution's kernel can do.
+    if x.dtype == torch.float32 and low and high and None not in limits.values():
         return x.op("Clip", **limits)
-    x = x.op("ONNXMax", low.to(x.dtype)) if low else x
-    return x.op("ONNXMin", high.to(x.dtype)) if high else x
+    return x.op("ONNXClip", low and low.to(x.dtype), high and high.to(x.dtype))
 
 
 @translates("Pow")

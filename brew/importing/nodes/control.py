@@ -64,6 +64,7 @@ def _repeat(
             raise Unsupported("that changes the rank of what it carries")
         for stack, row in zip(stacks := _variables(rows), rows, strict=True):
             assembly.write("Append", [stack, row.unsqueeze(0)], [stack])
+            stack.shape = None if row.rank is None else (None,) * (row.rank + 1)
         _assign(state, [turn + 1, new_wish, *results[: len(carried)]])
         test()
     empty = (torch.zeros([0, *(n or 0 for n in x.shape or ())], dtype=x.dtype) for x in rows)
@@ -110,8 +111,14 @@ def _scan(
 
     results = _repeat(scanned[0].size(axes[0]), None, first, step)
     for at, backwards in enumerate(scan_output_directions, len(first)):
-        results[at] = results[at].cut(0, -1, -END, -1) if backwards else results[at]
+        if backwards:
+            results[at], shape = results[at].cut(0, -1, -END, -1), results[at].shape
+            results[at].shape = shape
     for at, axis in enumerate(scan_output_axes, len(first)):
         if axis:
-            results[at] = results[at].op("ATen", operator="movedim", source=[0], destination=[axis])
+            if (rank := results[at].rank) is None:
+                raise Unsupported("that stacks along an axis of a tensor of unknown rank")
+            order = list(range(1, rank))
+            order.insert(axis % rank, 0)
+            results[at] = results[at].op("Transpose", axes=order)
     return results

@@ -44,7 +44,7 @@ def _batch_norm(
 
 @translates("InstanceNormalization")
 def _instance_norm(x: Ref, scale: Ref, bias: Ref, *, epsilon: float = 1e-5) -> Ref:
-    # torch's exporter writes a group norm as this, with ones and zeros, and then its own scale.
+    # Exporters write a group norm as this, with ones and zeros, and then its own scale.
     if x.maker and "Reshape" in x.maker.type and set(scale.numbers or ()) == {1}:
         scale, bias = scale.detached(), bias.detached()
     return x.ops("InstanceNorm", 3, as_weight(scale), as_weight(bias), epsilon=epsilon)[0]

@@ -5,6 +5,7 @@ from typing import Any
 
 from brew.onnx.forms.images import (
     channels_first,
+    following_size,
     in_order,
     padded,
     spatial_size,
@@ -22,6 +23,8 @@ from brew.ops.base.window import with_ranks
 @form(*with_ranks("Conv"))
 def conv(graph: Graph, op: Any, x: Value, w: Value, b: Value | None) -> Value:
     x, w = channels_first(op, x), channels_first(op, w)
+    if attributes := following_size(op, x):
+        return in_order(op, x.op("Conv", w, b, group=op.group, **attributes))
     window = window_over(op, x)
     # With strides longer than the kernel, "same" padding can be negative.
     x = padded(x, [min(pad, 0) for pad in window.before], [0] * len(window.after))

@@ -8,6 +8,7 @@ import torch
 
 from brew.onnx.value import Value
 from brew.ops.base.window import Window
+from brew.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING, SAME
 
 
 def channels_first(op: Any, x: Value) -> Value:
@@ -37,6 +38,27 @@ def window_over(op: Any, x: Value) -> Window:
     if all((each.before, each.after) == (first.before, first.after) for each in others):
         return first
     return op.window(spatial_size(x))
+
+
+def following_size(op: Any, x: Value) -> dict[str, Any] | None:
+    """ONNX's attributes for a padding that follows the size of images, if that varies."""
+    if None not in x.shape[2:] or op.legacy_pad not in (SAME, CAFFE_LEGACY_POOLING):
+        return None
+    window = op.window((1 << 16,) * (x.ndim - 2))
+    # Past that, Caffe2 begins with a negative padding, or with a window that ONNX leaves out.
+    slack = op.legacy_pad == SAME
+    if any(span + slack < stride for span, stride in zip(window.span, window.stride, strict=True)):
+        return None
+    if op.legacy_pad == SAME:
+        # ONNX Runtime has no dilation beside it.
+        return (
+            window_attributes(window) | {"auto_pad": "SAME_UPPER"}
+            if window.span == window.kernel
+            else None
+        )
+    rounds_up = hasattr(op, "global_pooling") and not getattr(op, "count_include_pad", False)
+    attributes = window_attributes(window) | {"pads": window.before * 2, "ceil_mode": 1}
+    return attributes if rounds_up and op.definition.type != "LpPool" else None
 
 
 def window_attributes(window: Window) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import torch
 
 from brew.onnx.forms.images import (
     channels_first,
+    following_size,
     in_order,
     positions,
     spatial_size,
@@ -22,6 +23,8 @@ from brew.ops.base.window import with_ranks
 
 def _attributes(op: Any, x: Value) -> dict[str, Any] | None:
     """None if ONNX's pooling cannot have such pads."""
+    if attributes := following_size(op, x):
+        return attributes
     window = window_over(op, x)
     pads = window.before + window.after
     fits = all(0 <= pad < size for pad, size in zip(pads, window.kernel * 2, strict=True))

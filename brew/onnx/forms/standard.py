@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from brew.onnx.graph import Graph
 from brew.onnx.registry import form
 from brew.onnx.value import Value
@@ -26,6 +28,13 @@ def as_it_is(graph: Graph, op: Any, *inputs: Value | None) -> list[Value]:
     return graph.ops(name, 2 if name == "TopK" else op.output_count, *present, **attributes)
 
 
-@form("ExpectShape", "ExpectTrue")
-def unchecked(graph: Graph, op: Any, x: Value, *_: Value) -> Value:
+@form("ExpectShape")
+def unchecked(graph: Graph, op: Any, x: Value) -> Value:
     return x
+
+
+@form("ExpectTrue")
+def checked(graph: Graph, op: Any, x: Value, *conditions: Value) -> Value:
+    """ONNX has no assertion, but a runtime refuses an index that is out of range."""
+    faults = [each.reshape([]).op("Not").to(torch.int64) for each in conditions]
+    return x.unsqueeze(0).take(sum(faults[1:], faults[0]))
