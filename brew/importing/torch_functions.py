@@ -178,8 +178,7 @@ def _choice(call: Call, condition: Ref, a: Any, b: Any) -> Ref:
 
 @translates("clamp hardtanh")
 def _clamped(call: Call, x: Ref, *limits: Any) -> Ref:
-    x, low, high = (None if each is None else call.cast(each) for each in (x, *limits))
-    assert x
+    x, (low, high) = call.cast(x), (None if each is None else call.cast(each) for each in limits)
     if call.name == "hardtanh":
         return node("Clip", x, low, high)
     if not any(isinstance(each, Ref) and each.rank for each in limits):

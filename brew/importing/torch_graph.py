@@ -240,7 +240,7 @@ class _Translator:
         if name in ("_assert_scalar", *_HINTS):
             return None
         call = Call(assembly, name, value)
-        wanted = [user.args[1] for user in node.users if user.target is operator.getitem]
+        wanted: list[Any] = [user.args[1] for user in node.users if user.target is operator.getitem]
         try:
             results = FUNCTIONS[name](call, *args) if name in FUNCTIONS else NotImplemented
             if results is NotImplemented or any(results[at] is None for at in wanted):
