@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from brew.ops.base.operator import CPU, Operator, as_list
-from brew.ops.base.spec import HALF_TYPES, Spec, type_name, widened
+from brew.ops.base.spec import HALF_TYPES, Spec, type_name
 from brew.ops.base.storage import working_types
 from brew.ops.fused.spelling import ARITHMETIC, MOVES, TESTS
 from brew.ops.fused.terms import Term, Untraceable, as_term, step
 
-_TYPES = (torch.float32, torch.bool, *HALF_TYPES)
+TYPES = (torch.float32, torch.bool, *HALF_TYPES)
 
 
 class _Traced(Tensor):
@@ -43,7 +43,7 @@ class _Traced(Tensor):
             raise Untraceable(f"it calls torch's {name}")
         term = spell(*map(_operand, args), **{key: _operand(x) for key, x in kwargs.items()})
         dtype = _result_type(name, args, kwargs)
-        if dtype not in _TYPES or not term.size:
+        if dtype not in TYPES or not term.size:
             raise Untraceable(f"it computes in {dtype}, or with no elements")
         if name in MOVES and dtype != args[0].dtype:
             term = _stored_as(term, dtype)
@@ -73,7 +73,7 @@ def _stored_as(term: Term, dtype: torch.dtype) -> Term:
 
 def _operand(x: Any) -> Any:
     if isinstance(x, _Traced):
-        if x.dtype not in _TYPES:
+        if x.dtype not in TYPES:
             raise Untraceable(f"it reads {x.dtype}")
         return x.term
     if isinstance(x, Tensor):
@@ -133,8 +133,8 @@ def trace(
         raise Untraceable("it gives too few results")
     terms: list[Term | None] = []
     for result, spec, wanted in zip(results, outputs, operator.wanted, strict=False):
-        is_float = widened(spec.dtype) == torch.float32 and not spec.opaque
-        if wanted and not (is_float and isinstance(result, _Traced) and result.shape == spec.shape):
+        fits = spec.dtype in TYPES and not spec.opaque
+        if wanted and not (fits and isinstance(result, _Traced) and result.shape == spec.shape):
             raise Untraceable("a result is not float32, or does not follow from its inputs")
         term = _operand(result) if wanted else None
         terms.append(_stored_as(term, spec.dtype) if term and result.dtype != spec.dtype else term)

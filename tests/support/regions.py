@@ -82,3 +82,15 @@ def random_net(random, sizes=(1, 2, 3, 8, 19, 36)):
     if not net.UsesBlob("state"):
         del blobs["state"]
     return net, blobs, keep if random.random() < 0.7 else None
+
+
+def masking_net(shape):
+    """Truth values that are fed, spread along axes, kept, and read again by a later region."""
+    net = core.Net("masking")
+    above = net.GT(["x", "limit"], "above", broadcast=1)
+    chosen = net.And([above, net.Not("fed", "unfed")], "chosen")
+    y = net.Where([chosen, net.Atan(net.Sqr("x")), "x"], "y")
+    net.Mul([y, net.Cast("rows", to=core.DataType.FLOAT)], "z")
+    blobs = {"x": randn(*shape), "limit": randn(shape[-1], seed=1)}
+    blobs |= {"fed": randn(*shape, seed=2) > 0, "rows": randn(shape[0], 1, seed=3) > 0}
+    return net, blobs, ["above", "chosen", "z"]

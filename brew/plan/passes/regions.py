@@ -13,7 +13,7 @@ from brew.ops.fused.layers import ActivatedSum, Constant
 from brew.ops.fused.planned import Planned
 from brew.ops.fused.region import Formula, Member, Region
 from brew.ops.fused.terms import Term, Untraceable, in_order
-from brew.ops.fused.tracing import trace
+from brew.ops.fused.tracing import TYPES, trace
 from brew.ops.math.activations import Relu, ReluGradient
 from brew.ops.math.arithmetic import Add, Sum
 from brew.ops.math.functions import Clip
@@ -131,8 +131,8 @@ def _traced(node: Node, settings: dict[int, Tensor]) -> _Trace | str:
         return str(reason)
     outputs = {at: term for at, term in enumerate(results) if term}
     terms = in_order(outputs.values())
-    if any(x.kind == "input" and not specs[x.detail].dtype.is_floating_point for x in terms):
-        return "it reads integers or truth values"
+    if any(x.kind == "input" and specs[x.detail].dtype not in TYPES for x in terms):
+        return "it reads integers"
     return _Trace(outputs, terms)
 
 

@@ -18,9 +18,9 @@ import numba
 from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 
-from brew.ops.cpu.machine.halves import STORAGES, load_as, spread_as, store_as
 from brew.ops.cpu.machine.launch import WORD
 from brew.ops.cpu.machine.vector import FEATURES, FLOAT, FLOATS, INDEX, INT32, INTS, LANES, Emitter
+from brew.ops.cpu.regions.elements import STORAGES, load_as, spread_as, store_as
 from brew.ops.cpu.regions.functions import Steps
 from brew.ops.fused.sweeps import Step
 

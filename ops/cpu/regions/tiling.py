@@ -11,8 +11,8 @@ import numpy as np
 
 from brew.ops.base.spec import Shape
 from brew.ops.cpu.elementwise.copy import copy
-from brew.ops.cpu.machine.halves import STORAGES
 from brew.ops.cpu.machine.vector import LANES, F
+from brew.ops.cpu.regions.elements import STORAGES
 from brew.ops.cpu.regions.emitting import Structure, cycles_of, emitted
 from brew.ops.cpu.site import Site
 from brew.ops.fused.sweep_axes import dense, joins, merged, partial_sums

@@ -20,7 +20,7 @@ from tests.support.common import (
     randn,
     run,
 )
-from tests.support.regions import FUNCTIONS, all_of_float32
+from tests.support.regions import FUNCTIONS, all_of_float32, masking_net
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -62,6 +62,11 @@ def test_a_value_that_another_operator_needs_first_is_not_put_off():
     y = net.Sqr("x", "y")
     net.Mul([net.Atan(y, "detour"), y], "z")
     assert steps_of(net, {"x": randn(5, 7)}, ["z"]) == ["Region", "Atan", "Region"]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (37, 70), (300, 129)])
+def test_truth_values_are_loaded_and_stored(shape):
+    assert set(steps_of(*masking_net(shape))) == {"Region", "Atan"}
 
 
 SHAPES = [

@@ -7,7 +7,7 @@ import torch
 from brew import core, workspace
 from tests.support import gpu
 from tests.support.common import assert_matches, randn, run
-from tests.support.regions import FUNCTIONS, all_of_float32, random_net
+from tests.support.regions import FUNCTIONS, all_of_float32, masking_net, random_net
 
 
 def on_both(net, blobs, keep=None):
@@ -43,6 +43,12 @@ def test_each_function_over_all_of_float32(name):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_nets(seed):
     assert_agree(*random_net(np.random.default_rng(seed), sizes=[1, 2, 3, 8]))
+
+
+def test_truth_values_are_loaded_and_stored():
+    got, wanted = on_both(*masking_net((7, 19)))
+    for name, want in wanted.items():
+        assert_matches(got[name], want, name)
 
 
 @pytest.mark.parametrize("op_type", ["ReduceMean", "ReduceMax"])
