@@ -53,7 +53,11 @@ setup(
         *(f"brew.ops.{name}" for name in find_packages("ops")),
     ],
     package_dir={"brew": "brew", "brew.ops": "ops", "brew.proto": "proto", "caffe2": "brew/compat"},
-    package_data={"brew": ["py.typed"], "brew.proto": ["*.proto", "*.pyi"]},
+    package_data={
+        "brew": ["py.typed"],
+        "brew.graph": ["*.pyi"],
+        "brew.proto": ["*.proto", "*.pyi"],
+    },
     entry_points={"console_scripts": ["brewnet = brew.cli:main"]},
     install_requires=[
         "torch>=2.11",

@@ -29,7 +29,7 @@ from brew import (
     workspace,
 )
 from brew.errors import BlobError, BrewError, BrewWarning, FileFormatError, OperatorError
-from brew.helpers.activation import dropout, prelu, relu, softmax, tanh
+from brew.helpers.activation import dropout, gelu, log_softmax, prelu, relu, silu, softmax, tanh
 from brew.helpers.arrays import (
     arg_min,
     concat,
@@ -41,19 +41,22 @@ from brew.helpers.arrays import (
     sum,
     transpose,
 )
+from brew.helpers.attention import attention, positions
 from brew.helpers.control import cond, loop
 from brew.helpers.conv import conv, conv_nd, conv_transpose, group_conv, group_conv_deprecated
 from brew.helpers.inputs import db_input, image_input
-from brew.helpers.linear import batch_mat_mul, elementwise_linear, fc, mat_mul, packed_fc
+from brew.helpers.linear import batch_mat_mul, elementwise_linear, embedding, fc, mat_mul, packed_fc
+from brew.helpers.losses import binary_cross_entropy, cross_entropy, huber_loss, l1_loss, mse_loss
 from brew.helpers.norm import (
     instance_norm,
     layer_norm,
     lrn,
     moments_with_running_stats,
+    rms_norm,
     spatial_bn,
     spatial_gn,
 )
-from brew.helpers.pool import average_pool, max_pool, max_pool_with_index
+from brew.helpers.pool import average_pool, max_pool, max_pool_with_index, upsample
 from brew.helpers.registry import Register, arg_scope, get_current_scope, has_helper
 from brew.helpers.registry import find_helper as _find_helper
 from brew.helpers.sparse import (
@@ -84,6 +87,8 @@ from brew.model.parameters import ParameterInfo, ParameterTags
 from brew.model.sharing import ParameterSharing
 from brew.proto.limits import limits
 from brew.runtime.randomness import seed
+from brew.train.decoding import Decoder
+from brew.train.divergence import find_not_finite
 from brew.train.evaluation import evaluate
 from brew.train.loop import fit
 from brew.train.reporting import History
@@ -94,6 +99,7 @@ __all__ = [
     "BlobError",
     "BrewError",
     "BrewWarning",
+    "Decoder",
     "FileFormatError",
     "History",
     "ModelHelper",
@@ -107,8 +113,10 @@ __all__ = [
     "add_weight_decay",
     "arg_min",
     "arg_scope",
+    "attention",
     "average_pool",
     "batch_mat_mul",
+    "binary_cross_entropy",
     "concat",
     "cond",
     "conv",
@@ -116,6 +124,7 @@ __all__ = [
     "conv_transpose",
     "copy_to_torch",
     "core",
+    "cross_entropy",
     "db_input",
     "dense_to_sparse",
     "depth_concat",
@@ -123,28 +132,34 @@ __all__ = [
     "distributed",
     "dropout",
     "elementwise_linear",
+    "embedding",
     "evaluate",
     "export",
     "export_single_device",
     "fc",
+    "find_not_finite",
     "fit",
     "from_onnx",
     "from_torch",
     "fused_8bit_rowwise_quantized_to_float",
+    "gelu",
     "get_current_scope",
     "group_conv",
     "group_conv_deprecated",
     "gru_cell",
     "has_helper",
+    "huber_loss",
     "image_input",
     "initializers",
     "instance_norm",
     "iter",
+    "l1_loss",
     "layer_norm",
     "limits",
     "load",
     "load_checkpoint",
     "load_weights",
+    "log_softmax",
     "loop",
     "lrn",
     "mat_mul",
@@ -152,9 +167,11 @@ __all__ = [
     "max_pool_with_index",
     "model_helper",
     "moments_with_running_stats",
+    "mse_loss",
     "ops",
     "optimizer",
     "packed_fc",
+    "positions",
     "prelu",
     "proto",
     "read_weights",
@@ -162,11 +179,13 @@ __all__ = [
     "reduce_sum",
     "regularizer",
     "relu",
+    "rms_norm",
     "rnn_cell",
     "save_checkpoint",
     "save_weights",
     "scope",
     "seed",
+    "silu",
     "softmax",
     "sparse_conv",
     "sparse_conv_transpose",
@@ -182,6 +201,7 @@ __all__ = [
     "sum",
     "tanh",
     "transpose",
+    "upsample",
     "voxelize",
     "workspace",
 ]

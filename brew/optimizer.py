@@ -1,6 +1,6 @@
 """Optimizers, which append the operators that update a model's parameters."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from brew.model.optimizers.adaptive import (
     AdadeltaOptimizer,
     AdagradOptimizer,
     AdamOptimizer,
+    AdamWOptimizer,
     DecayAdagradOptimizer,
     RmsPropOptimizer,
 )
@@ -22,15 +23,22 @@ from brew.model.optimizers.descent import (
     SgdOptimizer,
 )
 from brew.model.optimizers.ftrl import FtrlOptimizer, GFtrlOptimizer
-from brew.model.optimizers.optimize import add_weight_decay, get_param_device, optimize
+from brew.model.optimizers.optimize import (
+    SomeOptimizer,
+    add_weight_decay,
+    get_param_device,
+    optimize,
+)
 from brew.model.optimizers.self_tuning import StormOptimizer, WngradOptimizer, YellowFinOptimizer
 from brew.model.optimizers.weight_decay import WeightDecayBuilder
+from brew.model.options import FOR_THE_MODEL
 from brew.proto.tensors import Array
 
 __all__ = [
     "AdadeltaOptimizer",
     "AdagradOptimizer",
     "AdamOptimizer",
+    "AdamWOptimizer",
     "AuxOptimizerParams",
     "DecayAdagradOptimizer",
     "FP16SgdOptimizer",
@@ -48,6 +56,7 @@ __all__ = [
     "build_adadelta",
     "build_adagrad",
     "build_adam",
+    "build_adamw",
     "build_decay_adagrad",
     "build_fp16_sgd",
     "build_ftrl",
@@ -63,6 +72,13 @@ __all__ = [
     "reset_optimizer_instance_count",
     "set_lr_injection",
 ]
+
+
+def _built(
+    model: ModelHelper, kind: Callable[..., SomeOptimizer], /, *rate: float, **kwargs: Any
+) -> SomeOptimizer:
+    shared = {name: kwargs.pop(name) for name in FOR_THE_MODEL if name in kwargs}
+    return optimize(model, kind(*rate, **kwargs), **shared)
 
 
 def build_sgd(
@@ -82,10 +98,13 @@ def build_sgd(
         allow_lr_injection: Also multiply the rate by the blob `lr_injection`, which can be fed.
         **kwargs: `momentum`, `nesterov`, `lars` and `sparse_dedup_aggregator`; `weight_decay`,
             times which each parameter but the biases is added to its gradient; `policy` and its
-            arguments, such as `policy="step", stepsize=1000, gamma=0.1`. Any other is an error.
+            arguments, such as `policy="step", stepsize=1000, gamma=0.1`. Every builder also takes
+            `parameters`, names or patterns of those to update; `rates`, a rate for each pattern;
+            and `accumulate`, the number of runs whose mean gradient makes one update. Any other
+            is an error.
     """
-    optimizer = SgdOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, SgdOptimizer, base_learning_rate, **kwargs)
 
 
 def build_adam(
@@ -96,8 +115,17 @@ def build_adam(
     **kwargs: Any,
 ) -> AdamOptimizer:
     """Like `build_sgd`, with Adam: `beta1`, `beta2` and `epsilon`."""
-    optimizer = AdamOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, AdamOptimizer, base_learning_rate, **kwargs)
+
+
+def build_adamw(model: ModelHelper, base_learning_rate: float, **kwargs: Any) -> AdamWOptimizer:
+    """Like `build_adam`, with the numbers of `torch.optim.AdamW`.
+
+    `weight_decay` is 0.01 unless given, and applies to `model.weights`. `lazy=True` moves only
+    those rows of an embedding that the batch has used.
+    """
+    return _built(model, AdamWOptimizer, base_learning_rate, **kwargs)
 
 
 def build_adagrad(
@@ -109,8 +137,8 @@ def build_adagrad(
     **kwargs: Any,
 ) -> AdagradOptimizer:
     """Like `build_sgd`, with Adagrad: `epsilon` and `decay`. `parameters` picks some to update."""
-    optimizer = AdagradOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, AdagradOptimizer, base_learning_rate, parameters=parameters, **kwargs)
 
 
 def build_rms_prop(
@@ -121,8 +149,8 @@ def build_rms_prop(
     **kwargs: Any,
 ) -> RmsPropOptimizer:
     """Like `build_sgd`, with RMSProp: `decay`, `momentum` and `epsilon`."""
-    optimizer = RmsPropOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, RmsPropOptimizer, base_learning_rate, **kwargs)
 
 
 def build_multi_precision_sgd(
@@ -133,8 +161,8 @@ def build_multi_precision_sgd(
     **kwargs: Any,
 ) -> MultiPrecisionSgdOptimizer:
     """Like `build_sgd`, but a float16 parameter is updated through its float32 copy."""
-    optimizer = MultiPrecisionSgdOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, MultiPrecisionSgdOptimizer, base_learning_rate, **kwargs)
 
 
 def build_decay_adagrad(
@@ -145,8 +173,8 @@ def build_decay_adagrad(
     **kwargs: Any,
 ) -> DecayAdagradOptimizer:
     """Like `build_sgd`, with the options of `DecayAdagradOptimizer`."""
-    optimizer = DecayAdagradOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, None, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, DecayAdagradOptimizer, base_learning_rate, **kwargs)
 
 
 def build_adadelta(
@@ -158,8 +186,8 @@ def build_adadelta(
     **kwargs: Any,
 ) -> AdadeltaOptimizer:
     """Like `build_adagrad`, with the options of `AdadeltaOptimizer`."""
-    optimizer = AdadeltaOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, AdadeltaOptimizer, base_learning_rate, parameters=parameters, **kwargs)
 
 
 def build_wngrad(
@@ -171,8 +199,8 @@ def build_wngrad(
     **kwargs: Any,
 ) -> WngradOptimizer:
     """Like `build_adagrad`, with the options of `WngradOptimizer`."""
-    optimizer = WngradOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, WngradOptimizer, base_learning_rate, parameters=parameters, **kwargs)
 
 
 def build_storm(
@@ -184,8 +212,8 @@ def build_storm(
     **kwargs: Any,
 ) -> StormOptimizer:
     """Like `build_adagrad`, with the options of `StormOptimizer`."""
-    optimizer = StormOptimizer(base_learning_rate, **kwargs)
-    return optimize(model, optimizer, parameters, max_gradient_norm, allow_lr_injection)
+    kwargs |= {"max_gradient_norm": max_gradient_norm, "allow_lr_injection": allow_lr_injection}
+    return _built(model, StormOptimizer, base_learning_rate, parameters=parameters, **kwargs)
 
 
 def build_fp16_sgd(
@@ -196,7 +224,9 @@ def build_fp16_sgd(
     **kwargs: Any,
 ) -> FP16SgdOptimizer:
     """Update every trained parameter with an `FP16SgdOptimizer`."""
-    return optimize(model, FP16SgdOptimizer(base_learning_rate, **kwargs), None, max_gradient_norm)
+    return _built(
+        model, FP16SgdOptimizer, base_learning_rate, max_gradient_norm=max_gradient_norm, **kwargs
+    )
 
 
 def build_yellowfin(
@@ -207,8 +237,8 @@ def build_yellowfin(
     **kwargs: Any,
 ) -> YellowFinOptimizer:
     """Update every trained parameter with a `YellowFinOptimizer`."""
-    return optimize(
-        model, YellowFinOptimizer(base_learning_rate, **kwargs), None, max_gradient_norm
+    return _built(
+        model, YellowFinOptimizer, base_learning_rate, max_gradient_norm=max_gradient_norm, **kwargs
     )
 
 
@@ -220,14 +250,18 @@ def build_ftrl(
     **kwargs: Any,
 ) -> FtrlOptimizer:
     """Update every trained parameter with an `FtrlOptimizer`."""
-    return optimize(model, FtrlOptimizer(engine=engine, **kwargs), None, max_gradient_norm)
+    return _built(
+        model, FtrlOptimizer, engine=engine, max_gradient_norm=max_gradient_norm, **kwargs
+    )
 
 
 def build_gftrl(
     model: ModelHelper, engine: str = "", *, max_gradient_norm: float | None = None, **kwargs: Any
 ) -> GFtrlOptimizer:
     """Update every trained parameter with a `GFtrlOptimizer`."""
-    return optimize(model, GFtrlOptimizer(engine=engine, **kwargs), None, max_gradient_norm)
+    return _built(
+        model, GFtrlOptimizer, engine=engine, max_gradient_norm=max_gradient_norm, **kwargs
+    )
 
 
 def get_lr_injection() -> Array:

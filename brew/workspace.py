@@ -199,6 +199,7 @@ def CreateNet(
     *,
     keep: Blob | Iterable[Blob] | None = None,
     interpret: bool = False,
+    finite: Blob | Iterable[Blob] = (),
 ) -> bool:
     """Prepare a net to be run many times. Later edits to the net need another `CreateNet`.
 
@@ -209,10 +210,12 @@ def CreateNet(
         keep: The only blobs that will be fetched, so that the others need not be computed or
             stored. Parameters, other state and external outputs are always kept.
         interpret: Use the plain interpreter and not the plan, to check one against the other.
+        finite: Blobs such as the loss. If one holds a NaN or an infinity, the run stops there,
+            before any update, and the error says which operator or input it came from.
     """
     for name in input_blobs or ():
         CreateBlob(name)
-    current_workspace().create_net(net, overwrite, keep, planned=not interpret)
+    current_workspace().create_net(net, overwrite, keep, planned=not interpret, finite=finite)
     return True
 
 

@@ -1,29 +1,29 @@
-"""Writes operators.md from the operators' definitions. Run it with `make catalogue`."""
+"""Writes operators.md and editors' stubs from the operators' definitions: `make catalogue`."""
 
 import inspect
+import math
 import re
 import sys
 import textwrap
-import types
-import typing
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from brew.ops.base.arguments import IGNORED, REQUIRED, Declared
+from brew.graph.net import Net
+from brew.ops.base.arguments import IGNORED
+from brew.ops.base.describing import call_signature, description, facts_of, quoted, slots_of
 from brew.ops.base.left_out import LEFT_OUT
 from brew.ops.base.operator import (
-    ConstantOperator,
     GradientOperator,
     Operator,
     is_registered,
     operator_class,
     registered_operators,
 )
-from brew.ops.base.signature import Slots
 
 PAGE = Path(__file__).with_name("operators.md")
+STUBS = Path(__file__).parents[1] / "brew" / "graph" / "completions.pyi"
 
 INTRODUCTION = """\
 # Operators
@@ -47,8 +47,6 @@ An argument without a default is required. Gradients flow through an operator un
 says otherwise.
 """
 
-_KINDS = {int: "int", float: "float", bool: "bool", str: "string", Any: "any"}
-
 Entries = dict[type[Operator], list[str]]
 
 
@@ -63,13 +61,36 @@ def page() -> str:
     blocks = [
         INTRODUCTION,
         _paragraph(
-            f"These are ignored where an entry does not list them: {_names(sorted(IGNORED))}."
+            f"These are ignored where an entry does not list them: {quoted(sorted(IGNORED))}."
         ),
         "".join(f"- [{title}](#{_anchor(title)})\n" for title in [*sections, "Left out"]),
     ]
     for title, entries in sections.items():
         blocks += [f"## {title}\n", *_section(entries)]
     return "\n".join([*blocks, *_left_out()])
+
+
+def stubs() -> str:
+    lines = ["# `make catalogue` generates this file.", "# fmt: off", "# ruff: noqa: E501"]
+    lines += ["from typing import Any", "", "class Operators:"]
+    for name in registered_operators():
+        cls = operator_class(name)
+        if cls.__module__.startswith("brew.") and not (_is_gradient(name) or name in vars(Net)):
+            keywords = [
+                f"{each.name}: Any = {_literal(each.default)}"
+                for each in call_signature(cls).parameters.values()
+                if each.kind is each.KEYWORD_ONLY
+            ]
+            listed = ["self", "inputs: Any = ()", "outputs: Any = None"]
+            listed += [*["*"] * bool(keywords), *keywords, "**kwargs: Any"]
+            summary = " ".join(" ".join(description(cls).split("\n\n")[:2]).split())
+            lines += [f"    def {name}({', '.join(listed)}) -> Any:", f'        """{summary}"""']
+    return "\n".join(lines) + "\n"
+
+
+def _literal(default: Any) -> str:
+    is_plain = default is None or isinstance(default, int | float | str | tuple)
+    return repr(default) if is_plain and default not in (math.inf, -math.inf) else "..."
 
 
 def _section_of(cls: type[Operator]) -> str:
@@ -92,58 +113,18 @@ def _section(entries: Entries) -> Iterator[str]:
         else:
             yield from _entry(cls, names)
     if gradients:
-        yield _paragraph(f"**Added by gradient generation:** {_names(sorted(gradients))}.")
+        yield _paragraph(f"**Added by gradient generation:** {quoted(sorted(gradients))}.")
 
 
 def _entry(cls: type[Operator], names: list[str]) -> Iterator[str]:
     first = cls.__name__ if cls.__name__ in names else names[0]
     yield f"### {first}\n"
-    signature = f"{_slots(cls.signature.inputs)} -> {_slots(cls.signature.outputs)}".strip()
     others = [name for name in names if name != first]
-    yield _paragraph(f"`{signature}`" + f". Likewise {_names(others)}." * bool(others))
+    yield _paragraph(f"`{slots_of(cls)}`" + f". Likewise {quoted(others)}." * bool(others))
     yield inspect.cleandoc(cls.__doc__ or "") + "\n"
-    facts = [f"- {fact}" for fact in _facts(cls)]
+    facts = [f"- {fact}" for fact in facts_of(cls)]
     if facts:
         yield "".join(_paragraph(fact, indent="  ") for fact in facts)
-
-
-def _facts(cls: type[Operator]) -> Iterator[str]:
-    if cls.arguments:
-        yield f"Arguments: {', '.join(_argument(*each) for each in cls.arguments.items())}."
-    if cls.ignored_arguments:
-        yield f"Accepted without effect: {_names(cls.ignored_arguments)}."
-    if not cls.differentiable:
-        yield "Differentiating through it is an error."
-    elif cls.gradient is ConstantOperator.gradient and cls.signature.inputs.slots:
-        yield "No gradient flows back through it."
-    if cls.needs_trust is True:
-        yield "`brew.load` refuses it unless `trusted=True`."
-
-
-def _slots(side: Slots) -> str:
-    return " ".join(
-        slot.name
-        + f":{slot.kind}" * (slot.kind != "float")
-        + "?" * slot.optional
-        + "*" * slot.repeats
-        for slot in side.slots
-    )
-
-
-def _argument(name: str, declared: Declared) -> str:
-    default = "" if declared.default is REQUIRED else f"={declared.default!r}"
-    return f"`{name}{default}` ({_kind(declared.type)})"
-
-
-def _kind(hint: Any) -> str:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return _kind(parts[0])
-    if origin is Literal:
-        return " or ".join(parts) if len(parts) == 2 else f"one of {', '.join(parts)}"
-    if origin is tuple:
-        return f"{_kind(parts[0])} list"
-    return _KINDS.get(hint) or hint.__name__
 
 
 def _left_out() -> Iterator[str]:
@@ -155,12 +136,8 @@ def _left_out() -> Iterator[str]:
     rows = ["| Family | Operators |", "|---|---|"]
     for family, patterns in LEFT_OUT.items():
         if missing := [name for name in patterns.split() if not is_registered(name)]:
-            rows.append(f"| {family[0].upper()}{family[1:]} | {_names(missing)} |")
+            rows.append(f"| {family[0].upper()}{family[1:]} | {quoted(missing)} |")
     yield "\n".join(rows) + "\n"
-
-
-def _names(names: Iterable[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
 
 
 def _anchor(title: str) -> str:
@@ -174,3 +151,4 @@ def _paragraph(text: str, indent: str = "") -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
+    STUBS.write_text(stubs(), encoding="utf-8")

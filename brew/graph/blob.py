@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brew.graph.scope import SEPARATOR, ScopedName
+from brew.graph.shaped.arithmetic import Operand, UnknownShape
 
 if TYPE_CHECKING:
     from brew.graph.net import Net
 
 
-class BlobReference:
+class BlobReference(Operand):
     """A blob's full name. Unlike a string, it is not changed by name scopes.
 
     It equals its name and hashes like it, so either works as a dictionary key.
-    `blob.Relu([], "y")` adds an operator that reads the blob to the blob's own net.
+    `blob.Relu([], "y")` adds an operator that reads the blob to the blob's own net, and so do
+    arithmetic and slicing. Adding a string makes another name.
     """
 
     def __init__(self, name: "Blob | bytes", net: "Net | None" = None) -> None:
@@ -38,13 +40,15 @@ class BlobReference:
     def __lt__(self, other: "Blob") -> bool:
         return self._name < str(other)
 
-    def __add__(self, suffix: str) -> "BlobReference":
-        if not isinstance(suffix, str):
-            raise TypeError(f"+ joins {self!r} to a string. To add tensors, use net.Add([a, b]).")
-        return BlobReference(self._name + suffix, self._from_net)
+    def __add__(self, other: Any) -> "BlobReference":
+        if isinstance(other, str):
+            return BlobReference(self._name + other, self._from_net)
+        return self._plus(other)
 
-    def __radd__(self, prefix: str) -> "BlobReference":
-        return BlobReference(prefix + self._name, self._from_net)
+    def __radd__(self, other: Any) -> "BlobReference":
+        if isinstance(other, str):
+            return BlobReference(other + self._name, self._from_net)
+        return self._plus_reflected(other)
 
     def Net(self) -> "Net | None":
         """The net that made this reference."""
@@ -59,6 +63,8 @@ class BlobReference:
         return self._name.removeprefix(self.GetNameScope())
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if op_type in ("shape", "dtype"):
+            raise UnknownShape.of(self)
         if op_type.startswith("_") or self._from_net is None:
             raise AttributeError(
                 f"This blob reference has no net to add an operator {op_type!r} to."
@@ -107,7 +113,6 @@ def ScopedBlobReference(name: Blob | bytes, net: "Net | None" = None) -> BlobRef
 
 def one_or_more(blobs: Any) -> list[Any]:
     several = isinstance(blobs, Iterable) and not isinstance(blobs, str | bytes)
-    # Asked only then: a reference would search the operators for a name like these, which is slow.
     several = several and not (hasattr(blobs, "shape") or hasattr(blobs, "spatial_shape"))
     return list(blobs) if several else [blobs]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from brew.graph.cutting import operators_between
 from brew.graph.rewrite import rename_blobs, rename_externals
+from brew.ops.standard.checks import declarations
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import read_from_outside
 
@@ -21,6 +22,8 @@ def renamed_copy(
     del copy.op[:]
     copy.op.extend(net.op[position] for position in positions)
     rename_externals(copy, lambda blob: remap.get(blob, blob))
+    for declaration in declarations(copy):
+        declaration.input[0] = remap.get(declaration.input[0], declaration.input[0])
     for definition in copy.op:
         rename_blobs(definition, lambda blob: remap.get(blob, blob))
         if definition.type in edits:

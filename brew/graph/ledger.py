@@ -9,7 +9,10 @@ from typing import Any, Protocol
 from brew.autodiff.naming import FreshNames
 from brew.graph.rewrite import all_operators
 from brew.graph.scope import ScopedName
+from brew.graph.shaped.shapes import Shaped, Shapes
 from brew.ops.base.provenance import Origins
+from brew.ops.base.spec import Spec
+from brew.ops.standard.checks import listed_inputs
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.forking import lock_freed_by_fork
 
@@ -45,20 +48,47 @@ class Ledger:
         self._declared_inputs: set[str] = set()
         self._name_counts: Counter[str] = Counter()
         self._reserved: set[str] = set()
+        self._shapes = Shapes()
+        # Whether the user has declared an input, and so wants to hear of a mismatch at once.
+        self.checks_shapes = bool(listed_inputs(proto))
+        # The books of its model's init net. Those in turn know the net of each of their models.
+        self.init: Ledger | None = None
+        self.filled_for: dict[Owner, Any] = {}
         with _net_names_lock:
             self.proto.name = _net_names.claim(proto.name)
         _ledgers[id(self.proto)] = self
 
     def editable(self) -> NetDef:
-        self._writers = None
+        self._writers, self._shapes.may_be_stale = None, True
         return self.proto
+
+    def shapes(self) -> Shapes:
+        self._shapes.follow(self.proto, self._stored)
+        return self._shapes
+
+    def shaped(self, name: str) -> Shaped | None:
+        self.shapes().meet(name, self._stored)
+        return self._shapes.of(name)
+
+    def check_shapes(self, definition: OperatorDef) -> None:
+        """For the operator that is appended next."""
+        if self.checks_shapes:
+            self.shapes().add(definition, self._stored, strict=True)
+
+    def _stored(self, name: str) -> Spec | None:
+        if self.init and self.init.writers().get(name):
+            return self.init.shapes().fixed(name)
+        row = self.owner.table.get(name) if self.owner else None
+        return None if row is None or row.shape is None else Spec(tuple(map(int, row.shape)))
 
     def replace(self, proto: NetDef) -> None:
         if proto is not self.proto:
             self._take_origins(proto)
             _ledgers.pop(id(self.proto), None)
             _ledgers[id(proto)] = self
-        self.proto, self._writers = proto, None
+            self._shapes = Shapes()
+        self.proto = proto
+        self.editable()
 
     def writers(self) -> dict[str, OperatorDef | None]:
         """Each blob's last writer, or None for an external input that nothing writes."""

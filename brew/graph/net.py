@@ -19,6 +19,7 @@ from brew.graph.blob import (
     one_or_more,
 )
 from brew.graph.callbacks import Callback, Function, register_callbacks
+from brew.graph.completions import Operators
 from brew.graph.constants import constant_fill
 from brew.graph.copying import RemapFunctions, part_to_copy, renamed_copy
 from brew.graph.ledger import Ledger, ledger_behind
@@ -26,8 +27,9 @@ from brew.graph.operators import define_operator, origin_of_loose
 from brew.graph.rewrite import unread_outputs
 from brew.graph.scope import DeviceOption, ScopedName
 from brew.ops.base.arguments import MissingArgument
+from brew.ops.base.describing import call_signature, description
 from brew.ops.base.left_out import missing_hint
-from brew.ops.base.operator import instantiate, is_registered, registered_operators
+from brew.ops.base.operator import instantiate, is_registered, operator_class, registered_operators
 from brew.ops.base.provenance import Origins, blamed_on
 from brew.proto import caffe2_pb2
 from brew.proto.arguments import set_arguments
@@ -37,7 +39,7 @@ from brew.proto.nets import nested_nets, read_from_outside
 GradientMap = dict[BlobReference, BlobReference | GradientSlice]
 
 
-class Net:
+class Net(Operators):
     """A list of operators. `net.Relu("x", "y")` appends one and returns its outputs.
 
     Args:
@@ -178,6 +180,7 @@ class Net:
         definition, origin = define_operator(op_type, inputs, outputs, **kwargs), user_line()
         with blamed_on(definition, origin, self.Name()), suppress(MissingArgument):
             instantiate(definition)
+            self._ledger.check_shapes(definition)
         self._ledger.origins.record(definition, origin)
         self._ledger.append(definition)
         references = tuple(BlobReference(name, self) for name in definition.output)
@@ -187,7 +190,14 @@ class Net:
         if not is_registered(op_type):
             hint = "" if op_type.startswith("_") else missing_hint(op_type, dir(self))
             raise AttributeError(f"There is no operator or Net method {op_type!r}.{hint}")
-        return functools.partial(self._add_operator, op_type)
+
+        def add(*args: Any, **kwargs: Any) -> Any:
+            return self._add_operator(op_type, *args, **kwargs)
+
+        cls = operator_class(op_type)
+        add.__name__, add.__qualname__, add.__doc__ = op_type, f"Net.{op_type}", description(cls)
+        vars(add)["__signature__"] = call_signature(cls)
+        return add
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *registered_operators()]

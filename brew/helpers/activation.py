@@ -42,6 +42,30 @@ def tanh(
 
 @takes_sparse
 @helper
+def gelu(
+    model: ModelHelper, blob_in: Blob, blob_out: Blob | None = None, fast_gelu: bool = False
+) -> BlobReference:
+    """`x` times its normal distribution function, which `fast_gelu` approximates by tanh."""
+    return model.net.Gelu(blob_in, blob_out, fast_gelu=fast_gelu)
+
+
+@takes_sparse
+@helper
+def silu(model: ModelHelper, blob_in: Blob, blob_out: Blob | None = None) -> BlobReference:
+    """`x * sigmoid(x)`."""
+    return model.net.Swish(blob_in, blob_out)
+
+
+@helper
+def log_softmax(
+    model: ModelHelper, blob_in: Blob, blob_out: Blob | None = None, axis: int = -1
+) -> BlobReference:
+    """The logarithm of the softmax along one axis. Unlike `softmax`, it does not flatten."""
+    return model.net.ONNXLogSoftmax(blob_in, blob_out, axis=axis)
+
+
+@takes_sparse
+@helper
 def prelu(
     model: ModelHelper,
     blob_in: Blob,

@@ -20,6 +20,8 @@ def expect_model(model: Any, caller: str) -> None:
 
 def size(name: str, value: Any) -> int:
     """A positive integer. Python 2 scripts divide sizes with `/`, so a whole float will do."""
+    if value is None:
+        raise BrewError(f"{name} is missing. To leave dim_in out, pass the later sizes by name.")
     if not isinstance(value, Real) or value % 1 or value < 1:
         raise BrewError(f"{name} is {value!r}, but expected a positive whole number.")
     return int(float(value))

@@ -16,6 +16,7 @@ from brew.helpers.common import (
     with_engine,
 )
 from brew.helpers.registry import helper, undecorated
+from brew.helpers.sizes import channels_of
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill
 
@@ -30,9 +31,9 @@ def conv(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Kernel,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Kernel | None = None,
     weight_init: Fill | None = None,
     bias_init: Fill | None = None,
     WeightInitializer: InitializerClass = None,
@@ -50,7 +51,7 @@ def conv(
         model: The model to add to.
         blob_in: The images.
         blob_out: The name of the result, or None for a fresh one.
-        dim_in: The number of input channels.
+        dim_in: The number of input channels. By default it follows from `model.input`.
         dim_out: The number of output channels.
         kernel: The window's size, or its height and width.
         weight_init: A fill such as `("GaussianFill", {"std": 0.01})`. The default is Xavier's.
@@ -63,6 +64,7 @@ def conv(
         **kwargs: `stride`, `pad`, `dilation`, `order`, `no_bias` and `Conv`'s other arguments,
             or `freeze_bias`. With `activation`, such as `"Relu"`, the operator is a `FusedConv`.
     """
+    dim_in = channels_of(model, blob_in, dim_in, kwargs.get("order", "NCHW"))
     window, channels = _window_2d(kernel), _grouped_sizes(dim_in, dim_out, group)
     inits = weight_init, WeightInitializer, bias_init, BiasInitializer
     return _convolution(
@@ -75,9 +77,9 @@ def conv_nd(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Kernel,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Kernel | None = None,
     weight_init: Fill | None = None,
     bias_init: Fill | None = None,
     WeightInitializer: InitializerClass = None,
@@ -91,6 +93,7 @@ def conv_nd(
 
     `strides` and `dilations` have a value per axis. `pads` has all the starts, then all the ends.
     """
+    dim_in = channels_of(model, blob_in, dim_in, order)
     sizes = [
         size("kernel", each) for each in (kernel if isinstance(kernel, Sequence) else [kernel])
     ]
@@ -106,9 +109,9 @@ def group_conv(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Kernel,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Kernel | None = None,
     weight_init: Fill | None = None,
     bias_init: Fill | None = None,
     group: int = 1,
@@ -134,9 +137,9 @@ def group_conv_deprecated(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Kernel,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Kernel | None = None,
     weight_init: Fill | None = None,
     bias_init: Fill | None = None,
     group: int = 1,
@@ -147,6 +150,7 @@ def group_conv_deprecated(
     **kwargs: Any,
 ) -> BlobReference:
     """`group_conv` as old models store it: a layer `<blob_out>_gconv_<i>` for each group."""
+    dim_in = channels_of(model, blob_in, dim_in, order)
     dim_in, dim_out, group = _grouped_sizes(dim_in, dim_out, group)
     name = output_name(model, blob_out)
     pieces = [side_output(name, f"gconv_split_{i}") for i in range(group)]
@@ -170,9 +174,9 @@ def conv_transpose(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Kernel,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Kernel | None = None,
     weight_init: Fill | None = None,
     bias_init: Fill | None = None,
     use_cudnn: bool = False,
@@ -189,6 +193,7 @@ def conv_transpose(
 
     `<blob_out>_w` has the shape `(dim_in, dim_out / group, kh, kw)`, or channels last in NHWC.
     """
+    dim_in = channels_of(model, blob_in, dim_in, order)
     window, channels = _window_2d(kernel), _grouped_sizes(dim_in, dim_out, group)
     inits = weight_init, WeightInitializer, bias_init, BiasInitializer
     kwargs |= {
@@ -201,7 +206,7 @@ def conv_transpose(
     )
 
 
-def _window_2d(kernel: Kernel) -> _Window:
+def _window_2d(kernel: Kernel | None) -> _Window:
     if not isinstance(kernel, Sequence):
         side = size("kernel", kernel)
         return [side, side], {"kernel": side}
@@ -211,7 +216,7 @@ def _window_2d(kernel: Kernel) -> _Window:
     return [height, width], {"kernel_h": height, "kernel_w": width}
 
 
-def _grouped_sizes(dim_in: int, dim_out: int, group: int) -> tuple[int, int, int]:
+def _grouped_sizes(dim_in: int, dim_out: int | None, group: int) -> tuple[int, int, int]:
     dim_in, dim_out, group = size("dim_in", dim_in), size("dim_out", dim_out), size("group", group)
     if dim_in % group or dim_out % group:
         raise BrewError(f"group={group} must divide both dim_in={dim_in} and dim_out={dim_out}.")

@@ -10,10 +10,10 @@ from brew.helpers.common import (
     constant_parameter,
     output_name,
     side_output,
-    size,
     with_engine,
 )
 from brew.helpers.registry import helper
+from brew.helpers.sizes import channels_of, normalised_shape
 from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Initializer
@@ -50,7 +50,7 @@ def spatial_bn(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
+    dim_in: int | None = None,
     init_scale: float = 1.0,
     init_bias: float = 0.0,
     ScaleInitializer: Initializer | None = None,
@@ -67,7 +67,7 @@ def spatial_bn(
     batch`, with `momentum=0.9` by default. `is_test=True` normalises with them instead of with
     the batch's own.
     """
-    name, channels = output_name(model, blob_out), size("dim_in", dim_in)
+    name, channels = output_name(model, blob_out), channels_of(model, blob_in, dim_in, order)
     affine = _affine(
         model, name, channels, kwargs, init_scale, init_bias, ScaleInitializer, BiasInitializer
     )
@@ -85,7 +85,7 @@ def instance_norm(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
+    dim_in: int | None = None,
     order: str = "NCHW",
     **kwargs: Any,
 ) -> BlobReference:
@@ -94,7 +94,7 @@ def instance_norm(
     The scale `<blob_out>_s` and the bias `<blob_out>_b` are trained.
     """
     name = output_name(model, blob_out)
-    inputs = [blob_in, *_affine(model, name, size("dim_in", dim_in), kwargs)]
+    inputs = [blob_in, *_affine(model, name, channels_of(model, blob_in, dim_in, order), kwargs)]
     if kwargs.get("is_test"):
         return model.net.InstanceNorm(inputs, name, order=order, **kwargs)
     outputs = [name, name + "_sm", name + "_siv"]
@@ -106,7 +106,7 @@ def spatial_gn(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
+    dim_in: int | None = None,
     init_scale: float = 1.0,
     init_bias: float = 0.0,
     ScaleInitializer: Initializer | None = None,
@@ -120,7 +120,7 @@ def spatial_gn(
 
     There are no running statistics, so their initializers are accepted and not used.
     """
-    name, channels = output_name(model, blob_out), size("dim_in", dim_in)
+    name, channels = output_name(model, blob_out), channels_of(model, blob_in, dim_in, order)
     affine = _affine(
         model, name, channels, kwargs, init_scale, init_bias, ScaleInitializer, BiasInitializer
     )
@@ -135,7 +135,7 @@ def layer_norm(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int | Sequence[int],
+    dim_in: int | Sequence[int] | None = None,
     axis: int = 1,
     epsilon: float = 1e-4,
     initial_scale: float = 1.0,
@@ -147,7 +147,7 @@ def layer_norm(
     and `<blob_out>_bias`.
     """
     name = output_name(model, blob_out)
-    shape = [size("dim_in", n) for n in (dim_in if isinstance(dim_in, Sequence) else [dim_in])]
+    shape = normalised_shape(model, blob_in, dim_in, axis)
     scale = constant_parameter(model, name + "_scale", shape, initial_scale, ParameterTags.WEIGHT)
     bias = constant_parameter(model, name + "_bias", shape, initial_bias, ParameterTags.BIAS)
     return model.net.LayerNorm(
@@ -160,11 +160,27 @@ def layer_norm(
 
 
 @helper
+def rms_norm(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim_in: int | Sequence[int] | None = None,
+    axis: int = -1,
+    epsilon: float = 1e-6,
+) -> BlobReference:
+    """`x / sqrt(mean(x ** 2) + epsilon) * <blob_out>_scale`, over the axes from `axis` on."""
+    name, shape = output_name(model, blob_out), normalised_shape(model, blob_in, dim_in, axis)
+    scale = constant_parameter(model, name + "_scale", shape, 1, ParameterTags.WEIGHT)
+    inputs = [blob_in, scale, model.net.ConstantFill([], shape=shape, value=0.0)]
+    return model.net.RMSNorm(inputs, [name, name + "_inv_rms"], axis=axis, eps=float(epsilon))[0]
+
+
+@helper
 def moments_with_running_stats(
     model: ModelHelper,
     blob_in: Blob,
     blob_out: Blob | None,
-    dim_in: int,
+    dim_in: int | None = None,
     RunningMeanInitializer: Initializer | None = None,
     RunningVarianceInitializer: Initializer | None = None,
     order: str = "NCHW",
@@ -174,7 +190,7 @@ def moments_with_running_stats(
 
     The computed parameters `_rm` and `_riv` are made as by `spatial_bn`, for you to update.
     """
-    name, channels = output_name(model, blob_out), size("dim_in", dim_in)
+    name, channels = output_name(model, blob_out), channels_of(model, blob_in, dim_in, order)
     _running(model, name, channels, RunningMeanInitializer, RunningVarianceInitializer)
     kwargs = {"axes": [0, 2, 3] if order == "NCHW" else [0, 1, 2], "keepdims": False} | kwargs
     return model.net.Moments(blob_in, [name + "_sm", name + "_sv"], order=order, **kwargs)

@@ -1,7 +1,8 @@
-"""Pooling."""
+"""Pooling, and enlarging again."""
 
-from typing import Any
+from typing import Any, Literal
 
+from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference
 from brew.helpers.common import output_name, with_engine
 from brew.helpers.registry import helper
@@ -50,3 +51,24 @@ def average_pool(
 ) -> BlobReference:
     """The mean of each window, given as for `max_pool`. Padding counts if `count_include_pad`."""
     return model.net.AveragePool(blob_in, blob_out, order=order, **with_engine(use_cudnn, kwargs))
+
+
+@helper
+def upsample(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None = None,
+    scale: float = 2,
+    mode: Literal["nearest", "bilinear"] = "nearest",
+    order: str = "NCHW",
+) -> BlobReference:
+    """Images with `scale` times their height and width, as from torch's `interpolate`."""
+    if mode not in ("nearest", "bilinear"):
+        raise BrewError(f"mode is {mode!r}, but expected 'nearest' or 'bilinear'.")
+    net, scale = model.net, float(scale)
+    if mode == "nearest":
+        return net.ResizeNearest(
+            blob_in, blob_out, height_scale=scale, width_scale=scale, order=order
+        )
+    scales = [1.0, 1.0, scale, scale] if order == "NCHW" else [1.0, scale, scale, 1.0]
+    return net.ONNXResize([blob_in, "", net.Const(scales)], blob_out, mode="linear")

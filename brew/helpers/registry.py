@@ -13,6 +13,7 @@ from brew.errors import BrewError, did_you_mean
 from brew.graph.scope import scoped
 from brew.helpers.common import expect_model
 from brew.ops.base.arguments import IGNORED
+from brew.ops.base.left_out import torch_hint
 from brew.ops.base.unread import is_an_argument, likely_meant
 
 Parameters = ParamSpec("Parameters")
@@ -30,6 +31,11 @@ _LEFT_OUT = {
     "fc_sparse": "Use brew.fc with the weights as a dense matrix.",
     "video_input": "Decode the clips in Python, and feed them with workspace.FeedBlob.",
 }
+
+# A script for Caffe2 may register helpers of its own under these names, and then gets those.
+_NOT_CAFFE2S = frozenset(
+    ("attention", "positions", "embedding", "gelu", "silu", "rms_norm", "log_softmax", "upsample")
+).union(("cross_entropy", "binary_cross_entropy", "mse_loss", "l1_loss", "huber_loss"))
 
 
 class _LeftOut(BrewError, AttributeError):
@@ -78,8 +84,11 @@ def undecorated(helper: Callable[Parameters, Result]) -> Callable[Parameters, Re
 def Register(helper_function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make your own function `f(model, ...)` the helper `brew.f`. It works as a decorator too."""
     name = helper_function.__name__
-    if hasattr(sys.modules["brew"], name):
+    package = sys.modules["brew"]
+    gives_way = name in _NOT_CAFFE2S and _helpers[name].__module__.startswith("brew.")
+    if hasattr(package, name) and not gives_way:
         raise AttributeError(f"There is already a brew.{name}. Give your helper another name.")
+    vars(package).pop(name, None)
     return helper(helper_function)
 
 
@@ -93,7 +102,7 @@ def find_helper(name: str, other_names: Iterable[str]) -> Helper:
         return _helpers[name]
     if name in _LEFT_OUT:
         raise _LeftOut(f"Caffe2's brew.{name} is not supported. {_LEFT_OUT[name]}")
-    hint = did_you_mean(name, [*_helpers, *other_names])
+    hint = torch_hint(name) or did_you_mean(name, [*_helpers, *other_names])
     raise AttributeError(f"brew has no helper {name!r}.{hint}")
 
 

@@ -12,6 +12,7 @@ from brew.graph.net import definition_of
 from brew.graph.operators import define_operator
 from brew.helpers.common import InitializerClass, bias, output_name, size, weight
 from brew.helpers.registry import helper
+from brew.helpers.sizes import assume_rows, channels_of
 from brew.helpers.sparse_blob import SparseBlob, resolved
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill
@@ -60,7 +61,7 @@ def _shared(
     return wanted, [BlobReference(name, model.net) for name in outputs]
 
 
-def _per_axis(name: str, sizes: Sizes, axes: int) -> list[int]:
+def _per_axis(name: str, sizes: Any, axes: int) -> list[int]:
     values = np.ravel(sizes).tolist()
     if len(values) not in (1, axes) or not all(
         isinstance(n, int | float) and n % 1 == 0 for n in values
@@ -103,8 +104,8 @@ def _convolution(
     model: ModelHelper,
     blob_in: SparseBlob,
     blob_out: Blob | None,
-    dim_in: int,
-    dim_out: int,
+    dim_in: int | None,
+    dim_out: int | None,
     geometry: str,
     window: dict[str, Any],
     *,
@@ -116,7 +117,7 @@ def _convolution(
     **kwargs: Any,
 ) -> SparseBlob:
     x, name, options = resolved(blob_in), output_name(model, blob_out), operator_options(kwargs)
-    dim_in, dim_out = size("dim_in", dim_in), size("dim_out", dim_out)
+    dim_in, dim_out = channels_of(model, x.features, dim_in, "NHWC"), size("dim_out", dim_out)
     rules = _rules(model, x, name, geometry, options, **window)
     # XavierFill takes the first axis for the outputs, and so would misjudge the fan-in.
     bound = math.sqrt(3 / (math.prod(rules.kernel) * dim_in))
@@ -138,6 +139,7 @@ def _convolution(
         features = model.net.SparseConvTranspose(inputs, name, **options)
     else:
         features = model.net.SparseConv([w, x.features, unused, *links], name, **options)
+    assume_rows(model, features, rules.coords, dim_out)
     return SparseBlob(rules.coords, features, rules.spatial_shape)
 
 
@@ -151,9 +153,9 @@ def sparse_conv(
     model: ModelHelper,
     x: SparseBlob,
     name: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Sizes,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Sizes | None = None,
     stride: Sizes = 1,
     pad: Sizes = 0,
     dilation: Sizes = 1,
@@ -186,9 +188,9 @@ def submanifold_conv(
     model: ModelHelper,
     x: SparseBlob,
     name: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Sizes,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Sizes | None = None,
     dilation: Sizes = 1,
     **kwargs: Any,
 ) -> SparseBlob:
@@ -202,9 +204,9 @@ def sparse_conv_transpose(
     model: ModelHelper,
     x: SparseBlob,
     name: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Sizes,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Sizes | None = None,
     stride: Sizes = 1,
     pad: Sizes = 0,
     dilation: Sizes = 1,
@@ -224,9 +226,9 @@ def sparse_inverse_conv(
     model: ModelHelper,
     x: SparseBlob,
     name: Blob | None,
-    dim_in: int,
-    dim_out: int,
-    kernel: Sizes,
+    dim_in: int | None = None,
+    dim_out: int | None = None,
+    kernel: Sizes | None = None,
     stride: Sizes = 1,
     pad: Sizes = 0,
     dilation: Sizes = 1,
@@ -272,4 +274,5 @@ def sparse_max_pool(
     )
     inputs = [x.features, rules.inputs, rules.splits, x.coords]
     features = model.net.SparseMaxPool(inputs, name, **options)
+    assume_rows(model, features, rules.coords, x.features)
     return SparseBlob(rules.coords, features, rules.spatial_shape)

@@ -10,6 +10,7 @@ import numpy as np
 from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference, ScopedBlobReference
 from brew.helpers.common import size
+from brew.helpers.sizes import assume_rows
 from brew.model.helper import ModelHelper
 
 Parameters = ParamSpec("Parameters")
@@ -46,6 +47,30 @@ def grid_shape(sizes: Any) -> tuple[int, ...]:
     return tuple(size("a size in spatial_shape", each) for each in sizes)
 
 
+def _on_the_same_sites(model: ModelHelper, inputs: list[SparseBlob]) -> list[SparseBlob]:
+    """Those of any input, with zeros where an input has no site."""
+    first, net = inputs[0], model.net
+    for other in inputs:
+        if other.spatial_shape != first.spatial_shape:
+            raise BrewError(
+                f"Sparse inputs must lie in one grid, but {str(first.features)!r} lies in one of "
+                f"{first.spatial_shape}, and {str(other.features)!r} in one of "
+                f"{other.spatial_shape}. A transposed layer's adj adds cells to its grid."
+            )
+    if all(each.coords == first.coords for each in inputs):
+        return inputs
+    lists = [each.coords for each in inputs]
+    coords, *rows = net.UniteSites(lists, 1 + len(lists), spatial_shape=first.spatial_shape)
+    return [
+        SparseBlob(
+            coords,
+            assume_rows(model, net.Devoxelize([x.features, own]), coords, x.features),
+            x.spatial_shape,
+        )
+        for x, own in zip(inputs, rows, strict=True)
+    ]
+
+
 class RowHelper(Protocol[Parameters]):
     """A helper that gives a `SparseBlob` when it is given one."""
 
@@ -75,16 +100,8 @@ def takes_sparse(helper: Callable[Parameters, BlobReference]) -> RowHelper[Param
         inputs = given if several else [given]
         if not any(isinstance(each, SparseBlob) for each in inputs):
             return helper(*args, **kwargs)
-        first, *others = inputs = [resolved(each) for each in inputs]
-        for other in others:
-            if (other.coords, other.spatial_shape) != (first.coords, first.spatial_shape):
-                raise BrewError(
-                    f"brew.{helper.__name__} needs its inputs on one list of sites, but "
-                    f"{str(first.features)!r} lies on {str(first.coords)!r} in a grid of "
-                    f"{first.spatial_shape}, and {str(other.features)!r} on {str(other.coords)!r} "
-                    f"in a grid of {other.spatial_shape}. submanifold_conv keeps its input's "
-                    "sites, and sparse_inverse_conv returns to earlier ones."
-                )
+        model: Any = args[0] if args else kwargs["model"]
+        first, *_ = inputs = _on_the_same_sites(model, [resolved(each) for each in inputs])
 
         def dense(value: Any) -> Any:
             if several and value is given:

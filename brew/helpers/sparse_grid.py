@@ -10,6 +10,7 @@ from brew.graph.blob import Blob, BlobReference, blob_name
 from brew.graph.net import writer
 from brew.helpers.common import output_name
 from brew.helpers.registry import helper
+from brew.helpers.sizes import assume_rows
 from brew.helpers.sparse import fresh_names, operator_options
 from brew.helpers.sparse_blob import SparseBlob, grid_shape, resolved
 from brew.model.helper import ModelHelper
@@ -71,7 +72,8 @@ def voxelize(
         drop_outside=drop_outside,
         **options,
     )
-    return SparseBlob(coords, pool([features, inputs, splits, points], name, **options), shape)
+    pooled = pool([features, inputs, splits, points], name, **options)
+    return SparseBlob(coords, assume_rows(model, pooled, coords, features), shape)
 
 
 @helper
@@ -90,7 +92,8 @@ def devoxelize(
             "others. brew.sparse_inverse_conv leads back to them."
         )
     inputs = [x.features, BlobReference(source.output[3])]
-    return model.net.Devoxelize(inputs, name, **operator_options(kwargs))
+    y = model.net.Devoxelize(inputs, name, **operator_options(kwargs))
+    return assume_rows(model, y, source.input[0], x.features)
 
 
 @helper
@@ -141,6 +144,7 @@ def dense_to_sparse(
     else:
         coords, _, shape = resolved(onto, "argument onto")
     features = model.net.GatherSites([blob_in, coords], name, spatial_shape=shape, **options)
+    assume_rows(model, features, coords, blob_in, 1 if order == "NCHW" else -1)
     return SparseBlob(coords, features, shape)
 
 
@@ -158,6 +162,7 @@ def sparse_global_pool(
     Without `batch_size`, the batch ends at the last item that has a site.
     """
     x = resolved(x)
-    return model.net.SparseGlobalPool(
+    y = model.net.SparseGlobalPool(
         [x.features, x.coords], name, batch_size=batch_size, mode=mode, **operator_options(kwargs)
     )
+    return y if batch_size else assume_rows(model, y, "items", x.features)

@@ -18,6 +18,7 @@ from brew.model.helper import ModelHelper, all_parameters, freezing_of, set_grad
 from brew.model.parameters import ParameterInfo
 from brew.ops.base.nesting import net_access
 from brew.ops.devices.faults import raise_pending_for
+from brew.ops.standard.checks import declared_inputs
 from brew.plan.blobs import Unavailable
 from brew.proto.caffe2_pb2 import Argument, NetDef, OperatorDef
 from brew.proto.files import StrPath
@@ -155,6 +156,7 @@ def _rebuild(archive: Archive) -> ModelHelper:
     model = ModelHelper(**archive.details["model"])
     # The nets keep their saved names, even if this process has used those names before.
     model.net._net, model.param_init_net._net = archive.nets["net"], archive.nets["param_init_net"]
+    model.inputs = [BlobReference(name, model.net) for name in declared_inputs(archive.nets["net"])]
     for row in archive.details["parameters"]:
         copies = {dtype: BlobReference(name) for dtype, name in row["copies"]}
         blob = BlobReference(row["name"], model.param_init_net)

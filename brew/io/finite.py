@@ -2,11 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from enum import IntEnum
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from brew.errors import BrewError, FileFormatError
 from brew.graph.fills import infinite_fills
@@ -14,18 +11,7 @@ from brew.io.archive import Archive, read_archive
 from brew.ops.base.nesting import net_access
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import StrPath
-
-
-class Flaw(IntEnum):
-    NONE = 0
-    INFINITY = 1
-    NAN = 2
-
-
-def flaw_of(blob: Any) -> Flaw:
-    if not (isinstance(blob, torch.Tensor) and blob.is_floating_point()) or blob.isfinite().all():
-        return Flaw.NONE
-    return Flaw.NAN if blob.isnan().any() else Flaw.INFINITY
+from brew.runtime.not_finite import Flaw, flaw_of, holding
 
 
 def spoiled(
@@ -35,10 +21,6 @@ def spoiled(
     flaws = {name: flaw for name in names if (flaw := flaw_of(blobs.get(name)))}
     designed = infinite_fills(init).union(infinite) if flaws else set()
     return {name: flaw for name, flaw in flaws.items() if flaw is Flaw.NAN or name not in designed}
-
-
-def holding(name: str, flaw: Flaw) -> str:
-    return f"{name!r} holds {'NaN' if flaw is Flaw.NAN else 'infinity'}"
 
 
 def refuse_to_spoil(archive: Archive, path: StrPath) -> None:

@@ -10,23 +10,38 @@ from brew.helpers.common import expect_model
 from brew.importing.ownership import claim_weights
 from brew.io.pair import write_pair
 from brew.model.helper import ModelHelper, all_computed, all_parameters
+from brew.ops.standard.checks import declarations, declare
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.files import StrPath
 from brew.proto.nets import all_nets
 from brew.runtime.current import current_workspace
 
 
-def export(model: ModelHelper, path: StrPath, inputs: BlobOrBlobs, outputs: BlobOrBlobs) -> None:
+def export(
+    model: ModelHelper,
+    path: StrPath,
+    inputs: BlobOrBlobs | None = None,
+    outputs: BlobOrBlobs | None = None,
+) -> None:
     """Write `init_net.pb` and `predict_net.pb` into the folder `path`.
 
     They hold the operators between `inputs` and `outputs`, in test mode and tied to no device,
     and the parameters as they now are in the workspace. `brew.load` and Caffe2 both run them.
     Weights past protobuf's 2 GiB go into a third file, which the init net loads.
+    By default the inputs are those of `model.inputs` that are needed, and the outputs are
+    `model.outputs`.
     """
     expect_model(model, "export")
     claim_weights(model)
+    net, results = (
+        definition_of(model.net),
+        blob_names(model.outputs if outputs is None else outputs),
+    )
+    if inputs is None:
+        needed = predict_net_of(net, [], results).external_input
+        inputs = [blob for blob in model.inputs if str(blob) in needed]
     input_names = blob_names(inputs)
-    predict = predict_net_of(definition_of(model.net), input_names, blob_names(outputs))
+    predict = predict_net_of(net, input_names, results)
     stored = predict.external_input[len(input_names) :]
     parameters = {info.name for info in all_parameters(model)}
     others = [name for name in stored if name not in parameters]
@@ -44,6 +59,7 @@ def predict_net_of(net: NetDef, inputs: Sequence[str], outputs: Sequence[str]) -
         raise BrewError("An exported net needs at least one output.")
     predict = pruned(in_test_mode(net), inputs, outputs)
     _make_portable(predict)
+    declare(predict, (each for each in declarations(net) if each.input[0] in inputs))
     return predict
 
 

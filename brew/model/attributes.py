@@ -33,10 +33,14 @@ class OwnNet:
     def __get__(self, model: "ModelHelper | None", owner: type) -> Net:
         return self if model is None else vars(model)[self._name]  # type: ignore[return-value]
 
-    def __set__(self, model: "ModelHelper", net: Net) -> None:
+    def __set__(self, model: "ModelHelper", net: Any) -> None:
         if isinstance(net, Net):
             ledger_of(net).hand_over(model._freezing)
         vars(model)[self._name] = net
+        net, init = vars(model).get("net"), vars(model).get("param_init_net")
+        if isinstance(net, Net) and isinstance(init, Net) and net is not init:
+            ledger_of(net).init = ledger_of(init)
+            ledger_of(init).filled_for[model._freezing] = net
 
 
 class GradientsView:

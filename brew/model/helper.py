@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from brew.errors import BlobError, BrewError, Origin, did_you_mean, user_line
+from brew.errors import BlobError, BrewError, OperatorError, Origin, did_you_mean, user_line
 from brew.graph.blob import (
     Blob,
     BlobOrBlobs,
@@ -18,10 +18,12 @@ from brew.graph.net import GradientMap, Net, definition_of, origins_of, writer
 from brew.graph.scope import CurrentNameScope, as_prefix
 from brew.model.attributes import GradientsView, OwnNet, TableView
 from brew.model.freezing import Freezing
+from brew.model.holding import HeldStatistics
 from brew.model.initializers import Initializer
+from brew.model.inputs import declare_input, example_shapes
 from brew.model.joined import joined_parameters
 from brew.model.loss_scaling import add_scaled_gradients
-from brew.model.parameters import ParameterInfo, ParameterTable, ParameterTags
+from brew.model.parameters import ParameterInfo, ParameterTable, ParameterTags, matching
 from brew.model.sharing import parameter_name
 from brew.ops.base.left_out import missing_hint
 from brew.ops.base.operator import is_registered, registered_operators
@@ -56,8 +58,8 @@ class ModelHelper:
         computed_params: The parameters that are saved but never trained.
         param_to_grad: Each trained parameter's gradient, after `AddGradientOperators`. Taking an
             entry out freezes the parameter.
-        inputs: The blobs to feed, if the model was imported, in its source's order.
-        outputs: Its results, likewise.
+        inputs: The blobs to feed: those of an imported model, and then those of `input`.
+        outputs: The results of an imported model.
     """
 
     net, param_init_net = OwnNet(), OwnNet()
@@ -80,6 +82,7 @@ class ModelHelper:
         self.name = name or "model"
         self._table: ParameterTable = param_model._table if param_model else ParameterTable()
         self._freezing = Freezing(self._table)
+        self._held = HeldStatistics()
         self.net = Net(self.name)
         if storage is not None:
             set_storage(self.net.Proto(), storage)
@@ -154,6 +157,41 @@ class ModelHelper:
         """Read a batch from a database of `TensorProtos` on every run of the net."""
         reader = self.CreateDB(f"dbreader_{os.fspath(db)}", db, db_type)
         return self.net.TensorProtosDBInput(reader, blob_out, batch_size=batch_size, **kwargs)
+
+    def input(
+        self, name: Blob, shape: Sequence[int | str], dtype: Any = "float32"
+    ) -> BlobReference:
+        """Declare a blob that is fed: `model.input("images", ["batch", 3, 32, 32])`.
+
+        A size that varies has a name, and is the same wherever that name stands. The blobs that
+        follow then know their `shape`, helpers need no `dim_in`, and what is fed is checked.
+        """
+        self.inputs.append(declare_input(self.net, name, shape, dtype))
+        return self.inputs[-1]
+
+    def freeze(self, *patterns: BlobOrBlobs, statistics: bool = True) -> None:
+        """Keep parameters from being trained, by names or shell patterns such as `"layer1*"`.
+
+        Call it before adding the optimizer. A batch norm whose running mean is matched too runs in
+        test mode, so that its statistics stay as they are, unless `statistics` is False.
+        """
+        rows = matching(all_parameters(self), patterns)
+        if statistics:
+            self._held.hold(self.net, {info.name for info in rows})
+        for info in rows:
+            if ParameterTags.COMPUTED_PARAM not in info.tags and self._table.get(info.blob):
+                self._table.retag(info.blob, add=[ParameterTags.FROZEN])
+
+    def unfreeze(self, *patterns: BlobOrBlobs) -> None:
+        """Undo `freeze`, or any other way of freezing. Call it before adding the optimizer."""
+        rows = matching(all_parameters(self), patterns)
+        self._held.release(self.net, {info.name for info in rows})
+        for info in rows:
+            if ParameterTags.COMPUTED_PARAM not in info.tags:
+                self._table.insert(info, ())
+                self._table.retag(info.blob, remove=[ParameterTags.FROZEN])
+                if info.blob in self.grad_map and info.blob not in self.param_to_grad:
+                    self.param_to_grad[info.blob] = self.grad_map[info.blob]
 
     def create_param(
         self, param_name: Blob, shape: Sequence[int], initializer: Initializer, tags: Tags = None
@@ -257,7 +295,8 @@ class ModelHelper:
     def summary(self, shapes: Mapping[Any, Any] | None = None, /, **named: Any) -> Summary:
         """A table of the forward operators, with parameters and FLOPs. Nothing is run.
 
-        With a shape or an example for each input, it has the shapes of the outputs too.
+        With a shape or an example for each input, it has the shapes of the outputs too. Declared
+        inputs need none: a named size is 1 unless it is given, as in `summary(batch=8)`.
         """
         rows = all_parameters(self)
         learnt = [info for info in rows if ParameterTags.COMPUTED_PARAM not in info.tags]
@@ -265,7 +304,16 @@ class ModelHelper:
         tags |= {info.name: "weight" for info in learnt if ParameterTags.WEIGHT in info.tags}
         known = {info.name: info.shape for info in rows}
         model = unfilled(self.net, self.param_init_net, known, {info.name for info in learnt})
-        return summarize(model, {**(shapes or {}), **named}, tags)
+        given = {blob_name(name): x for name, x in {**(shapes or {}), **named}.items()}
+        examples = example_shapes(definition_of(self.net), given)
+        examples = {n: x for n, x in examples.items() if n in model.inputs or n in given}
+        try:
+            return summarize(model, examples, tags)
+        except OperatorError:
+            if given:
+                raise
+            # A size of 1 does not suit every net.
+            return summarize(model, {}, tags)
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

@@ -8,6 +8,8 @@ from brew.errors import BrewError, did_you_mean
 from brew.ops.base.arguments import IGNORED
 from brew.ops.training.schedule import LearningRate
 
+# Every builder takes these, and no optimizer sees them.
+FOR_THE_MODEL = ("parameters", "max_gradient_norm", "allow_lr_injection", "accumulate", "rates")
 # These reach the `LearningRate` operator and are no part of its schedule.
 _INERT = IGNORED | {"engine", "name", "device_option", "iter_val", "learning_rate_blob"}
 
@@ -31,7 +33,7 @@ def checked_policy(owner: object, policy: str | None, keywords: Mapping[str, Any
     given = [name for name, value in keywords.items() if value is not None and name not in _INERT]
     for name in given:
         if name not in LearningRate.ignored_arguments or name == "base_lr":
-            known = [*inspect.signature(type(owner)).parameters, "weight_decay"]
+            known = [*inspect.signature(type(owner)).parameters, "weight_decay", *FOR_THE_MODEL]
             hint = did_you_mean(name, [*known, *LearningRate.arguments])
             raise BrewError(f"{type(owner).__name__} has no option {name!r}.{hint}")
     if policy is None and given:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, Self
 
-from brew.errors import BlobError, Origin, user_line
-from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_name
+from brew.errors import BlobError, Origin, did_you_mean, user_line
+from brew.graph.blob import Blob, BlobReference, GradientSlice, blob_name, blob_names
 from brew.graph.cutting import operators_between
 from brew.graph.net import Net, definition_of, writer
 
@@ -77,6 +78,21 @@ class ParameterInfo:
 
     def __str__(self) -> str:
         return self.name
+
+
+def matching(rows: Sequence[ParameterInfo], patterns: Iterable[Any]) -> list[ParameterInfo]:
+    """By names or shell patterns, or lists of them. One that matches nothing is an error."""
+    by_name, found = {info.name: info for info in rows}, dict[str, ParameterInfo]()
+    if not (patterns := list(patterns)):
+        raise BlobError("No parameter is named. The pattern '*' stands for all of them.")
+    for pattern in (name for each in patterns for name in blob_names(each)):
+        names = [pattern] if pattern in by_name else [n for n in by_name if fnmatchcase(n, pattern)]
+        if not names:
+            is_layer = any(name.startswith(pattern) for name in by_name)
+            hint = f" Did you mean {pattern + '*'!r}?" * is_layer or did_you_mean(pattern, by_name)
+            raise BlobError(f"No parameter matches {pattern!r}.{hint}")
+        found |= {name: by_name[name] for name in names}
+    return list(found.values())
 
 
 _UNTRAINED = frozenset({ParameterTags.COMPUTED_PARAM, ParameterTags.FROZEN})

@@ -65,7 +65,7 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
 
 
 def declared_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Axes:
-    """Those that an imported model came with."""
+    """Those that an imported model came with, or that `model.input` has named."""
     axes = {name: check.varying_axes() for name, check in declared_inputs(net).items()}
     return {name: own for name, own in axes.items() if own and name in inputs}
 

@@ -96,7 +96,7 @@ def with_guards(program: Program) -> Program:
         operator = node.operator
         state = [at for at, value in enumerate(node.outputs) if value.name in program.inputs]
         if isinstance(operator, SkipUpdatesIf):
-            overflow = node.inputs[0].name
+            overflow = node.inputs[0].name if node.inputs else None
         elif overflow is not None and state and isinstance(operator, WorkspaceOperator):
             names = [node.outputs[at].name for at in state]
             operator = GuardedInWorkspace(operator, names, overflow)

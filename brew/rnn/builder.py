@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from brew.graph.blob import Blob
+from brew.helpers.common import size
+from brew.helpers.sizes import channels_of
 from brew.model.helper import ModelHelper
 from brew.rnn.cell import LayerCell, RNNCell
 from brew.rnn.wrappers import MultiRNNCell, UnrolledCell
@@ -17,7 +19,7 @@ _ARGUMENTS = """
         seq_lengths: Each sequence's length, as int32; or None if all are full length.
         initial_states: Each layer's states (an LSTM has hidden and cell), of shape
             `(1, batch, units)`; or None to learn them.
-        dim_in: The number of input features.
+        dim_in: The number of input features. By default it follows from `model.input`.
         dim_out: The number of units, or a list with that of each layer.
         scope: A prefix for the parameters and outputs.
         outputs_with_grads: Recorded for Caffe2's sake. Every output that a loss uses counts.
@@ -43,8 +45,8 @@ def builder(name: str, cell_class: type[LayerCell], summary: str) -> Builder:
         input_blob: Blob,
         seq_lengths: Blob | None,
         initial_states: Sequence[Blob] | None,
-        dim_in: int,
-        dim_out: int | Sequence[int],
+        dim_in: int | None = None,
+        dim_out: int | Sequence[int] | None = None,
         scope: str | None = None,
         outputs_with_grads: Iterable[int] = (0,),
         return_params: bool = False,
@@ -56,7 +58,8 @@ def builder(name: str, cell_class: type[LayerCell], summary: str) -> Builder:
         static_rnn_unroll_size: int | None = None,
         **cell_kwargs: Any,
     ) -> tuple[Any, ...]:
-        widths = list(dim_out) if isinstance(dim_out, Sequence) else [dim_out]
+        widths = list(dim_out) if isinstance(dim_out, Sequence) else [size("dim_out", dim_out)]
+        dim_in = channels_of(model, input_blob, dim_in, "NHWC")
         stacked = len(widths) != 1
         if return_params and stacked:
             raise ValueError(

@@ -11,14 +11,16 @@ from brew.ops.base.provenance import Origins
 from brew.ops.base.signals import HeldSignals
 from brew.ops.base.unread import warn_of_lost_settings
 from brew.ops.devices.faults import raise_pending_for
+from brew.ops.fused.finite import ExpectFinite
 from brew.ops.math.alias import Aliases
 from brew.plan.aliasing import Stages
 from brew.plan.blobs import expect_listed_blobs
 from brew.plan.collection import without_collection
-from brew.plan.program import Program, build_program, by_device_option
+from brew.plan.program import Node, Program, Value, build_program, by_device_option
 from brew.plan.running import Record, Stage
 from brew.plan.stages import InterpretedStage, stages_of
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
+from brew.runtime.declared import DeclaredInputs
 from brew.runtime.randomness import Stream, process_stream
 
 
@@ -34,6 +36,7 @@ class Executor:
         planned: bool = True,
         device: torch.device | None = None,
         aliases: Aliases | None = None,
+        finite: Collection[str] = (),
     ) -> None:
         self.definition = _with_inherited_devices(net)
         self._aliases = Aliases() if aliases is None else aliases
@@ -42,6 +45,13 @@ class Executor:
         warn_of_lost_settings(net)
         known = [*self.program.results, *self.program.inputs]
         expect_listed_blobs("keep", keep or (), f"net {net.name!r}", known)
+        expect_listed_blobs("finite", finite, f"net {net.name!r}", self.program.results)
+        self.origins = origins
+        # The blob of `finite` at which the last run has stopped, if any.
+        self.not_finite: list[str] = []
+        for name in finite:
+            self._check_finite(self.program.results[name])
+        self._declared = DeclaredInputs(net, origins, self.program.inputs)
         promised = None if keep is None else {*keep, *net.external_output}
         # Only a GPU's plan can hold back its updates while a bad index waits to be reported.
         operators = (node.operator for node in self.program.nodes)
@@ -50,10 +60,19 @@ class Executor:
         self._stages = Stages(self.program, self._aliases, cut)
         self._has_state = not self.program.inputs.keys().isdisjoint(self.program.results)
 
+    def _check_finite(self, value: Value) -> None:
+        nodes, check = self.program.nodes, ExpectFinite(value.name, self.not_finite)
+        at = next(at for at, node in enumerate(nodes) if value in node.outputs)
+        check.host, check.device = self.host, nodes[at].operator.device
+        nodes.insert(
+            at + 1, Node(check, [value], [], check.definition, nodes[at].origin, nodes[at].net_name)
+        )
+
     def is_of(self, net: NetDef) -> bool:
         return self.definition == _with_inherited_devices(net)
 
     def run(self, blobs: Blobs, record: Record | None = None) -> None:
+        self._declared.check(blobs)
         if self._reports:
             raise_pending_for(map(blobs.get, self.program.inputs))
         if self._aliases.groups:

@@ -24,7 +24,8 @@ from brew.proto.limits import too_deep
 from brew.proto.nets import nested_too_deep
 from brew.proto.reader import DBReader
 from brew.runtime.executor import Executor
-from brew.runtime.randomness import Stream
+from brew.runtime.not_finite import explained
+from brew.runtime.randomness import Stream, process_stream
 from brew.runtime.readers import hand_over, openers
 from brew.runtime.sources import Sources
 
@@ -113,6 +114,7 @@ class Workspace:
         overwrite: bool = False,
         keep: Blob | Iterable[Blob] | None = None,
         planned: bool = True,
+        finite: Blob | Iterable[Blob] = (),
     ) -> Executor:
         net = shallow_enough(net)
         definition = definition_of(net)
@@ -126,7 +128,9 @@ class Workspace:
                 "To replace it, pass overwrite=True to CreateNet."
             )
         names = None if keep is None else blob_names(keep)
-        executor = self._executor(net, self.streams, keep=names, planned=planned)
+        executor = self._executor(
+            net, self.streams, keep=names, planned=planned, finite=blob_names(finite)
+        )
         hand_over(self._resumed, executor)
         self.nets[definition.name] = executor
         self.replaceable.discard(definition.name)
@@ -186,9 +190,13 @@ class Workspace:
         if guard := self._guards.get(executor):
             guard()
         self.sources.runs += 1
-        outer = ROOT_FOLDER.set(self.root_folder)
+        outer, drawn = ROOT_FOLDER.set(self.root_folder), process_stream.drawn
         try:
             executor.run(self.blobs)
+        except OperatorError:
+            if executor.not_finite:
+                raise explained(executor, self.blobs, drawn) from None
+            raise
         finally:
             ROOT_FOLDER.reset(outer)
 

@@ -20,7 +20,7 @@ from brew.ops.base.spec import Spec
 from brew.ops.flops import COUNTED, count_flops
 from brew.ops.math.cast import strings_spec
 from brew.ops.nested.recurrent import RecurrentNetwork
-from brew.ops.standard.checks import declared_inputs
+from brew.ops.standard.checks import declarations, declare, declared_inputs
 from brew.proto.nets import all_nets, forward_part, read_from_outside
 from brew.summary.table import Parameter, Row, Summary
 
@@ -76,7 +76,7 @@ def summarize(
 def summarize_as_fed(model: Frozen, inputs: Mapping[str, Any]) -> Summary:
     """With the shapes of `inputs` if they suit the net, as placeholders may not.
 
-    An imported input of which only the batch size varies is taken to be one example.
+    A declared input of which only the batch size varies is taken to be one example.
     """
     declared = {
         name: [abs(size) for size in check.shape]
@@ -98,6 +98,7 @@ def unfilled(
     made = {name: None for op in definition_of(init).op for name in op.output}
     stored = made | listed | specs
     forward = forward_part(definition_of(net))
+    declare(forward, declarations(definition_of(net)))
     read = read_from_outside(forward)
     weights = {name: stored[name] for name in read if name in stored}
     return Frozen(

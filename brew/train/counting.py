@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from brew.helpers.losses import WEIGHTED_MEAN
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 # Their second input has the labels, and a third the examples' weights.
@@ -18,8 +19,8 @@ def add_counts(net: NetDef, fed: Iterable[str], metrics: Iterable[str]) -> dict[
     for metric in dict.fromkeys(metrics):
         if (at := _reduction_behind(net, metric, of_batch)) is not None:
             op, counts[metric] = net.op[at], f"{metric}/examples"
-            counted = op.input[-1 if op.type in _OVER_LABELS else 0]
-            kind = "SumElements" if len(op.input) == 3 else "Size"
+            counted = op.input[-1 if op.type in _OVER_LABELS or op.name == WEIGHTED_MEAN else 0]
+            kind = "SumElements" if len(op.input) == 3 or op.name == WEIGHTED_MEAN else "Size"
             counter = OperatorDef(type=kind, input=[counted], output=[counts[metric]])
             counter.device_option.CopyFrom(op.device_option)
             # After it where that is possible, so that errors name the user's operator.
@@ -40,4 +41,5 @@ def _reduction_behind(net: NetDef, name: str, of_batch: set[str]) -> int | None:
 def _merges_examples(op: OperatorDef) -> bool:
     axes = [axis for each in op.arg if each.name == "axes" for axis in each.ints]
     keeps_rows = op.type.startswith(("ReduceBack", "ReduceTail")) or (axes and 0 not in axes)
-    return op.type.startswith(_OVER_LABELS + _OVER_ELEMENTS) and not keeps_rows
+    reduces = op.type.startswith(_OVER_LABELS + _OVER_ELEMENTS) and not keeps_rows
+    return reduces or op.name == WEIGHTED_MEAN

@@ -27,6 +27,7 @@ class Inputs:
         made = {name for op in definition_of(model.param_init_net).op for name in op.output}
         made.update(info.name for info in all_parameters(model))
         self._unfilled = [name for name in read_from_outside(net) if name not in made]
+        self._declared = blob_names(model.inputs)
         self._names = None if names is None else self._checked(blob_names(names))
 
     def _checked(self, names: list[str], advice: str = "") -> list[str]:
@@ -46,19 +47,19 @@ class Inputs:
                 raise BlobError(f"inputs lists {missing}, but a batch has only {list(parts)}.")
             return {name: parts[name] for name in self._names}
         values = batch if isinstance(batch, tuple | list) else [batch]
-        if self._names is None:
+        if not (names := self._declared if self._names is None else self._names):
             raise BlobError(
                 "A batch that is not a dictionary needs inputs=[...], the blobs of its "
                 f"{len(values)} parts in order. Net {self._net_name!r} reads {self._unfilled}."
             )
-        if len(values) != len(self._names):
+        if len(values) != len(names):
             if values is batch:
-                raise BlobError(f"A batch has {len(values)} parts, but inputs is {self._names}.")
+                raise BlobError(f"A batch has {len(values)} parts, but inputs is {names}.")
             raise BlobError(
-                f"A batch is one {type(batch).__name__}, but inputs is {self._names}. "
+                f"A batch is one {type(batch).__name__}, but inputs is {names}. "
                 "To pass whole arrays as one batch, put their tuple in a list."
             )
-        return dict(zip(self._names, values, strict=True))
+        return dict(zip(names, values, strict=True))
 
 
 def refuse_leftovers(kind: str, reads: Iterable[str], fed: Collection[str]) -> None:

@@ -1,5 +1,6 @@
 """`fit`: the training loop."""
 
+import math
 import signal
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ import torch
 
 from brew import workspace
 from brew.errors import BrewError
-from brew.graph.blob import BlobOrBlobs, blob_names
+from brew.graph.blob import Blob, BlobOrBlobs, blob_names
 from brew.graph.net import definition_of
 from brew.helpers.common import expect_model
 from brew.importing.ownership import claim_weights
@@ -20,9 +21,12 @@ from brew.ops.training.world import World
 from brew.plan.blobs import expect_listed_blobs
 from brew.proto.files import StrPath
 from brew.runtime.current import current_workspace
+from brew.runtime.not_finite import NotFinite, losses_of
 from brew.runtime.randomness import process_stream
 from brew.runtime.readers import hand_over
 from brew.train.batches import END, Batches, Cursor
+from brew.train.best import Best
+from brew.train.divergence import cause_on
 from brew.train.evaluation import Evaluator, world_of
 from brew.train.feeding import Inputs, Means, holds_examples, refuse_leftovers
 from brew.train.reporting import History, Reporter
@@ -42,6 +46,9 @@ def fit(
     metrics: BlobOrBlobs = "loss",
     validation: Iterable[Any] | Measure | None = None,
     validate_every: int | None = None,
+    minimize: Blob | None = None,
+    maximize: Blob | None = None,
+    patience: int | None = None,
     checkpoint: StrPath | None = None,
     checkpoint_every: int = 1000,
     resume: bool = True,
@@ -54,18 +61,23 @@ def fit(
     """Train a model that has its gradient and optimizer operators, in the current workspace.
 
     Parameters that the workspace lacks are filled first, and a new model's optimizer starts afresh.
-    With a `checkpoint`, Ctrl-C and SIGTERM take effect once the step is finished and saved.
+    With a `checkpoint`, Ctrl-C and SIGTERM take effect once the step is finished and saved. A loss
+    that is not finite is an error, which says where the value came from.
 
     Args:
         model: The model to train.
         batches: An iterable of batches, such as a `DataLoader`; a function from a step's number
             to its batch; or None for a net that reads its own data.
-        inputs: The blob for each part of a batch. A batch that is a dictionary names its own.
+        inputs: The blob for each part of a batch: by default `model.inputs`. A batch that is a
+            dictionary names its own.
         steps: Stop at this step, counted from the start of the run and not from resuming.
         epochs: Stop after this many passes over `batches`. Without `steps` the default is 1.
         metrics: The blobs to report.
         validation: Batches for `evaluate`, or a function that returns numbers by name.
         validate_every: Steps between validations: by default an epoch. The end has one too.
+        minimize: A metric of the validation. The run ends with the weights at its lowest.
+        maximize: Likewise, at its highest.
+        patience: Stop once that many validations in a row have not been the best.
         checkpoint: The file to save to, and to resume from if it exists.
         checkpoint_every: Steps between saves. The end has one too.
         resume: False leaves `checkpoint` unread, and replaces it at the first save.
@@ -78,7 +90,7 @@ def fit(
     """
     expect_model(model, "fit")
     counts = {"steps": steps, "epochs": epochs, "validate_every": validate_every}
-    counts |= {"checkpoint_every": checkpoint_every, "log_every": log_every}
+    counts |= {"checkpoint_every": checkpoint_every, "log_every": log_every, "patience": patience}
     for name, count in counts.items():
         if count is not None and not count >= 1:
             raise ValueError(f"{name} is {count}, but expected a positive number.")
@@ -92,6 +104,9 @@ def fit(
         )
     freezing_of(model).refuse_thawed(definition_of(model.net), access.writes)
     cursor, names, world = Cursor(batches), blob_names(metrics), world_of(model)
+    best = _best(state, minimize, maximize, patience, validation)
+    if best and not callable(validation):
+        names = blob_names([*names, best.metric])
     expect_listed_blobs("metrics", names, f"model {model.name!r}", [*access.writes, *access.reads])
     if cursor.is_endless and steps is None:
         raise ValueError("These batches have no end, so fit needs steps.")
@@ -110,6 +125,7 @@ def fit(
         _measure(model, inputs, names, validation),
         file,
         callback,
+        best,
     )
     if file and resume and file.exists():
         run.resume(file)
@@ -121,14 +137,15 @@ def fit(
         name for name in blob_names(keep) if name in access.writes or not workspace.HasBlob(name)
     ]
     # A computed parameter may be written on every step without being read first.
-    _create_again(model, [*names, *kept, *(name for name in access.writes if name in state.rows)])
+    kept += [name for name in access.writes if name in state.rows]
+    _create_again(model, [*names, *kept], world)
     with ExitStack() as stack:
         # What a callback feeds is this model's too.
         stack.callback(state.claim)
         signals = file and stack.enter_context(HeldSignals([signal.SIGINT, signal.SIGTERM]))
         limits = [steps, epochs and epochs * len(cursor)]
         reporter.open(min(filter(None, limits), default=None), stack)
-        history, stop, first_step = reporter.history, False, reporter.history.step
+        history, stop, first_step = reporter.history, run.is_out_of_patience, reporter.history.step
         while (steps is None or history.step < steps) and (epochs is None or cursor.epoch < epochs):
             stop, batch = run.next_batch(stop or bool(signals))
             if stop:
@@ -152,6 +169,8 @@ def fit(
         if not run.any_process(bool(signals)) and run.validate():
             run.call_back()
         run.save()
+        if best:
+            best.put_back()
     return history
 
 
@@ -168,6 +187,7 @@ class _Run:
     measure: Measure | None
     file: RunFile | None
     callback: Callable[[History], object] | None
+    best: Best | None
 
     def __post_init__(self) -> None:
         self._means, self._fed = Means(self.metrics), frozenset[str]()
@@ -176,6 +196,12 @@ class _Run:
         # The step whose validation the callback has seen, perhaps before the run was resumed.
         self._seen_at: int | None = None
         self._unsaved = False
+        self._losses = losses_of(definition_of(self.state.model.net))
+        self._last_parts: Mapping[str, Any] = {}
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        return bool(self.best and self.best.is_out_of_patience)
 
     def resume(self, file: RunFile) -> None:
         record = file.load()
@@ -189,6 +215,8 @@ class _Run:
             for name, values in record.get("validation", {}).items()
         }
         self.reporter.history.step, self.reporter.history.epoch = record["step"], self.cursor.epoch
+        if self.best:
+            self.best.resume(record.get("best"), self.reporter.history)
 
     def any_process(self, condition: bool) -> bool:
         if self.world.size == 1:
@@ -213,7 +241,15 @@ class _Run:
         for name, value in parts.items():
             workspace.FeedBlob(name, value)
         current_workspace().sources.note_batch(parts)
-        workspace.RunNet(self.state.model.net)
+        try:
+            workspace.RunNet(self.state.model.net)
+        except NotFinite as error:
+            reason = str(error)
+            if error.source in self.state.access.writes and self._last_parts:
+                # The step before had a finite loss, and spoilt the weights all the same.
+                reason = cause_on(self.state.model, self._last_parts) or reason
+            raise _diverged(f"at step {self.reporter.history.step + 1}", reason) from None
+        self._last_parts = parts
         self._means.add(self.metrics)
         self._unsaved = True
         self.reporter.advance()
@@ -224,7 +260,11 @@ class _Run:
 
     def log(self) -> None:
         if self._means.count:
-            self.reporter.record("train", self._means.over(self.world))
+            means = self._means.over(self.world)
+            self.reporter.record("train", means)
+            if not all(math.isfinite(means.get(name, 0)) for name in self._losses):
+                reason = cause_on(self.state.model, {}) or "The loss was not finite."
+                raise _diverged(f"by step {self.reporter.history.step}", reason)
             self._means = Means(self.metrics)
 
     def is_due(self, every: int | None) -> bool:
@@ -247,38 +287,66 @@ class _Run:
                 self.save()
             raise
         self._validated_at = step
+        if self.best:
+            self.best.see(self.reporter.history)
+            self._unsaved = True
         return self._seen_at != step
 
     def call_back(self) -> bool:
         if self._validated_at == self.reporter.history.step:
             self._seen_at = self._validated_at
         if self.callback is None:
-            return False
+            return self.is_out_of_patience
         self._unsaved = True
         answer = self.callback(self.reporter.history)
         # Comparing arrays gives numpy's or torch's kind of True.
-        return str(getattr(answer, "dtype", type(answer).__name__)).endswith("bool") and bool(
-            answer
-        )
+        is_truth = str(getattr(answer, "dtype", type(answer).__name__)).endswith("bool")
+        return (is_truth and bool(answer)) or self.is_out_of_patience
 
     def save(self) -> None:
         if self.file and self._unsaved:
             self.reporter.flush()
             history = self.reporter.history
-            record = {
+            record: dict[str, Any] = {
                 "step": history.step,
                 "batches": self.cursor.state(),
                 "seen_at": self._seen_at,
             }
             validation = {str(name): values for name, values in history.validation.items()}
-            self.file.save(record | {"validation": validation})
+            record |= {"validation": validation, "best": self.best and self.best.state()}
+            self.file.save(record, self.best.blobs if self.best else ())
             self._unsaved = False
 
 
-def _create_again(model: ModelHelper, keep: list[str]) -> None:
+def _diverged(when: str, reason: str) -> BrewError:
+    return BrewError(f"Training has diverged {when}: {reason}")
+
+
+def _best(
+    state: State,
+    minimize: Blob | None,
+    maximize: Blob | None,
+    patience: int | None,
+    validation: Any,
+) -> Best | None:
+    if (metric := minimize or maximize or (patience and "loss")) is None:
+        return None
+    if validation is None or (minimize and maximize):
+        raise ValueError(
+            "The best weights go by one metric of the validation, which must be given."
+        )
+    weights = sorted(state.parameters.intersection(state.access.writes))
+    return Best(str(metric), 1 if maximize else -1, patience, weights)
+
+
+def _create_again(model: ModelHelper, keep: list[str], world: World) -> None:
     """Operators that open a database themselves go on from where they were."""
-    readers = current_workspace().own_readers(definition_of(model.net))
-    hand_over(readers, current_workspace().create_net(model.net, overwrite=True, keep=keep))
+    net, current = definition_of(model.net), current_workspace()
+    # A GPU would have to wait for the check, and the other processes for one that has stopped.
+    is_here = not any(each.device_option.device_type for each in (net, *net.op))
+    finite = losses_of(net) if is_here and world.size == 1 else []
+    readers = current.own_readers(net)
+    hand_over(readers, current.create_net(model.net, overwrite=True, keep=keep, finite=finite))
 
 
 def _measure(

@@ -20,12 +20,14 @@ class History:
         train: For each metric, by step, its mean since the step before in the table.
         validation: For each metric, by step, its value on the validation batches, those before
             resuming included.
+        best_step: With `minimize` or `maximize`, the step of the best validation.
     """
 
     step: int = 0
     epoch: int = 0
     train: dict[str, dict[int, float]] = field(default_factory=dict)
     validation: dict[str, dict[int, float]] = field(default_factory=dict)
+    best_step: int | None = None
 
 
 class Reporter:

@@ -83,7 +83,11 @@ def _restarted_by_thawing(state: State, afresh: set[str]) -> set[str]:
     """Adam and its kin correct all moments by one count, so none may start unless all do."""
     ops, names = definition_of(state.model.net).op, set[str]()
     for counter in {op.output[0] for op in ops if op.type in ("Iter", "AtomicIter")} - afresh:
-        readers = [op for op in ops if counter in op.input and counter not in op.output]
+        corrections = (op for op in ops if op.type == "AdamCorrections" and counter in op.input)
+        counts = {counter, *(name for op in corrections for name in op.output)}
+        readers = [
+            op for op in ops if counts.intersection(op.input) and counts.isdisjoint(op.output)
+        ]
         updates = [op for op in readers if len(op.output) > 1 and op.output[0] in state.parameters]
         if thawed := [op.output[0] for op in updates if op.output[1] in afresh]:
             if any(op not in updates and _policy(op) != b"fixed" for op in readers):

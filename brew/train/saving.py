@@ -13,7 +13,7 @@ from brew.errors import BrewError, FileFormatError, warn
 from brew.graph.net import definition_of
 from brew.io.archive import Archive, damage_reported, read_archive
 from brew.io.checkpoint import save_checkpoint, take_up
-from brew.io.finite import Flaw, flaw_of, holding, spoiled
+from brew.io.finite import spoiled
 from brew.model.helper import ModelHelper, table_of
 from brew.ops.base.nesting import net_access
 from brew.ops.training.world import World
@@ -21,6 +21,7 @@ from brew.proto.files import StrPath
 from brew.proto.nets import forward_part
 from brew.proto.reader import DBReader
 from brew.runtime.current import current_workspace
+from brew.runtime.not_finite import Flaw, flaw_of, holding
 from brew.runtime.randomness import process_stream
 from brew.train.resuming import (
     crc_of,
@@ -68,7 +69,7 @@ class RunFile:
             )
         return all(found)
 
-    def save(self, record: Record) -> None:
+    def save(self, record: Record, shared: Sequence[str] = ()) -> None:
         """Process 0 writes one file for all, so that no crash can leave them at different steps."""
         workspace, world = current_workspace(), self._world
         self._refuse_divergence(record["step"])
@@ -81,7 +82,7 @@ class RunFile:
         if world.rank == 0:
             others = {_PROCESS.format(rank): states[rank] for rank in range(1, world.size)}
             workspace.blobs.update(others)
-            save_checkpoint(self._model, self.path, [*self._blobs, *others])
+            save_checkpoint(self._model, self.path, [*self._blobs, *shared, *others])
         world.barrier()
 
     def refuse_untried_settings(self, step: int) -> None:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from brew.ops.base.operator import GradientOperator, Operator, register
+from brew.ops.base.operator import ConstantOperator, GradientOperator, Operator, register
 from brew.ops.base.spec import Spec, as_matrix
 
 # Probabilities are raised to this before their logarithm is taken.
@@ -92,6 +92,24 @@ class SoftmaxWithLossGradient(_SoftmaxLoss, GradientOperator):
         else:
             error = p.scatter_add(1, self.label_column(label, p), p.new_full((len(p), 1), -1.0))
         return (error * (dloss.reshape(()) * self.row_weights(len(p), weight))).reshape(x.shape)
+
+
+@register("X:shape label:int -> label weight")
+class CountedLabels(ConstantOperator):
+    """For `SoftmaxWithLoss`: a label that is `ignore` becomes 0 and weighs 0, and others weigh 1.
+
+    `label` has the shape of `X` without its last axis.
+    """
+
+    ignore: int = -1
+
+    def infer(self, x: Spec, label: Spec) -> list[Spec]:
+        label.expect_shape(x.shape[: x.axis(-1)], f"(one class number for each row of {x.label})")
+        return [label.like(), Spec(label.shape)]
+
+    def run(self, x: Tensor, label: Tensor) -> list[Tensor]:
+        counts = label != self.ignore
+        return [label * counts, counts.float()]
 
 
 def _rows(x: Tensor) -> Tensor:

@@ -101,6 +101,36 @@ class Devoxelize(SiteOperator):
         return F.embedding(site_of_point + 1, F.pad(features, (0, 0, 1, 0)))
 
 
+@register("coords:int* -> united rows*")
+class UniteSites(SiteOperator, ConstantOperator):
+    """The sorted sites that any input lists, and for each input their rows in it, or -1."""
+
+    spatial_shape: tuple[int, ...]
+
+    def setup(self) -> None:
+        super().setup()
+        self.check_grid("spatial_shape")
+
+    def infer(self, *lists: Spec) -> None:
+        for coords in lists:
+            self.expect_coords(coords, len(self.spatial_shape))
+        raise ShapeUnknown
+
+    def run(self, *lists: Tensor) -> list[Tensor]:
+        shape, keys = self.spatial_shape, []
+        for coords in lists:
+            self.checked_sites("coords", coords, shape, most_items(shape))
+            keys.append(keys_of(coords.long().unbind(1), shape))
+        united, places = torch.cat(keys).unique(return_inverse=True)
+        rows = [
+            torch.full_like(united, -1).index_put_(
+                (own,), torch.arange(len(own), device=own.device)
+            )
+            for own in places.split([len(each) for each in keys])
+        ]
+        return [coords_of(united, shape), *(each.int() for each in rows)]
+
+
 def _point(values: Tensor) -> str:
     digits = 15 if values.dtype == torch.float64 else 7
     return f"({', '.join(f'{value:.{digits}g}' for value in values.tolist())})"

@@ -1,5 +1,6 @@
 """What an imported model assumes of its inputs."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ from brew.errors import OperatorError
 from brew.ops.base.operator import register
 from brew.ops.base.spec import Spec, type_name, widened
 from brew.ops.math.cast import Copy, torch_dtype
-from brew.proto.caffe2_pb2 import NetDef
+from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+
+_DECLARATIONS = "declared_inputs"
 
 
 @register("X:tensor -> Y")
@@ -60,10 +63,25 @@ class ExpectShape(Copy):
         return x
 
 
+def declarations(net: NetDef) -> Sequence[OperatorDef]:
+    """What `model.input` has said. It lies in an argument of the net, which Caffe2 passes over."""
+    return next((each.n.op for each in net.arg if each.name == _DECLARATIONS), ())
+
+
+def declare(net: NetDef, checks: Iterable[OperatorDef]) -> None:
+    for check in checks:
+        holder = next((each for each in net.arg if each.name == _DECLARATIONS), None)
+        (holder or net.arg.add(name=_DECLARATIONS)).n.op.append(check)
+
+
+def listed_inputs(net: NetDef) -> dict[str, ExpectShape]:
+    return {check.input_names[0]: check for check in map(ExpectShape, declarations(net))}
+
+
 def declared_inputs(net: NetDef) -> dict[str, ExpectShape]:
-    """The check of each input that an imported net has."""
+    """The check of each input that was imported or declared."""
     checks = (ExpectShape(op) for op in net.op if op.type == "ExpectShape")
-    return {check.input_names[0]: check for check in checks}
+    return {check.input_names[0]: check for check in checks} | listed_inputs(net)
 
 
 @register("X:tensor conditions:settings* -> Y")

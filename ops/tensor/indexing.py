@@ -7,7 +7,7 @@ from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base.backward import Backward, SparseGradient
-from brew.ops.base.operator import GradientOperator, Operator, register
+from brew.ops.base.operator import ConstantOperator, GradientOperator, Operator, register
 from brew.ops.base.spec import Shape, Spec, optional_spec, type_name
 from brew.ops.math.arithmetic import common_type
 from brew.ops.tensor.moving import Moving, assign_rows, expect_rows, expect_vector
@@ -16,6 +16,7 @@ from brew.ops.tensor.moving import Moving, assign_rows, expect_rows, expect_vect
 class _Indexing(Operator):
     # Set where -1 stands for a point that has no site, and so must not stand for the last.
     indexes_sites = False
+    from_end = True
 
     def flat_indices(self, indices: Tensor, size: int) -> Tensor:
         """Negative indices count from the end."""
@@ -24,7 +25,7 @@ class _Indexing(Operator):
                 "its indices hold -1 for a point that voxelize dropped, which has no row. "
                 "brew.devoxelize gives such points zeros."
             )
-        indices = self.safe_indices("indices", indices, size, lowest=-size)
+        indices = self.safe_indices("indices", indices, size, lowest=-size * self.from_end)
         return torch.where(indices < 0, indices + size, indices).flatten()
 
 
@@ -58,10 +59,11 @@ class Gather(_Gathering, Moving):
     """The slices of `X` at `indices` along `axis`. Along axis 0 its gradient is sparse.
 
     With `match_outer`, `indices` begins with the axes of `X` before `axis`, and each position
-    on those has indices of its own.
+    on those has indices of its own. Without `from_end`, a negative index is an error.
     """
 
     dense_gradient: bool = False
+    from_end: bool = True
 
     def infer(self, x: Spec, indices: Spec) -> Spec:
         return x.like(self.gathered_shape(x, indices))
@@ -278,3 +280,25 @@ class JoinSparse(GradientOperator):
             torch.cat([indices.flatten().long() for indices, _ in pairs]),
             torch.cat([values.reshape(indices.numel(), *row) for indices, values in pairs]),
         )
+
+
+@register("past:tensor X:tensor start:int -> past")
+class Remember(ConstantOperator):
+    """`past` with `X` written along `axis` from `start` on. If it is empty, `capacity` zeros."""
+
+    axis: int
+    capacity: int
+
+    def infer(self, past: Spec, x: Spec, start: Spec) -> Spec:
+        start.expect_size(1)
+        axis = x.axis(self.axis)
+        shape = (*x.shape[:axis], self.capacity, *x.shape[axis + 1 :])
+        if past.size:
+            past.expect_shape(shape, f"to go with {x.label}, which is {x}")
+        return x.like(shape)
+
+    def run(self, past: Tensor, x: Tensor, start: Tensor) -> Tensor:
+        if not past.numel():
+            past = x.new_zeros(self.infer(*map(Spec.of, (past, x, start))).shape)
+        places = start.reshape(()) + torch.arange(x.shape[self.axis], device=x.device)
+        return past.index_copy(self.axis, self.safe_indices("start", places, self.capacity), x)

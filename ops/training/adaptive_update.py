@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from brew.ops.base.operator import register
+from brew.ops.base.operator import ConstantOperator, register
 from brew.ops.base.spec import Spec
 from brew.ops.training.sparse_update import RowUpdate, rows_of
 from brew.ops.training.update import Momentum, Update
@@ -199,3 +199,63 @@ class SparseStorm(RowUpdate, _StormStep):
         new_total = total + grad.square().sum()
         self.step_rows(self.step, [param, moment], indices, grad, lr, new_total)
         total.copy_(new_total)
+
+
+@register("iteration:int -> first second")
+class AdamCorrections(ConstantOperator):
+    """`1 / (1 - beta1**t)` and `1 / sqrt(1 - beta2**t)`, where `t` is `iteration` or at least 1."""
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+
+    def infer(self, iteration: Spec) -> list[Spec]:
+        iteration.expect_size(1)
+        return [Spec(())] * 2
+
+    def run(self, iteration: Tensor) -> list[Tensor]:
+        t = iteration.reshape(()).clamp(min=1).double()
+        return [1 / (1 - self.beta1**t), (1 - self.beta2**t).rsqrt()]
+
+
+class _AdamWStep(Update):
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.0
+
+    def step(
+        self, param: Tensor, first: Tensor, second: Tensor, grad: Tensor, *factors: Tensor
+    ) -> list[Tensor]:
+        lr, of_first, of_second = (each.reshape(()) for each in factors)
+        first = self.beta1 * first + (1 - self.beta1) * grad
+        second = self.beta2 * second + (1 - self.beta2) * grad * grad
+        direction = first * of_first / (second.sqrt() * of_second + self.epsilon)
+        return [param + lr * (direction + self.weight_decay * param), first, second]
+
+
+@register("param first second grad lr:scalar c1:scalar c2:scalar -> param first second")
+class AdamW(_AdamWStep):
+    """Adds `lr * (c1 * first / (c2 * sqrt(second) + epsilon) + weight_decay * param)`.
+
+    With a negative `lr`, and `c1` and `c2` from `AdamCorrections`, that is torch's AdamW.
+    """
+
+    def infer(self, *inputs: Spec) -> list[Spec]:
+        return self.like_first(*inputs[:4])[:3]
+
+    def run(self, *inputs: Tensor) -> list[Tensor]:
+        return self.step(*inputs)
+
+
+@register("param first second indices:int grad lr:scalar c1:scalar c2:scalar -> param first second")
+class SparseAdamW(RowUpdate, _AdamWStep):
+    """`AdamW` on the listed rows."""
+
+    updated = (0, 1, 2)
+
+    def infer(self, *inputs: Spec) -> list[Spec]:
+        self.check_rows(inputs[0], *inputs[3:5])
+        return self.like_first(*inputs[:3])
+
+    def update(self, param: Tensor, first: Tensor, second: Tensor, *rest: Tensor) -> None:
+        self.step_rows(self.step, [param, first, second], *rest)

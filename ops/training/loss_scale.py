@@ -85,15 +85,17 @@ class UpdateLossScale(ConstantOperator):
         return [scale.clamp(self.min_scale, self.max_scale), good_steps * ~(overflow | grows)]
 
 
-@register("overflow:tensor -> ")
+@register("overflow:tensor? -> ")
 class SkipUpdatesIf(ConstantOperator):
     """If `overflow` is set, the operators after this one leave the net's state as it is.
 
     The state is every blob that the net reads before it writes it: parameters, moments, counters.
+    A later one takes this one's place, and without an input it skips nothing.
     """
 
-    def infer(self, overflow: Spec) -> list[Spec]:
-        _check_flag(overflow)
+    def infer(self, overflow: Spec | None) -> list[Spec]:
+        if overflow is not None:
+            _check_flag(overflow)
         return []
 
     def run(self, overflow: Tensor) -> list[Any]:

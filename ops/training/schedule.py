@@ -89,6 +89,27 @@ class Iter(ConstantOperator):
         return self.counts_in_place and _counted_in_place(inputs[-1])
 
 
+@register("count:int -> count retained waits")
+class CountRuns(ConstantOperator):
+    """Counts from 0 up to `period`, again and again, for gradients that are accumulated.
+
+    `retained` is 0 in the first run of a period and then 1. `waits` holds in all but its last.
+    """
+
+    period: int
+
+    def setup(self) -> None:
+        self.check_argument("period", self.period >= 1, "at least 1")
+
+    def infer(self, count: Spec) -> list[Spec]:
+        count.expect_size(1)
+        return [count.like(), Spec(count.shape), count.like(dtype=torch.bool)]
+
+    def run(self, count: Tensor) -> list[Tensor]:
+        waits = count + 1 < self.period
+        return [(count + 1) * waits, (count > 0).float(), waits]
+
+
 Policy = Literal[
     "fixed",
     "step",
@@ -108,6 +129,8 @@ Policy = Literal[
     "composite",
     "compositeCyclical",
     "compositeCosine",
+    "warmupCosine",
+    "warmupLinear",
 ]
 
 _WARMUP = "start_warmup_multiplier constant_warmup_num_iter linear_warmup_num_iter"
@@ -127,6 +150,8 @@ _READ = {
     "slope": "num_iter_1 multiplier_1 num_iter_2 multiplier_2",
     "cyclical": "max_lr stepsize decay",
     "cosine": "min_lr max_lr period t_mult lr_shrink",
+    "warmupCosine": "warmup_iter max_iter end_multiplier",
+    "warmupLinear": "warmup_iter max_iter end_multiplier",
     "composite": "sub_policy_num_iters",
     "compositeCyclical": f"{_WARMUP} cyclical_max_lr cyclical_step_size cyclical_decay",
     "compositeCosine": f"{_WARMUP} cosine_min_lr cosine_max_lr cosine_period cosine_t_mult "
@@ -146,6 +171,8 @@ _NEEDED = {
     "cosine": ("period", "t_mult"),
     "compositeCyclical": ("cyclical_step_size",),
     "compositeCosine": ("cosine_period",),
+    "warmupCosine": ("max_iter",),
+    "warmupLinear": ("max_iter",),
 }
 
 
@@ -160,8 +187,7 @@ class _ArgumentsOfParts(tuple[str, ...]):
 class LearningRate(ConstantOperator, Selective):
     """`base_lr` times a multiplier that `policy` works out from the iteration `t`.
 
-    `step` is `gamma ** (t // stepsize)`, `exp` is `gamma ** t`, `inv` is
-    `(1 + gamma * t) ** -power` and `poly` is `(1 - t / max_iter) ** power`, and then 0.
+    The manual's page on optimizers has each policy's formula.
     `composite` runs each `sub_policy_<i>_policy` for `sub_policy_num_iters[i]` iterations, times
     `sub_policy_<i>_lr_scale`; their own arguments have the same prefix.
     """
@@ -173,6 +199,7 @@ class LearningRate(ConstantOperator, Selective):
     power: float = 0.0
     max_iter: int = 0
     num_iter: int = 0
+    warmup_iter: int = 0
     start_multiplier: float = 0.0
     end_multiplier: float = 0.0
     multiplier: float = 0.5
@@ -215,6 +242,9 @@ class LearningRate(ConstantOperator, Selective):
         for name in _NEEDED.get(self.policy, ()):
             if getattr(self, name) <= 0:
                 raise OperatorError(f"the policy {self.policy!r} needs a positive argument {name}.")
+        if self.policy in ("warmupCosine", "warmupLinear"):
+            fits = 0 <= self.warmup_iter < self.max_iter
+            self.check_argument("warmup_iter", fits, "0 or more, and less than max_iter")
         # The policies that take over from this one: when, and which.
         self.phases: list[tuple[int, LearningRate]] = []
         warmup = self.constant_warmup_num_iter + self.linear_warmup_num_iter
@@ -329,6 +359,12 @@ class LearningRate(ConstantOperator, Selective):
                 return self.triangle(t)
             case "cosine":
                 return self.cosine(t)
+            case "warmupCosine" | "warmupLinear":
+                left = _ramp(t, self.warmup_iter, self.max_iter, 1.0, 0.0)
+                if self.policy == "warmupCosine":
+                    left = (1 - (math.pi * left).cos()) / 2
+                height = self.end_multiplier + (1 - self.end_multiplier) * left
+                return _ramp(t, 0, self.warmup_iter, 0.0, 1.0) * height
             case "composite":
                 factor = torch.zeros_like(t)
                 for start, part in self.phases:

@@ -15,6 +15,11 @@ def test_it_is_current():
     assert is_current, "docs/operators.md is out of date: run `make catalogue`."
 
 
+def test_the_stubs_are_current():
+    is_current = CATALOGUE["STUBS"].read_text(encoding="utf-8") == CATALOGUE["stubs"]()
+    assert is_current, "The stubs are out of date: run `make catalogue`."
+
+
 def test_it_names_every_operator():
     named = re.findall(r"(?:^### |`)(\w+)(?=`|$)", CATALOGUE["page"](), re.MULTILINE)
     assert not set(OURS).difference(named)

@@ -1,11 +1,12 @@
 """Adam, Adagrad and their kin, which give each weight a rate of its own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from brew.errors import BrewError
-from brew.graph.blob import BlobReference
+from brew.graph.blob import BlobReference, blob_list
 from brew.graph.net import Net, writer
-from brew.model.optimizers.base import constant, dense_grad
+from brew.model.optimizers.base import constant, dense_grad, densified
 from brew.model.optimizers.descent import Scheduled
 from brew.model.options import check_option, expect_unset, floats_of, refuse_if_set
 from brew.model.parameters import ParameterInfo, ParameterTags, ParameterType
@@ -103,6 +104,65 @@ class AdamOptimizer(Scheduled):
                 lr_alpha=float(self.lr_alpha),
                 normalized_lr_adaption=self.normalized_lr_adaption,
             )
+
+
+class AdamWOptimizer(Scheduled):
+    """Adam with decoupled weight decay, as `torch.optim.AdamW`. Only `model.weights` decay.
+
+    That moves every row of a table in every step. With `lazy`, only the rows that a sparse
+    gradient lists move, so the cost does not grow with the table.
+    """
+
+    _operator_decays = True
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        weight_decay: float | None = None,
+        policy: str | None = None,
+        lazy: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        decay = {"weight_decay": 0.01 if weight_decay is None else weight_decay}
+        super().__init__(alpha, policy, kwargs | decay)
+        for name, beta in {"beta1": beta1, "beta2": beta2}.items():
+            check_option(name, beta, 0 <= beta < 1, "at least 0 and less than 1")
+        self.beta1, self.beta2, self.epsilon, self.lazy = beta1, beta2, epsilon, lazy
+        self._must_decay = bool(weight_decay)
+
+    @property
+    def _needs_dense(self) -> bool:
+        return not self.lazy
+
+    def _check(self, net: Net, rows: Sequence[ParameterInfo]) -> None:
+        super()._check(net, rows)
+        others = [info.name for info in rows if ParameterTags.BIAS not in info.tags]
+        if self._must_decay and others and not any(ParameterTags.WEIGHT in x.tags for x in rows):
+            raise BrewError(
+                "AdamW's weight_decay is for model.weights, and none of its parameters is among "
+                f"them. Add those to decay, such as {others[0]!r}, with model.weights.append."
+            )
+
+    def _update(self, net: Net, init: Net, info: ParameterInfo) -> None:
+        info = densified(net, info) if self._needs_dense else info
+        param, (lr, iteration) = info.blob, self._rate(net, init, info, -1)
+        prefix, grad, once = self._operands(net, info)
+        names = [self.make_unique_blob_name(f"correction_{at}") for at in (1, 2)]
+        corrections, betas = blob_list(names), floats_of(self, "beta1", "beta2")
+        if not net.BlobIsDefined(corrections[0]):
+            net.AdamCorrections(self._share(iteration), corrections, **betas)
+        state = [param, *(self._state(init, param, f"_{n}_moment") for n in ("first", "second"))]
+        getattr(net, prefix + "AdamW")(
+            [*state, *grad, lr, *corrections],
+            state,
+            epsilon=float(self.epsilon),
+            weight_decay=float(self.weight_decay * (ParameterTags.WEIGHT in info.tags)),
+            **betas,
+            **once,
+        )
 
 
 class AdagradOptimizer(Scheduled):

@@ -1,5 +1,6 @@
 """What all optimizers share: the iteration counter, the learning rate and state blobs."""
 
+import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -77,6 +78,10 @@ class Optimizer:
 
     @property
     def _averages_repeats(self) -> bool:
+        return False
+
+    @property
+    def _needs_dense(self) -> bool:
         return False
 
     def make_unique_blob_name(self, base_str: str) -> str:
@@ -244,6 +249,15 @@ def dense_grad(info: ParameterInfo, user: str) -> BlobReference:
             "Pass dense_gradient=True to the Gather that reads it."
         )
     return info.grad
+
+
+def densified(net: Net, info: ParameterInfo) -> ParameterInfo:
+    """The parameter with a gradient of its own shape."""
+    if not isinstance(info.grad, GradientSlice):
+        return info
+    dense = copy.copy(info)
+    dense.grad = net.SparseToDense([*info.grad, info.blob], info.blob + "_grad_dense")
+    return dense
 
 
 def constant(param_init_net: Net, stem: str, value: float) -> BlobReference:

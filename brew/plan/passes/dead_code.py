@@ -1,5 +1,6 @@
 """Drops the work whose results nobody will see."""
 
+from brew.ops.fused.finite import ExpectFinite
 from brew.plan.program import Program
 
 
@@ -9,7 +10,8 @@ def remove_dead_code(program: Program) -> None:
     needed = []
     for node in reversed(program.nodes):
         node.operator.wanted = [value in live for value in node.outputs]
-        if any(node.operator.wanted) or node.operator.draws_random:
+        has_effect = node.operator.draws_random or isinstance(node.operator, ExpectFinite)
+        if has_effect or any(node.operator.wanted):
             live.update(node.inputs)
             needed.append(node)
     program.nodes = needed[::-1]

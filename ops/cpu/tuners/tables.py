@@ -77,7 +77,7 @@ def _gathers_words(op: Gather, x: Spec, indices: Spec) -> bool:
 @tunes("cpu", Gather, BatchGather, when=_gathers_words)
 def _gather(op: Gather, site: Site) -> None:
     x = site.inputs[0]
-    given = _checked_ids(op, site, x.shape[op.axis])
+    given = _checked_ids(op, site, x.shape[op.axis], from_end=op.from_end)
     job, outer = _gathering(op, x, given, site.read(0, settle=True), site.write(0))
     cycles = row_cycles(job.width) if job.width > 1 else 3
     site.run(gather.gather, job, outer * job.each, cycles=cycles)

@@ -1,0 +1,5 @@
+"""What lets an editor complete `net.<Operator>`, by the stubs beside this file."""
+
+
+class Operators:
+    pass
