@@ -63,10 +63,10 @@ def main() -> None:
 
     decoder = brew.Decoder(model, "logits", CONTEXT)
 
-    def one_token() -> None:
+    def one_token() -> float:
         if decoder.position == CONTEXT:
             decoder.reset()
-        decoder(tokens[:1, :1])
+        return float(decoder(tokens[:1, :1]).max())
 
     sides = in_torch, in_brew, one_token
     turns = [[median_milliseconds(side, 0.6, 1, warmup=2) for side in sides] for _ in range(5)]

@@ -73,17 +73,15 @@ def batches(examples: list[Example], labels: list[str], tokenizer: Any, size: in
     return found
 
 
-def classifier(path: str, example: Batch, classes: int, rate: float) -> brew.ModelHelper:
+def classifier(path: str, classes: int, rate: float) -> brew.ModelHelper:
     """The encoder, the mean of its states over the real tokens, and one new layer."""
-    model, encoder = brew.from_onnx(path), brew.load(path)
-    width, net = encoder.run([example[name] for name in encoder.inputs])[0].shape[-1], model.net
-    mask = net.ExpandDims(net.Cast("attention_mask", to="float"), dims=[2])
-    sums = [
-        net.ReduceSum(x, axes=[1], keepdims=0) for x in (net.Mul([model.outputs[0], mask]), mask)
-    ]
-    logits = brew.fc(model, net.Div(sums), "logits", dim_in=width, dim_out=classes)
-    probabilities, loss = net.SoftmaxWithLoss([logits, "label"], ["probabilities", "loss"])
-    brew.accuracy(model, [probabilities, "label"], "accuracy")
+    model = brew.from_onnx(path)
+    mask, label = model.net.GetBlobRef("attention_mask"), model.input("label", ["batch"], "int64")
+    mask = model.net.Cast(mask, to="float")[..., None]
+    total, count = (x.ReduceSum(axes=[1], keepdims=0) for x in (model.outputs[0] * mask, mask))
+    logits = brew.fc(model, total / count, "logits", dim_out=classes)
+    loss = brew.cross_entropy(model, logits, label)
+    brew.accuracy(model, [logits, label], "accuracy")
     model.AddGradientOperators([loss])
     optimizer.build_adam(model, rate)
     return model
@@ -92,7 +90,7 @@ def classifier(path: str, example: Batch, classes: int, rate: float) -> brew.Mod
 def write_onnx(model: brew.ModelHelper, example: Batch, labels: list[str], path: Path) -> float:
     """Returns how far ONNX Runtime's logits lie from ours."""
     with TemporaryDirectory() as folder:
-        brew.export(model, folder, model.inputs, ["logits"])
+        brew.export(model, folder, outputs="logits")
         predictor = brew.load(folder)
     feeds = {name: example[name] for name in predictor.inputs}
     written = predictor.to_onnx(None, feeds)
@@ -136,11 +134,10 @@ def main() -> None:
         for part in (examples[:held_out], examples[held_out:])
     )
     brew.seed(0)
-    model = classifier(model_file(args.model, "onnx/model.onnx"), test[0], len(labels), args.rate)
+    model = classifier(model_file(args.model, "onnx/model.onnx"), len(labels), args.rate)
     workspace.RunNetOnce(model.param_init_net)
-    inputs = [*map(str, model.inputs), "label"]
-    brew.fit(model, train, inputs=inputs, epochs=args.epochs)
-    accuracy = brew.evaluate(model, test, inputs=inputs, metrics="accuracy")["accuracy"]
+    brew.fit(model, train, inputs=model.inputs, epochs=args.epochs)
+    accuracy = brew.evaluate(model, test, inputs=model.inputs, metrics="accuracy")["accuracy"]
     print(f"Accuracy on {held_out} held-out texts with {len(labels)} labels: {accuracy:.1%}")
     difference = write_onnx(model, test[0], labels, args.to)
     print(f"Wrote {args.to}. ONNX Runtime's logits differ by at most {difference:.1e}.")

@@ -69,19 +69,21 @@ def in_batches(digits: Digits, first: int = 0, every: int = 1) -> list[Digits]:
 
 def build_model(height: int, width: int, steps: int, storage: str) -> brew.ModelHelper:
     model = brew.ModelHelper(name="digits", storage=storage)
-    x = brew.conv(model, "data", "conv1", dim_in=1, dim_out=32, kernel=5, pad=2)
+    x = model.input("data", ["batch", 1, height, width])
+    label = model.input("label", ["batch"], "int32")
+    x = brew.conv(model, x, "conv1", dim_out=32, kernel=5, pad=2)
     x = brew.relu(model, x, x)
     x = brew.lrn(model, x, "norm1", size=5, alpha=1e-4, beta=0.75)
     x = brew.max_pool_with_index(model, x, "pool1", kernel=2, stride=2)
-    x = brew.conv(model, x, "conv2", dim_in=32, dim_out=64, kernel=3, pad=1)
+    x = brew.conv(model, x, "conv2", dim_out=64, kernel=3, pad=1)
     x = brew.relu(model, x, x)
     x = brew.max_pool_with_index(model, x, "pool2", kernel=2, stride=2)
-    x = brew.fc(model, x, "fc3", dim_in=64 * (height // 4) * (width // 4), dim_out=256)
+    x = brew.fc(model, x, "fc3", dim_out=256)
     x = brew.relu(model, x, x)
     x = brew.dropout(model, x, x, ratio=0.5, is_test=False)
-    logits = brew.fc(model, x, "logits", dim_in=256, dim_out=10)
-    _, loss = model.net.SoftmaxWithLoss([logits, "label"], ["probabilities", "loss"])
-    brew.accuracy(model, [logits, "label"], "accuracy")
+    logits = brew.fc(model, x, "logits", dim_out=10)
+    _, loss = model.net.SoftmaxWithLoss([logits, label], ["probabilities", "loss"])
+    brew.accuracy(model, [logits, label], "accuracy")
     model.AddGradientOperators([loss])
     optimizer.add_weight_decay(model, 1e-4)
     optimizer.build_sgd(model, 0.05, momentum=0.9, policy="poly", power=1.0, max_iter=steps)
@@ -137,7 +139,6 @@ def main() -> None:
         brew.fit(
             model,
             batches(),
-            inputs=["data", "label"],
             steps=args.steps,
             metrics=["loss", "accuracy"],
             validation=in_batches(test, rank, processes) if args.log_dir else None,
@@ -151,7 +152,7 @@ def main() -> None:
     if rank:
         return
 
-    brew.export(model, args.out, inputs=["data"], outputs=["logits"])
+    brew.export(model, args.out, outputs=["logits"])
     predictor = brew.load(args.out, device=device, storage=args.storage)
     scores = [predictor(data=images)["logits"] for images, _ in in_batches(test)]
     guesses = np.concatenate(scores).argmax(1)

@@ -12,6 +12,7 @@ from brew.ops.base.automatic import remove_tapes
 from brew.ops.base.nesting import net_access
 from brew.ops.base.operator import Blobs
 from brew.ops.base.provenance import Origins
+from brew.ops.standard.checks import declarations, declare
 from brew.proto.arguments import listed_strings
 from brew.proto.caffe2_pb2 import NetDef
 from brew.proto.nets import copy_of_net
@@ -71,6 +72,7 @@ class Frozen:
         cut = Cut(forward)
         cut.need(value for name, value in forward.latest.items() if name in wanted)
         net = NetDef(name=self.net.name, op=cut.operators())
+        declare(net, declarations(self.net))
         remove_tapes(net)
         needed = wanted.union(net_access(net).reads)
         weights = {name: blob for name, blob in self.weights.items() if name in needed}

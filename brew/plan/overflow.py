@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from brew.ops.base.nesting import unique
-from brew.ops.base.operator import CPU, Blobs, Operator, WorkspaceOperator
+from brew.ops.base.operator import CPU, Blobs, Operator, WorkspaceOperator, as_list
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Spec
 from brew.ops.training.loss_scale import SkipUpdatesIf
@@ -44,6 +44,9 @@ class Guarded(Operator):
     def draws_random(self) -> bool:
         return self.update.draws_random
 
+    def setting_positions(self) -> list[int]:
+        return self.update.setting_positions()
+
     def infer(self, *inputs: Spec) -> list[Spec]:
         outputs = self.update.output_specs(inputs[: self.own_inputs])
         for at in self.guarded:
@@ -53,7 +56,12 @@ class Guarded(Operator):
     def run(self, *inputs: Any) -> list[Any]:
         *olds, overflow = inputs[self.own_inputs :]
         self.update.device = self.device
-        outputs = check_and_run(self.update, inputs[: self.own_inputs])
+        update, own = self.update, inputs[: self.own_inputs]
+        if update.pure and all(isinstance(x, Tensor) and x.dtype == torch.float32 for x in own):
+            # Nothing is to be converted, and this way can be traced into a kernel.
+            outputs = as_list(update.run(*update.spread(own)))[: update.output_count]
+        else:
+            outputs = check_and_run(update, own)
         for at, old in zip(self.guarded, olds, strict=True):
             if isinstance(old, Tensor) and Spec.of(old) == Spec.of(outputs[at]):
                 outputs[at] = torch.where(overflow.reshape(()), old, outputs[at])
