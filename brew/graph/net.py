@@ -194,7 +194,7 @@ class Net(Operators):
         def add(*args: Any, **kwargs: Any) -> Any:
             return self._add_operator(op_type, *args, **kwargs)
 
-        cls = operator_class(op_type)
+        cls: Any = operator_class(op_type)
         add.__name__, add.__qualname__, add.__doc__ = op_type, f"Net.{op_type}", description(cls)
         vars(add)["__signature__"] = call_signature(cls)
         return add

@@ -45,9 +45,9 @@ def declare_input(net: Net, name: Blob, shape: Sequence[int | str], dtype: Any) 
 
 
 def _is_size(size: Any) -> bool:
-    return (
-        size.isidentifier() if isinstance(size, str) else isinstance(size, Integral) and size >= 0
-    )  # type: ignore[operator]
+    if isinstance(size, str):
+        return size.isidentifier()
+    return isinstance(size, Integral) and int(size) >= 0
 
 
 def _is_used(blob: BlobReference, net: Net) -> bool:

@@ -343,7 +343,9 @@ def _create_again(model: ModelHelper, keep: list[str], world: World) -> None:
     """Operators that open a database themselves go on from where they were."""
     net, current = definition_of(model.net), current_workspace()
     # A GPU would have to wait for the check, and the other processes for one that has stopped.
-    is_here = not any(each.device_option.device_type for each in (net, *net.op))
+    is_here = not (
+        net.device_option.device_type or any(op.device_option.device_type for op in net.op)
+    )
     finite = losses_of(net) if is_here and world.size == 1 else []
     readers = current.own_readers(net)
     hand_over(readers, current.create_net(model.net, overwrite=True, keep=keep, finite=finite))
