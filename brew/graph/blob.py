@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brew.graph.scope import SEPARATOR, ScopedName
-from brew.graph.shaped.arithmetic import Operand, UnknownShape
+from brew.graph.shaped.arithmetic import NAMES_COMPARED, Operand, UnknownShape
 
 if TYPE_CHECKING:
     from brew.graph.net import Net
@@ -37,8 +37,11 @@ class BlobReference(Operand):
             return self._name.encode() == other
         return isinstance(other, str | BlobReference) and self._name == str(other)
 
-    def __lt__(self, other: "Blob") -> bool:
-        return self._name < str(other)
+    def __lt__(self, other: Any) -> Any:
+        return self._name < str(other) if isinstance(other, Blob) else self._below(other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._name > str(other) if isinstance(other, Blob) else self._above(other)
 
     def __add__(self, other: Any) -> "BlobReference":
         if isinstance(other, str):
@@ -99,6 +102,8 @@ def blob_name(blob: Blob | bytes) -> str:
         hint = " Pass its features, and make a new SparseBlob of the result."
     elif isinstance(blob, tuple):
         hint = " An operator with several outputs returns a tuple: pick one of them."
+    elif isinstance(blob, bool):
+        hint = NAMES_COMPARED
     elif hasattr(blob, "shape"):
         hint = " Give the data a name, and pass the array to workspace.FeedBlob."
     raise TypeError(f"Expected a blob's name or a BlobReference, not {type(blob).__name__}.{hint}")

@@ -6,6 +6,7 @@ from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobReference
 from brew.helpers.common import output_name, parameter, side_output, size, with_engine
 from brew.helpers.registry import helper
+from brew.helpers.sizes import declared_shape
 from brew.helpers.sparse_blob import takes_sparse
 from brew.model.helper import ModelHelper
 from brew.model.initializers import Fill, update_initializer
@@ -98,6 +99,11 @@ def softmax(
     **kwargs: Any,
 ) -> BlobReference:
     """The softmax over all axes from `axis` (by default 1) on, taken together."""
+    if "axis" not in kwargs and sum(n != 1 for n in declared_shape(model, blob_in)[1:]) > 1:
+        raise BrewError(
+            f"{str(blob_in)!r} has the shape {declared_shape(model, blob_in)}, so softmax needs "
+            "axis: -1 for the last axis alone, or 1 for all but the first, taken together."
+        )
     return model.net.Softmax(blob_in, blob_out, **with_engine(use_cudnn, kwargs))
 
 

@@ -39,10 +39,8 @@ def fc(
     table of an `embedding`.
     """
     if tied_to is None:
-        dim_in, dim_out = (
-            features(model, blob_in, dim_in, kwargs.get("axis", 1)),
-            size("dim_out", dim_out),
-        )
+        dim_out = size("dim_out", dim_out)
+        dim_in = features(model, blob_in, dim_in, kwargs.get("axis", 1))
         blob_out = output_name(model, blob_out)
         w: Blob = weight(model, blob_out, [dim_out, dim_in], weight_init, WeightInitializer)
     else:

@@ -35,13 +35,22 @@ def sizes_from(model: ModelHelper, blob: Blob, axis: int, count: int | None = No
     return fixed
 
 
+def declared_shape(model: ModelHelper, blob: Blob) -> tuple[Size, ...]:
+    """Empty if it is not known, or if the model is built in Caffe2's way, with no `input`."""
+    ledger = ledger_of(model.net)
+    shaped = ledger.checks_shapes and ledger.shaped(str(ScopedBlobReference(blob)))
+    return shaped.shape if shaped else ()
+
+
 def features(model: ModelHelper, blob: Blob, dim_in: Any, axis: int) -> int:
     """Of a layer that flattens from `axis` on."""
-    return math.prod(sizes_from(model, blob, axis)) if dim_in is None else size("dim_in", dim_in)
+    given = None if dim_in is None else [dim_in]
+    return math.prod(normalised_shape(model, blob, given, axis))
 
 
 def normalised_shape(model: ModelHelper, blob: Blob, dim_in: Any, axis: int) -> list[int]:
-    if dim_in is None:
+    # No `dim_in` suits a size that has a name, and `sizes_from` says so best.
+    if dim_in is None or any(isinstance(each, str) for each in declared_shape(model, blob)[axis:]):
         return sizes_from(model, blob, axis)
     return [size("dim_in", n) for n in (dim_in if isinstance(dim_in, Sequence) else [dim_in])]
 

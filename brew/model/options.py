@@ -35,6 +35,7 @@ def checked_policy(owner: object, policy: str | None, keywords: Mapping[str, Any
         if name not in LearningRate.ignored_arguments or name == "base_lr":
             known = [*inspect.signature(type(owner)).parameters, "weight_decay", *FOR_THE_MODEL]
             hint = did_you_mean(name, [*known, *LearningRate.arguments])
+            hint = " Give beta1 and beta2." if name == "betas" else hint
             raise BrewError(f"{type(owner).__name__} has no option {name!r}.{hint}")
     if policy is None and given:
         raise BrewError(

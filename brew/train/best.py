@@ -37,6 +37,12 @@ class Best:
                 f"The validation gives no {self.metric!r} to choose the best weights by, only "
                 f"{list(history.validation)}.{did_you_mean(self.metric, history.validation)}"
             )
+        if math.isnan(values[history.step]):
+            raise BrewError(
+                f"The validation's {self.metric!r} is NaN at step {history.step}, so it cannot "
+                "choose the best weights. Look for a NaN in its batches: brew.find_not_finite "
+                "searches one that is fed."
+            )
         if self._sign * values[history.step] > self._score:
             workspace = current_workspace()
             self._score, self.step = self._sign * values[history.step], history.step

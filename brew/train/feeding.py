@@ -32,12 +32,16 @@ class Inputs:
 
     def _checked(self, names: list[str], advice: str = "") -> list[str]:
         for name in names:
-            if name not in self._read:
+            if name not in self._read and name not in self._declared:
                 hint = did_you_mean(name, self._unfilled) or f" It reads {self._unfilled}.{advice}"
                 raise BlobError(f"Net {self._net_name!r} does not read a blob {name!r}.{hint}")
         return names
 
     def of(self, batch: Any) -> dict[str, Any]:
+        """Without an input that is declared and not read."""
+        return {name: part for name, part in self._parts(batch).items() if name in self._read}
+
+    def _parts(self, batch: Any) -> dict[str, Any]:
         if isinstance(batch, Mapping):
             parts = {blob_name(key): value for key, value in batch.items()}
             if self._names is None:

@@ -263,7 +263,7 @@ class _Run:
             means = self._means.over(self.world)
             self.reporter.record("train", means)
             if not all(math.isfinite(means.get(name, 0)) for name in self._losses):
-                reason = cause_on(self.state.model, {}) or "The loss was not finite."
+                reason = cause_on(self.state.model, {}) or "an earlier loss was not finite."
                 raise _diverged(f"by step {self.reporter.history.step}", reason)
             self._means = Means(self.metrics)
 
@@ -319,7 +319,7 @@ class _Run:
 
 
 def _diverged(when: str, reason: str) -> BrewError:
-    return BrewError(f"Training has diverged {when}: {reason}")
+    return BrewError(f"Training has diverged: {when}, {reason}")
 
 
 def _best(

@@ -135,9 +135,9 @@ def test_declarations_serve_fit_summary_export_and_onnx(tmp_path):
     session, other = onnxruntime.InferenceSession(written.SerializeToString()), ids.T.copy()
     want = predictor(ids=other)["logits"]
     assert_matches(session.run(None, {"ids": other})[0], want)
-    assert_matches(brew.load(tmp_path / "run.ckpt", outputs=["logits"])(ids=other)["logits"], want)
     loaded = brew.load_checkpoint(tmp_path / "run.ckpt")
     assert [blob.shape for blob in loaded.inputs] == [("n", "length")] * 2
+    assert_matches(brew.Decoder(loaded, "logits", 3)(other), want)
 
 
 def test_an_imported_model_knows_its_shapes():
@@ -156,6 +156,7 @@ OF_FLOATS = [
     *("m[::-1, -9:9, 3:0:-2]", "m[1, 2, 3]", "m[:]", "m[0, None, ..., 1:3]", "m[:, 2:1]"),
 ]
 NEED_TYPES = ["i + 1", "i * i", "i / 2", "i / (i + 1)", "i * 0.5", "i ** 2", "a * i", "b @ b"]
+NEED_TYPES += ["i > 0", "2 <= i", "a * (b < 0.5)", "1 - (i >= 2)", "(i > 0)[..., None]"]
 
 
 @pytest.mark.parametrize(
@@ -170,6 +171,8 @@ def test_arithmetic_and_slicing_are_numpys(formula, declares):
     }
     y, want = (eval(formula, {"np": np} | each) for each in (blobs, ARRAYS))
     want = np.asarray(want, np.float32 if want.dtype.kind == "f" else None)
+    # Truth values count in int32.
+    want = want.astype(np.int32) if formula.startswith("1 - (") else want
     run(model.net, ARRAYS)
     assert_matches(workspace.FetchBlob(y), want)
     assert not declares or (y.shape, y.dtype) == (want.shape, want.dtype)
@@ -189,6 +192,42 @@ def test_arithmetic_on_a_parameter_is_trained():
     workspace.RunNetOnce(model.param_init_net)
     run(model.net)
     assert workspace.FetchBlob(grads[w]).tolist() == [0, 36, 36]
+
+
+def test_no_gradient_goes_into_integers():
+    model = brew.ModelHelper()
+    x, ids = model.input("x", ["batch", "time"]), model.input("ids", ["batch", "time"], "int64")
+    y = x * (1 - (ids < 1)) / (ids.ReduceSum(axes=[1]) + 1) / x.shape[1]
+    grads = model.AddGradientOperators([y])
+    run(model.net, {"x": randn(2, 2), "ids": np.array([[3, 0], [0, 1]])})
+    assert workspace.FetchBlob(grads["x"]).tolist() == [[1 / 8, 0], [0, 1 / 4]]
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        ("x * (x != 0)", "ids > 0"),
+        ("brew.attention(model, x, 'a', 2, mask=x != 0)", "ids > 0"),
+        ("x[x > 0]", "A mask is no index"),
+        ("x[..., 4]", "Index 4 is out of range"),
+        ("x.mean(1)", "use ReduceMean"),
+        ("brew.softmax(model, x)", "needs axis: -1"),
+        ("brew.fc(model, x, 'f', 4, 3)", "pass axis=-1"),
+        ("brew.layer_norm(model, x, 'n', 4)", "pass axis=-1"),
+    ],
+)
+def test_a_torch_users_slip_gets_advice(slip, advice):
+    model = brew.ModelHelper()
+    with pytest.raises(Exception, match=advice):
+        eval(slip, {"brew": brew, "model": model, "x": model.input("x", ["batch", "time", 4])})
+
+
+def test_a_declared_input_need_not_be_read():
+    model = brew.ModelHelper()
+    model.net.AveragedLoss(model.input("x", ["batch"]), "loss")
+    model.input("spare", ["batch"])
+    x = np.float32([1, 3])
+    assert brew.evaluate(model, [(x, x), {"x": x, "spare": x}]) == {"loss": 2}
 
 
 def test_a_blob_stays_a_name():

@@ -24,6 +24,8 @@ LAYERS = {
     "spatial_gn": ((4,), {"group": 2}),
     "instance_norm": ((4,), {}),
     "layer_norm": ((36,), {}),
+    "rms_norm": ((36, 1), {}),
+    "attention": ((1,), {"dim_in": 9}),
     "moments_with_running_stats": ((4,), {}),
 }
 SPARSE_LAYERS = ["sparse_conv", "submanifold_conv", "sparse_conv_transpose", "sparse_inverse_conv"]
@@ -62,7 +64,8 @@ def test_model_without_init_params_adds_no_fill_and_shares(name, order):
     first.AddGradientOperators([y])
     assert set(first.param_to_grad) == set(first.params)
     workspace.RunNetOnce(first.param_init_net)
-    run(first.net, {"x": randn(2, 4, 3, 3) if order == "NCHW" else randn(2, 3, 3, 4)})
+    is_first = order == "NCHW" or name == "attention"
+    run(first.net, {"x": randn(2, 4, 3, 3) if is_first else randn(2, 3, 3, 4)})
     expected = workspace.FetchBlob(y)
     run(second.net, {y: np.float32(0)})
     assert_matches(workspace.FetchBlob(y), expected)

@@ -276,8 +276,8 @@ def test_cloned_init_net_fills_one_parameter():
 
 
 BUILDERS = [name.removeprefix("build_") for name in optimizer.__all__ if name.startswith("build_")]
-# Caffe2 gave these a weight decay of their own.
-OWN_DECAY = ("adagrad", "decay_adagrad", "fp16_sgd")
+# These have a weight decay of their own.
+OWN_DECAY = ("adamw", "adagrad", "decay_adagrad", "fp16_sgd")
 SPARSE_BUILDERS = ["sgd", "adam", "adadelta", "wngrad", "storm", "ftrl"]
 
 

@@ -104,8 +104,12 @@ def overflow_in_one_process(folder):
     distributed.parallelize(model)
     states = []
     batches = [BATCHES[0], (data * 1e30 if distributed.rank() else data, label), BATCHES[2]]
-    fit(model, batches, callback=lambda _: states.append(parameters(model)))
-    return states
+    try:
+        fit(model, batches, callback=lambda _: states.append(parameters(model)))
+    except brew.BrewError as error:
+        assert "diverged: by step 3" in str(error)
+        return states
+    raise AssertionError("The loss of the second step was not finite, and fit said nothing.")
 
 
 @scenario

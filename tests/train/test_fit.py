@@ -165,7 +165,7 @@ def test_only_true_from_a_callback_ends_the_run(kind, end):
 def test_a_diverged_run_leaves_its_good_checkpoint(tmp_path):
     model, path = classifier(), tmp_path / "run"
     batches = [*BATCHES[:3], (BATCHES[3][0] * np.nan, BATCHES[3][1])]
-    with pytest.raises(brew.BrewError, match=r"diverged: at step 4 .* holds NaN"):
+    with pytest.raises(brew.BrewError, match=r"diverged: at step 4, .* holds NaN"):
         fit(model, batches, checkpoint=path, checkpoint_every=2)
     brew.load_checkpoint(path)
     assert workspace.FetchBlob("optimizer_iteration") == 2

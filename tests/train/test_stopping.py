@@ -41,7 +41,7 @@ def holds(weights):
 
 @pytest.mark.parametrize(("goal", "best", "last"), [("minimize", 3, 6), ("maximize", 2, 5)])
 def test_the_best_weights_are_kept_and_patience_runs_out(goal, best, last):
-    history, weights = fit([2, 5, 1, np.nan, 1, 3, 0], steps=7, patience=3, **{goal: "score"})
+    history, weights = fit([2, 5, 1, 4, 1, 3, 0], steps=7, patience=3, **{goal: "score"})
     assert (history.best_step, history.step) == (best, last)
     assert holds(weights[best])
     assert not holds(weights[last])
@@ -61,6 +61,8 @@ def test_resuming_goes_on_from_the_last_weights_and_remembers_the_best(tmp_path)
 def test_the_best_weights_need_their_metric():
     with pytest.raises(brew.BrewError, match="Did you mean 'score'"):
         fit([1], steps=1, minimize="scores")
+    with pytest.raises(brew.BrewError, match="'score' is NaN at step 2"):
+        fit([1, np.nan], steps=2, minimize="score")
     with pytest.raises(ValueError, match="must be given"):
         brew.fit(new_model(), [GOOD], patience=2)
 
@@ -77,14 +79,14 @@ def test_fit_stops_before_the_update_and_names_the_cause(bad, cause):
     brew.fit(new_model(lambda x: x.Log()), [GOOD] * 2, progress=False)
     want = workspace.FetchBlob("y_w")
     model = new_model(lambda x: x.Log())
-    with pytest.raises(brew.BrewError, match=rf"(?s)diverged at step 3: .*{cause}"):
+    with pytest.raises(brew.BrewError, match=rf"(?s)diverged: at step 3, .*{cause}"):
         brew.fit(model, [GOOD, GOOD, bad, GOOD], progress=False)
     assert np.array_equal(workspace.FetchBlob("y_w"), want)
 
 
 def test_a_gradient_that_spoils_the_weights_is_named():
     model = new_model(last=lambda y: y + (0 * y).Sqrt())
-    with pytest.raises(brew.BrewError, match=r"(?s)step 2: .*inputs are finite.*\.Sqrt\(\)"):
+    with pytest.raises(brew.BrewError, match=r"(?s)step 2, .*inputs are finite.*\.Sqrt\(\)"):
         brew.fit(model, [GOOD] * 3, progress=False)
 
 

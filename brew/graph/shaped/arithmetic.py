@@ -8,13 +8,17 @@ import numpy as np
 
 from brew.errors import BlobError
 from brew.graph.shaped.shapes import Shaped, Size
-from brew.graph.shaped.slicing import sliced
+from brew.graph.shaped.slicing import named_size, sliced
 from brew.proto.tensors import data_type_of
 
 if TYPE_CHECKING:
     from brew.graph.net import Net
 
 _FLOAT = np.dtype(np.float32)
+NAMES_COMPARED = (
+    " == and != compare blobs' names, as does < between two blobs. For a mask, compare with a "
+    "number, as in ids > 0, or use the operators EQ, NE and LT on two blobs."
+)
 
 
 class UnknownShape(BlobError, AttributeError):
@@ -30,7 +34,11 @@ class UnknownShape(BlobError, AttributeError):
 
 def _operator(op_type: str, reflected: bool = False) -> Any:
     def method(self: "Operand", other: Any) -> Any:
-        if not isinstance(other, Operand | Real | np.ndarray | np.bool_):
+        if isinstance(other, bool):
+            raise TypeError(f"Arithmetic on {str(self)!r} was given {other}.{NAMES_COMPARED}")
+        if isinstance(other, str):
+            other = named_size(_net_of(self), other)[0]
+        if not isinstance(other, Operand | Real | np.ndarray):
             return NotImplemented
         return _combined(op_type, *((other, self) if reflected else (self, other)))
 
@@ -70,6 +78,9 @@ class Operand:
     __pow__, __rpow__ = _operator("Pow"), _operator("Pow", True)
     __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", True)
 
+    _below, __le__ = _operator("LT"), _operator("LE")
+    _above, __ge__ = _operator("GT"), _operator("GE")
+
     def __neg__(self) -> Self:
         return _net_of(self).Negative(self)
 
@@ -78,9 +89,11 @@ class Operand:
         net = _net_of(self, *parts)
         if isinstance(key, Operand | list | np.ndarray):
             indices = key if isinstance(key, Operand) else net.Const(np.asarray(key))
+            if (shaped := indices._shaped(net)) and shaped.dtype == bool:
+                raise TypeError("A mask is no index. Multiply by it, or use BooleanMask.")
             return net.Gather([self, indices], dense_gradient=True)
         shaped = self._shaped(net)
-        return sliced(net, self, parts, shaped and len(shaped.shape))
+        return sliced(net, self, parts, shaped.shape if shaped else None)
 
 
 def _net_of(*operands: Any) -> "Net":
@@ -110,7 +123,9 @@ def _combined(op_type: str, a: Any, b: Any) -> Any:
             return converted(constant, dtype if dtype in (np.int32, np.int64) else _FLOAT)
         # Integers of which nothing is known must not be divided as integers.
         is_cast = own != dtype if own is not None else op_type == "Div" and x is b
-        return net.Cast(x, to=data_type_of(np.empty(0, dtype))) if is_cast else x
+        y = net.Cast(x, to=data_type_of(np.empty(0, dtype))) if is_cast else x
+        # Or the gradient would go on into the operators on integers.
+        return net.StopGradient(y) if own is not None and own.kind != "f" == dtype.kind else y
 
     if dtype == _FLOAT and op_type == "Mul" and isinstance(a, Real):
         return net.Scale(converted(b, types[1]), scale=float(a))

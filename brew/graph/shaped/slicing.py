@@ -15,20 +15,23 @@ if TYPE_CHECKING:
 _END = 2**62
 
 
-def sliced(net: "Net", x: Any, parts: Sequence[Any], ndim: int | None) -> Any:
+def sliced(net: "Net", x: Any, parts: Sequence[Any], shape: Sequence[Any] | None) -> Any:
     for part in parts:
         is_index = isinstance(part, int | np.integer) and not isinstance(part, bool)
         if not (is_index or isinstance(part, slice) or part is None or part is ...):
             raise TypeError(
                 f"A blob's index is made of numbers, slices, None and ..., not {part!r}. "
-                "A blob, a list or an array of indices must be the whole index."
+                "A blob, a list or an array of indices must be the whole index: for another "
+                "axis, use Gather with axis=."
             )
     read = [part for part in parts if part is not None]
-    if read.count(...) > 1 or (ndim is not None and len(read) - read.count(...) > ndim):
+    if read.count(...) > 1 or (shape is not None and len(read) - read.count(...) > len(shape)):
         raise IndexError(f"There are too many indices for {str(x)!r}.")
     y = x
     for axis, part in _with_axes(read):
         if not isinstance(part, slice):
+            if shape and isinstance(size := shape[axis], int) and not -size <= part < size:
+                raise IndexError(f"Index {part} is out of range for axis {axis} of {shape}.")
             y = _along(net, y, axis, slice(part, part + 1 or None))
         elif part != slice(None):
             y = _along(net, y, axis, part)
@@ -57,16 +60,21 @@ def _along(net: "Net", x: Any, axis: int, part: slice) -> Any:
 
 
 def _bound(net: "Net", bound: Any) -> Any:
-    if not isinstance(bound, str):
-        return _integers(net, operator.index(bound))
+    return (
+        named_size(net, bound) if isinstance(bound, str) else _integers(net, operator.index(bound))
+    )
+
+
+def named_size(net: "Net", size: str) -> Any:
+    """As a vector of one integer."""
     axes = {
         name: (blob, axis)
         for blob, check in declared_inputs(net._ledger.proto).items()
         for axis, name in check.varying_axes().items()
     }
-    if bound not in axes:
-        raise BlobError(f"No input has a size called {bound!r}.{did_you_mean(bound, axes)}")
-    return net.Shape(net.GetBlobRef(axes[bound][0]), axes=[axes[bound][1]])
+    if size not in axes:
+        raise BlobError(f"No input has a size called {size!r}.{did_you_mean(size, axes)}")
+    return net.Shape(net.GetBlobRef(axes[size][0]), axes=[axes[size][1]])
 
 
 def _integers(net: "Net", *values: int) -> Any:

@@ -308,7 +308,7 @@ def test_mistakes_are_refused_when_the_layer_is_built():
         brew.sparse_inverse_conv(model, coarse, "y", 1, 1, 2, onto=x)
     with refused("onto is None"):
         brew.sparse_inverse_conv(model, coarse, "y", 1, 1, 2, stride=2)
-    with refused("'x' lies on 'coords'", "'pool' on 'pool_coords'"):
+    with refused("'x' lies in one of (8, 8)", "'pool' in one of (4, 4)"):
         brew.sum(model, [x, coarse], "y")
     with refused("is 'x', but expected a brew.SparseBlob"):
         brew.sparse_max_pool(model, "x", "y", 2)
