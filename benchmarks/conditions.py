@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ import families
 import torch
 import with_brew
 from cases import CASES, GROUPS, Case
-from side import median_milliseconds
+from side import TURNS, in_turns, median_milliseconds
 from speed import print_row
 
 from brew import workspace
@@ -32,7 +32,7 @@ _WEIGHTS = {
     "weights-8": Case("Eight rows through the same", families.many_weights, (8, 704), None),
 }
 _SOME = ["mobile-1", "resnet18-1", "encoder-1", "lenet", "char", "mobile", "gpt", "mlp", "rnn"]
-_TURNS, _SECONDS = 5, 0.1
+_SECONDS = 0.1
 
 
 class Net:
@@ -50,10 +50,6 @@ class Net:
     def milliseconds(self) -> float:
         workspace.SwitchWorkspace(self._name)
         return median_milliseconds(self.step, _SECONDS, self._period, warmup=1)
-
-
-def in_turns(sides: Sequence[Callable[[], float]]) -> list[list[float]]:
-    return list(map(list, zip(*([side() for side in sides] for _ in range(_TURNS)), strict=True)))
 
 
 def half_storage() -> Iterator[list[str]]:
@@ -131,11 +127,11 @@ def peak_gigaflops() -> float:
 
 def share_of_peak() -> Iterator[list[str]]:
     """Arithmetic is counted by the direct method, so Winograd's can exceed the peak."""
-    peak = max(peak_gigaflops() for _ in range(_TURNS))
+    peak = max(peak_gigaflops() for _ in range(TURNS))
     yield [f"Of a peak of {peak:.0f} GFLOP/s", "GFLOP/s", "Share"]
     for case in (each for each in GROUPS["families"].values() if not each.lengths):
         net = Net(case)
-        milliseconds = min(net.milliseconds() for _ in range(_TURNS))
+        milliseconds = min(net.milliseconds() for _ in range(TURNS))
         rate = profile(current_workspace(), net.model.net, 1).flops / milliseconds / 1e6
         yield [case.title, f"{rate:.0f}", f"{rate / peak:.0%}"]
 

@@ -1,12 +1,13 @@
 """The model of `examples/gpt.py` beside the same one in eager torch, in one process by turns."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from side import median_milliseconds
+from side import in_turns, median_milliseconds
 from torch import Tensor, nn
 
 import brew
@@ -69,8 +70,8 @@ def main() -> None:
         return float(decoder(tokens[:1, :1]).max())
 
     sides = in_torch, in_brew, one_token
-    turns = [[median_milliseconds(side, 0.6, 1, warmup=2) for side in sides] for _ in range(5)]
-    eager, ours, token = map(min, zip(*turns, strict=True))
+    timers = [partial(median_milliseconds, side, 0.6, 1, warmup=2) for side in sides]
+    eager, ours, token = map(min, in_turns(timers))
     print(
         f"A step: eager torch {eager:.4g} ms, brew {ours:.4g} ms, {eager / ours:.2f} times as fast."
     )

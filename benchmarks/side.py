@@ -17,10 +17,13 @@ import numpy as np
 from cases import CASES, IMPORTED, Case
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from cases import Step
 
 # Starts each line that answers a turn, since libraries print too.
 ANSWER = "turn:"
+TURNS = 5
 
 
 def step_of(case: Case, side: str) -> Step:
@@ -49,6 +52,12 @@ def step_of(case: Case, side: str) -> Step:
     import with_brew
 
     return with_brew.stepper(*with_brew.build(case), keep=side == "keep")
+
+
+def in_turns(sides: Sequence[Callable[[], float]]) -> list[list[float]]:
+    """Each side's measurements, taken by turns in this process."""
+    turns = [[side() for side in sides] for _ in range(TURNS)]
+    return [[turn[at] for turn in turns] for at in range(len(sides))]
 
 
 def median_milliseconds(step: Step, seconds: float, period: int = 1, warmup: int = 3) -> float:

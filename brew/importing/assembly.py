@@ -10,7 +10,7 @@ from torch import Tensor
 
 from brew.errors import OperatorError, Origin
 from brew.ops.base.operator import instantiate
-from brew.ops.base.spec import ShapeUnknown, Spec
+from brew.ops.base.spec import ShapeUnknown, Spec, type_name
 from brew.plan.interpreter import run_plain
 from brew.proto.arguments import set_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
@@ -72,7 +72,7 @@ class Ref:
         if dtype == self.dtype:
             return self
         if dtype not in DATA_TYPES:
-            raise Unsupported(f"on {dtype}".replace("torch.", ""))
+            raise Unsupported(f"on {type_name(dtype)}")
         y = self.op("Cast", to=DATA_TYPES[dtype])
         y.dtype, y.shape = dtype, self.shape
         return y if self.dtype.is_floating_point or not dtype.is_floating_point else y.detached()

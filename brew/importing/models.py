@@ -1,6 +1,6 @@
 """`brew.from_onnx` and `brew.from_torch`: an imported net as a model to build on and train."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from brew.errors import BlobError, optional_module
 from brew.graph.blob import BlobOrBlobs, BlobReference, blob_names
 from brew.graph.cutting import pruned
+from brew.graph.dynamic_axes import GivenAxes
 from brew.graph.net import origins_of
 from brew.graph.scope import CurrentDeviceScope
 from brew.helpers.common import expect_model
@@ -26,10 +27,10 @@ from brew.runtime.serving.trust import admit
 if TYPE_CHECKING:
     import onnx
 
-Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
-
-def read_onnx(source: "StrPath | onnx.ModelProto", dynamic_axes: Axes | None = None) -> Imported:
+def read_onnx(
+    source: "StrPath | onnx.ModelProto", dynamic_axes: GivenAxes | None = None
+) -> Imported:
     optional_module("onnx", extra="onnx")
     from brew.importing.onnx_graph import import_onnx
 
@@ -41,7 +42,7 @@ def from_onnx(
     *,
     inputs: BlobOrBlobs | None = None,
     outputs: BlobOrBlobs | None = None,
-    dynamic_axes: Axes | None = None,
+    dynamic_axes: GivenAxes | None = None,
     storage: str | None = None,
 ) -> ModelHelper:
     """An ONNX model as a `ModelHelper`, whose `param_init_net` fills the trained weights.
@@ -70,7 +71,7 @@ def from_torch(
     module: torch.nn.Module,
     example: Mapping[str, Any],
     *,
-    dynamic_axes: Axes | None = None,
+    dynamic_axes: GivenAxes | None = None,
     storage: str | None = None,
 ) -> ModelHelper:
     """A torch module as a `ModelHelper`, in the module's mode and with copies of its weights.

@@ -14,7 +14,8 @@ import onnx
 import torch
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
-from brew.errors import BlobError, FileFormatError, did_you_mean
+from brew.errors import BlobError, FileFormatError
+from brew.graph.dynamic_axes import GivenAxes, check_listed_inputs
 from brew.importing import onnx_files, onnx_types
 from brew.importing.assembly import DATA_TYPES, Assembly, Ref, Unsupported
 from brew.importing.finishing import Imported, finished
@@ -24,7 +25,6 @@ from brew.importing.roles import tie_to_tables
 from brew.proto.files import StrPath, check_names, checked
 
 Scope = MutableMapping[str, Ref]
-Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 # The attributes that later opsets take as inputs, in the order of those after the first.
 _NOW_INPUTS = {
@@ -40,7 +40,9 @@ _NOW_INPUTS = {
 _CONTROL = ("If", "Loop", "Scan")
 
 
-def import_onnx(source: StrPath | onnx.ModelProto, dynamic_axes: Axes | None = None) -> Imported:
+def import_onnx(
+    source: StrPath | onnx.ModelProto, dynamic_axes: GivenAxes | None = None
+) -> Imported:
     path = None if isinstance(source, onnx.ModelProto) else Path(source)
     label = "The ONNX model" if path is None else str(path)
     model = source if isinstance(source, onnx.ModelProto) else onnx_files.read_model(Path(source))
@@ -63,15 +65,13 @@ class _Translator:
             each.name: each.type for each in (*model.graph.value_info, *model.graph.output)
         }
 
-    def whole(self, dynamic_axes: Axes) -> Imported:
+    def whole(self, dynamic_axes: GivenAxes) -> Imported:
         graph, assembly, scope = self._model.graph, self._assembly, dict[str, Ref]()
         stored = {each.name for each in graph.initializer}
         infos = [each for each in graph.input if each.name not in stored]
         check_names((each.name for each in (*graph.input, *graph.output)), self._label)
         inputs = {each.name: Ref(assembly, each.name) for each in infos}
-        for name in dynamic_axes.keys() - inputs.keys():
-            hint = did_you_mean(name, inputs)
-            raise BlobError(f"dynamic_axes lists {name!r}, but the inputs are {[*inputs]}.{hint}")
+        check_listed_inputs(dynamic_axes, inputs)
         shapes = []
         for info in infos:
             scope[info.name], shape = self._input(inputs[info.name], info.type, dynamic_axes)
@@ -86,7 +86,9 @@ class _Translator:
         }
         return finished(self._name, assembly.body, [*inputs.values()], [*outputs.values()])
 
-    def _input(self, x: Ref, kind: onnx.TypeProto, dynamic_axes: Axes) -> tuple[Ref, list[int]]:
+    def _input(
+        self, x: Ref, kind: onnx.TypeProto, dynamic_axes: GivenAxes
+    ) -> tuple[Ref, list[int]]:
         """The blob after its check, and the check's own list of sizes."""
         self._assembly.scope, number = x.name, kind.tensor_type.elem_type
         if number not in ELEMENT_TYPES:

@@ -33,9 +33,7 @@ def claim_weights(model: ModelHelper, *, may_fill: bool = False) -> None:
             "To keep two models apart, give each a workspace with workspace.WorkspaceGuard."
         )
     for name in foreign:
-        source = sources[name]
-        if other := source.net and source.net():
-            sources.set_aside.setdefault(other, {})[name] = source, workspace.read(name)
+        workspace.set_aside(name)
         if name in waiting:
             sources[name], workspace.blobs[name] = sources.set_aside[waiting[name]].pop(name)
         else:

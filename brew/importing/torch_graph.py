@@ -5,7 +5,7 @@ import os
 import re
 import traceback
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
-from brew.errors import BlobError, BrewError, Origin, did_you_mean, user_line
+from brew.errors import BrewError, Origin, user_line
+from brew.graph.dynamic_axes import GivenAxes, check_listed_inputs, named_axes
 from brew.importing import torch_layers, torch_tracing  # noqa: F401
 from brew.importing.assembly import DATA_TYPES, END, Assembly, Ref, Role, Unsupported
 from brew.importing.finishing import Imported, finished
@@ -24,8 +25,6 @@ from brew.importing.torch_tracing import PREFIX
 from brew.ops.base.operator import CPU
 from brew.ops.base.spec import widened
 from brew.plan.blobs import to_blob
-
-Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
@@ -50,19 +49,17 @@ _HINTS = ("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range
 
 
 def import_torch(
-    module: torch.nn.Module, example: Mapping[str, Any], dynamic_axes: Axes
+    module: torch.nn.Module, example: Mapping[str, Any], dynamic_axes: GivenAxes
 ) -> Imported:
     if not isinstance(module, torch.nn.Module) or not isinstance(example, Mapping) or not example:
         raise TypeError(
             "from_torch takes a torch.nn.Module and its inputs by name, as {'x': example}."
         )
-    for name in dynamic_axes.keys() - example.keys():
-        hint = did_you_mean(name, example)
-        raise BlobError(f"dynamic_axes lists {name!r}, but the inputs are {[*example]}.{hint}")
+    check_listed_inputs(dynamic_axes, example)
     device = next((x.device for x in module.parameters()), CPU)
     tensors = [to_blob(name, x, device) for name, x in example.items()]
     axes = [
-        _named_axes(name, x, dynamic_axes.get(name, ()))
+        named_axes(name, x.ndim, dynamic_axes.get(name, ()), unnamed=True)
         for name, x in zip(example, tensors, strict=True)
     ]
     wrapper = torch_tracing.Wrapper(module, list(example))
@@ -85,12 +82,6 @@ def _own_line(trace: str) -> Origin | None:
     frames = (Origin(file, int(line)) for file, line in _FRAME.findall(trace))
     own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
     return own[-1] if own else None
-
-
-def _named_axes(name: str, x: Tensor, listed: Mapping[int, str] | Sequence[int]) -> dict[int, str]:
-    if not all(-x.ndim <= axis < x.ndim for axis in listed):
-        raise BlobError(f"dynamic_axes lists axes {[*listed]} of {name!r}, which has {x.ndim}.")
-    return {axis % x.ndim: listed[axis] if isinstance(listed, Mapping) else "" for axis in listed}
 
 
 def _plain(x: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Holding a batch norm's statistics, by putting it and its gradient into test mode."""
 
-import copy
 from collections.abc import Collection
 
 from brew.errors import BrewError
@@ -12,8 +11,8 @@ from brew.proto.caffe2_pb2 import OperatorDef
 
 class HeldStatistics:
     def __init__(self) -> None:
-        # By the name of a running mean: its operators as they trained.
-        self._trained: dict[str, OperatorDef] = {}
+        # By the name of a running mean: the outputs that its layer has in training alone.
+        self._trained: dict[str, list[str]] = {}
 
     def hold(self, net: Net, names: Collection[str]) -> None:
         layers = [op for op in _layers(net, names) if len(op.output) > 1]
@@ -23,7 +22,7 @@ class HeldStatistics:
                 "now. Freeze it before the model is spread, or pass statistics=False."
             )
         for op in layers:
-            self._trained[op.input[3]] = copy.deepcopy(op)
+            self._trained[op.input[3]] = list(op.output[1:])
             _rewire_gradients(net, op.output[3:5], op.input[3:5], is_test=1)
             SpatialBN(op).switch_to_test_mode()
 
@@ -33,7 +32,7 @@ class HeldStatistics:
                 raise BrewError(
                     f"Several layers share {op.input[3]!r}. To train it, build the model again."
                 )
-            op.output.extend(self._trained.pop(op.input[3]).output[1:])
+            op.output.extend(self._trained.pop(op.input[3]))
             set_arguments(op, is_test=0)
             _rewire_gradients(net, op.input[3:5], op.output[3:5], is_test=0)
 

@@ -1,12 +1,12 @@
 """Which axes of a net's inputs may vary in the ONNX model."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
 
-from brew.errors import BlobError, did_you_mean
+from brew.graph.dynamic_axes import GivenAxes, check_listed_inputs, named_axes
 from brew.ops.base.nesting import operator_access
 from brew.ops.base.operator import instantiate
 from brew.ops.nested.recurrent_arguments import Recurrence
@@ -15,26 +15,14 @@ from brew.proto.caffe2_pb2 import NetDef
 
 # For each input, the names of its dynamic axes by their positions.
 Axes = dict[str, dict[int, str]]
-GivenAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 BATCH, TIME = "batch", "time"
 _WEIGHTS = ("W", "slope", "default")
 
 
 def given_axes(given: GivenAxes, inputs: Mapping[str, Tensor]) -> Axes:
-    axes: Axes = {}
-    for name, listed in given.items():
-        if name not in inputs:
-            hint = did_you_mean(name, inputs)
-            raise BlobError(f"dynamic_axes lists {name!r}, but the inputs are {[*inputs]}.{hint}")
-        ndim = inputs[name].ndim
-        if not all(-ndim <= axis < ndim for axis in listed):
-            raise BlobError(f"dynamic_axes lists axes {[*listed]} of {name!r}, which has {ndim}.")
-        axes[name] = {
-            axis % ndim: listed[axis] if isinstance(listed, Mapping) else f"{name}_{axis % ndim}"
-            for axis in listed
-        }
-    return axes
+    check_listed_inputs(given, inputs)
+    return {name: named_axes(name, inputs[name].ndim, listed) for name, listed in given.items()}
 
 
 def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:

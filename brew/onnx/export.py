@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from brew.errors import BlobError, OperatorError, warn
+from brew.graph.dynamic_axes import GivenAxes
 from brew.graph.frozen import Frozen
-from brew.onnx.axes import Axes, GivenAxes, declared_axes, enlarged, given_axes, likely_axes
+from brew.onnx.axes import Axes, declared_axes, enlarged, given_axes, likely_axes
 from brew.onnx.tracer import Run, Scope, Traced, Tracer
 from brew.onnx.value import FixedSize, Wire
 from brew.onnx.writing import Dims, finish

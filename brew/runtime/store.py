@@ -102,6 +102,12 @@ class Workspace:
         except BlobError as error:
             raise BlobError(f"The {error}") from None
 
+    def set_aside(self, name: str) -> None:
+        """Keep a blob for the model that owns it, since another is about to take the name."""
+        source = self.sources[name]
+        if (owner := source.net and source.net()) and self.has_value(name):
+            self.sources.set_aside.setdefault(owner, {})[name] = source, self.read(name)
+
     def fetch(self, name: str) -> Any:
         if self.blobs.get(name) is _EMPTY:
             # As in Caffe2, a description: scripts fetch every blob to print or to save it.

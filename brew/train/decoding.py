@@ -9,7 +9,7 @@ from brew.errors import BlobError, BrewError
 from brew.graph.blob import Blob, BlobReference, blob_name
 from brew.graph.cutting import in_test_mode, pruned
 from brew.graph.net import Net, definition_of, origins_of
-from brew.graph.scope import EmptyDeviceScope, NameScope
+from brew.graph.scope import EmptyDeviceScope, EmptyNameScope
 from brew.helpers.attention import HEADS, KEY_POSITIONS, PADDING, POSITIONS
 from brew.helpers.common import expect_model, size
 from brew.importing.ownership import claim_weights
@@ -133,7 +133,7 @@ def _remembering(
     """The net with positions that go on from `_START`, and the names of its caches."""
     net, follows, caches = Net(f"{whole.name}_decoder"), set(growing), []
     net.Proto().device_option.CopyFrom(whole.device_option)
-    with NameScope("", reset=True), EmptyDeviceScope():
+    with EmptyNameScope(), EmptyDeviceScope():
         for at, op in enumerate(whole.op):
             net.extend_ops([op])
             if follows.isdisjoint(op.input):

@@ -127,9 +127,8 @@ class State:
     def _take_back(self, name: str) -> bool:
         """Set another model's blob aside for it. Whether this model had one set aside in turn."""
         current = current_workspace()
-        source, aside = current.sources[name], current.sources.set_aside
-        if (other := source.net and source.net()) and current.has_value(name):
-            aside.setdefault(other, {})[name] = source, current.read(name)
+        current.set_aside(name)
+        aside = current.sources.set_aside
         for net in (ledger_of(self.model.net), ledger_of(self.model.param_init_net)):
             if name in aside.get(net, ()) and self._is_own(aside[net][name][0]):
                 current.sources[name], current.blobs[name] = aside[net].pop(name)

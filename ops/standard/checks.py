@@ -1,4 +1,4 @@
-"""What an imported model assumes of its inputs."""
+"""What a model assumes of its inputs, whether it was imported or they were declared."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -156,12 +156,12 @@ class Shapes:
         message, values = str(outcomes[at]), dict(self._formulas([at]))
         shaped = filter(None, map(self.of, definition.input))
         if at == 0 and not any(None in each.shape for each in shaped):
-            words = {str(value): word for word, (value,) in reversed(values.items()) if word}
+            words = {str(value): word for word, (value,) in reversed(values.items())}
             raise OperatorError(re.sub(r"\b\d+\b", lambda m: words.get(m[0], m[0]), message))
         tried = ", ".join(f"{n} is {values[n][0]}" for n in self._names if n in values)
         raise OperatorError(message + f" (These are the sizes if {tried}.)" * bool(tried))
 
-    def _formulas(self, trials: Sequence[int]) -> Iterator[tuple[str | None, list[int]]]:
+    def _formulas(self, trials: Sequence[int]) -> Iterator[tuple[str, list[int]]]:
         """The names and their products, with their values."""
         values = {n: [_TRIALS[each](at) for each in trials] for n, at in self._names.items()}
         named = {name: own for name, own in values.items() if not name.startswith(UNNAMED)}
