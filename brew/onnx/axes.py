@@ -17,7 +17,7 @@ from brew.proto.caffe2_pb2 import NetDef
 Axes = dict[str, dict[int, str]]
 
 BATCH, TIME = "batch", "time"
-_WEIGHTS = ("W", "slope", "default")
+_WEIGHTS = ("W", "slope", "default", "anchors")
 
 
 def given_axes(given: GivenAxes, inputs: Mapping[str, Tensor]) -> Axes:

@@ -1,6 +1,6 @@
 """An ONNX graph under construction. ONNX's own inference types each node as it is added."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ OPSET = 19
 OPSETS = [helper.make_opsetid("", OPSET)]
 # Inference reads the constants that hold shapes and axes, and those are short.
 _SHORT = 64
+
+Step = Callable[..., tuple[Value | None, Sequence[Value]]]
 
 
 class Node(NamedTuple):
@@ -104,12 +106,54 @@ class Graph:
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
 
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.concat([part.unsqueeze(axis) for part in parts], axis)
+
     def full(self, sizes: Sequence[Size], value: Operand, dtype: torch.dtype) -> Value:
         return self.value(value, dtype).to(dtype).expand(sizes)
 
     def arange(self, size: Size) -> Value:
         """The int64 numbers from 0 up to `size`."""
         return self.op("Range", 0, self.value(size), 1).shaped([size])
+
+    def loop(
+        self, most: Size | None, go_on: Value | None, first: Sequence[Value], step: Step
+    ) -> list[Value]:
+        """The values that `step(count, *values)` makes of `first`, in `most` turns at most.
+
+        It returns whether to go on, or None, and the next values, whose first axis may grow.
+        """
+        with self.nested() as body:
+            count, going = self.unknown(torch.int64, []), self.unknown(torch.bool, [])
+            shapes = [(None, *x.shape[1:])[: x.ndim] for x in first]
+            carried = [self.unknown(x.dtype, shape) for x, shape in zip(first, shapes, strict=True)]
+            again, following = step(count, *carried)
+            body.inputs = [count, going, *carried]
+            body.outputs = [(going if again is None else again).op("Identity")]
+            body.outputs += [
+                x.op("Identity").shaped(shape) for x, shape in zip(following, shapes, strict=True)
+            ]
+        last = [self.unknown(x.dtype, x.shape, f"{self.scope}/Loop") for x in carried]
+        limits = [
+            None if most is None else self.value(most),
+            self.value(True if go_on is None else go_on, None),
+        ]
+        self.append("Loop", [*limits, *first], last, body=body)
+        return last
+
+    def joined(self, count: Size, part: Callable[[Value], Sequence[Value]]) -> list[Value]:
+        """The results of `part(at)` for each `at` below `count`, joined along their first axes."""
+        if isinstance(count, int) and count == 1:
+            return list(part(self.value(0)))
+        # Only to learn the results' types. These nodes go nowhere.
+        with self.nested():
+            kinds = part(self.unknown(torch.int64, []))
+        empty = [self.constant(torch.zeros(0, *x.fixed(range(1, x.ndim))), x.dtype) for x in kinds]
+
+        def step(at: Value, *so_far: Value) -> tuple[None, list[Value]]:
+            return None, [self.concat(pair, 0) for pair in zip(so_far, part(at), strict=True)]
+
+        return self.loop(count, None, empty, step)
 
     @contextmanager
     def nested(self, body: Body | None = None) -> Iterator[Body]:

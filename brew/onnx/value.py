@@ -180,6 +180,30 @@ class Value:
             return self.op("Max", low)
         return self.op("Min", high) if low is None else self.op("Clip", low, high)
 
+    def abs(self) -> "Value":
+        return self.op("Abs")
+
+    def floor(self) -> "Value":
+        return self.op("Floor")
+
+    def sqrt(self) -> "Value":
+        return self.op("Sqrt")
+
+    def exp(self) -> "Value":
+        return self.op("Exp")
+
+    def log(self) -> "Value":
+        return self.op("Log")
+
+    def cos(self) -> "Value":
+        return self.op("Cos")
+
+    def sin(self) -> "Value":
+        return self.op("Sin")
+
+    def unbind(self, axis: int = 0) -> list["Value"]:
+        return [self.take(self.graph.value(at), axis) for at in range(self.fixed([axis])[0])]
+
     def where(self, condition: "Value", other: Operand) -> "Value":
         return self.graph.op("Where", condition, self, other)
 
@@ -223,6 +247,15 @@ class Value:
 
     def __ge__(self, other: Operand) -> "Value":
         return self.op("GreaterOrEqual", other)
+
+    def __and__(self, other: "Value") -> "Value":
+        return self.op("And", other)
+
+    def __or__(self, other: "Value") -> "Value":
+        return self.op("Or", other)
+
+    def __invert__(self) -> "Value":
+        return self.op("Not")
 
     def __bool__(self) -> bool:
         raise TypeError("A value of the graph is not known yet, so Python cannot branch on it.")

@@ -7,13 +7,11 @@ from brew.errors import did_you_mean
 
 # Each family's names. `*` stands for any text.
 LEFT_OUT = {
-    "detection": (
-        "BBoxTransform BoxWithNMSLimit Collect*RpnProposals DistributeFpnProposals DeformConv "
-        "GenerateProposals* HeatmapMaxKeypoint PSRoIPool RMACRegions RoIAlignRotated RoIPool"
-    ),
+    "rarer kinds of detection": "DeformConv RMACRegions",
+    "Detectron's example of a compiled operator": "ZeroEven",
     "video input": "AVInput VideoInput",
     "int8 and packed weights": (
-        "Int8* *Stylizer*process ByteWeightDequant FbFCPacked FbGemmPack* QuantDecode "
+        "Int8* ByteWeightDequant FbFCPacked FbGemmPack* QuantDecode "
         "FloatToFusedRandRowwiseQuantized FusedRandRowwiseQuantizedToFloat"
     ),
     "other communication between machines": (

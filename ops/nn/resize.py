@@ -118,6 +118,32 @@ class ResizeNearestGradient(_Nearest, _ResizeGradient):
         return self.in_order(_unpicked(self.channels_first(dy), sources, size))
 
 
+class _Whole(_Resize):
+    scale: int = 2
+
+    def setup(self) -> None:
+        self.check_argument("scale", self.scale > 0, "a positive number")
+        for name in ("height_scale", "width_scale"):
+            self.check_argument(name, getattr(self, name) == 1, "scale in its place")
+
+    def factors(self, scales: Tensor | None) -> Sequence[float]:
+        return self.scale, self.scale
+
+
+@register("X -> Y")
+class UpsampleNearest(_Whole, ResizeNearest):
+    """Detectron's `ResizeNearest`: each pixel repeated `scale` times along both axes."""
+
+
+@register("X dY -> dX")
+class UpsampleNearestGradient(_Whole, ResizeNearestGradient):
+    def infer(self, *specs: Any) -> Spec:
+        return super().infer(*specs[::-1])
+
+    def run(self, x: Tensor, dy: Tensor, scales: Tensor | None = None) -> Tensor:
+        return super().run(dy, x)
+
+
 class _Volume(_Resize):
     temporal_scale: float = 1.0
 

@@ -5,11 +5,13 @@ It answers each line with one: empty, or why Caffe2 refused the call.
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
+import torch
 
 from caffe2.proto import caffe2_pb2
-from caffe2.python import core, workspace
+from caffe2.python import core, dyndep, workspace
 
 
 def as_bytes(data):
@@ -69,6 +71,7 @@ def record(path):
 
 if __name__ == "__main__":
     answers, sys.stdout = sys.stdout, sys.stderr
+    dyndep.InitOpsLibrary(str(Path(torch.__file__).parent / "lib/libcaffe2_detectron_ops_gpu.so"))
     for line in sys.stdin:
         try:
             record(line.strip())

@@ -1,4 +1,4 @@
-"""Resizing and padding images, rearranging their blocks, and pooling over regions."""
+"""Resizing and padding images, and rearranging their blocks."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def _scaled(graph: Graph, size: Size, factor: Value) -> Value:
     return (graph.value(size).to(torch.float32) * factor).to(torch.int64)
 
 
-@form("ResizeNearest", "ResizeNearest3D")
+@form("ResizeNearest", "ResizeNearest3D", "UpsampleNearest")
 def resize_nearest(graph: Graph, op: Any, x: Value, scales: Value | None = None) -> Value:
     x = channels_first(op, x)
     if scales is None and all(factor == int(factor) for factor in op.factors(None)):
@@ -82,18 +82,6 @@ def batch_to_space(graph: Graph, op: Any, x: Value) -> Value:
     return in_order(op, padded(images, [-op.pad] * 2, [-op.pad] * 2, 0))
 
 
-@form("RoIAlign")
-def roi_align(graph: Graph, op: Any, x: Value, rois: Value) -> Value:
-    if rois.fixed([1]) == (4,):
-        rois = rois.op("Pad", [0, 1, 0, 0])
-    y = channels_first(op, x).op(
-        "RoiAlign",
-        rois.cut(1, 1),
-        rois.cut(1, 0, 1).flatten().to(torch.int64),
-        coordinate_transformation_mode="half_pixel" if op.aligned else "output_half_pixel",
-        output_height=op.pooled_h,
-        output_width=op.pooled_w,
-        sampling_ratio=max(op.sampling_ratio, 0),
-        spatial_scale=op.spatial_scale,
-    )
-    return in_order(op, y)
+@form("SpatialNarrowAs")
+def spatial_narrow_as(graph: Graph, op: Any, a: Value, b: Value) -> Value:
+    return a.cut(-2, 0, b.size(-2)).cut(-1, 0, b.size(-1))
