@@ -10,6 +10,11 @@ DRAWING = ["pydot>=2", "matplotlib>=3.8.4"]
 TRAINING = ["tqdm>=4.60", "tensorboard>=2.14"]
 ONNX = ["onnx>=1.20", "onnxruntime>=1.19"]
 SAFETENSORS = ["safetensors>=0.4.2"]
+LEVELDB = ["plyvel>=1.5"]
+# Only there has it wheels. Elsewhere it compiles against the system's LevelDB.
+HAS_LEVELDB_WHEEL = (
+    "sys_platform == 'linux' and platform_machine == 'x86_64' and python_version < '3.13'"
+)
 EXAMPLES = [
     *TRAINING,
     *IMAGES,
@@ -22,7 +27,7 @@ EXAMPLES = [
     "tokenizers>=0.20,<1",
     *ONNX,
 ]
-ALL = DRAWING + EXAMPLES
+ALL = DRAWING + EXAMPLES + [f"{LEVELDB[0]}; {HAS_LEVELDB_WHEEL}"]
 DEVELOPMENT = [
     "pytest",
     "pytest-xdist",
@@ -45,10 +50,11 @@ setup(
     python_requires=">=3.11",
     packages=[
         "brew",
-        *find_packages(include=["brew.*"], exclude=["brew.compat*", "brew.ops*", "brew.proto"]),
+        *find_packages(include=["brew.*"], exclude=["brew.compat*", "brew.ops*", "brew.proto*"]),
         "caffe2",
         *(f"caffe2.{name}" for name in find_packages("brew/compat")),
         "brew.proto",
+        "brew.proto.stores",
         "brew.ops",
         *(f"brew.ops.{name}" for name in find_packages("ops")),
     ],
@@ -56,6 +62,7 @@ setup(
     package_data={
         "brew": ["py.typed"],
         "brew.graph": ["*.pyi"],
+        "caffe2.python": ["built_in/torch/lib/*"],
         "brew.proto": ["*.proto", "*.pyi"],
     },
     entry_points={"console_scripts": ["brewnet = brew.cli:main"]},
@@ -73,6 +80,7 @@ setup(
         "training": TRAINING,
         "onnx": ONNX,
         "safetensors": SAFETENSORS,
+        "leveldb": LEVELDB,
         "examples": EXAMPLES,
         "all": ALL,
         "dev": ALL + DEVELOPMENT + TRITON,

@@ -14,6 +14,8 @@ from brew.graph.operators import (
 )
 from brew.graph.placement import (
     InferBlobDevices,
+    InferOpBlobDevices,
+    InferOpBlobDevicesAsDict,
     InjectCrossDeviceCopies,
     InjectDeviceCopiesAmongNets,
     InjectDeviceCopiesAmongNetsWithoutB2D,
@@ -44,6 +46,8 @@ __all__ = [
     "GradientRegistry",
     "GradientSlice",
     "InferBlobDevices",
+    "InferOpBlobDevices",
+    "InferOpBlobDevicesAsDict",
     "InjectCrossDeviceCopies",
     "InjectDeviceCopiesAmongNets",
     "InjectDeviceCopiesAmongNetsWithoutB2D",
@@ -55,6 +59,10 @@ __all__ = [
     "Plan",
     "ScopedBlobReference",
     "ScopedName",
+    "SetEnginePref",
+    "SetGlobalEnginePref",
+    "SetOpEnginePref",
+    "SetPerOpEnginePref",
     "device_option_equal",
     "execution_step",
     "scoped_execution_step",
@@ -65,6 +73,13 @@ __all__ = [
 def ScopedBlobReference(name: Blob | bytes, net: Net | None = None) -> BlobReference:
     """A reference to `name` inside the current name scope, even if it is a reference already."""
     return BlobReference(ScopedName(blob_name(name)), net)
+
+
+def SetEnginePref(*preferences: object) -> None:
+    """Accepted for Caffe2's sake. An operator's engine has no effect."""
+
+
+SetGlobalEnginePref = SetOpEnginePref = SetPerOpEnginePref = SetEnginePref
 
 
 class DataType(IntEnum):

@@ -2,6 +2,13 @@
 
 from typing import NoReturn as _NoReturn
 
+from brew.rnn.attention import AttentionType
+from brew.rnn.attention_cell import (
+    AttentionCell,
+    LSTMWithAttention,
+    LSTMWithAttentionCell,
+    MILSTMWithAttentionCell,
+)
 from brew.rnn.basic import BasicRNN, BasicRNNCell
 from brew.rnn.cell import RNNCell
 from brew.rnn.lstm import (
@@ -22,6 +29,8 @@ from brew.rnn.wrappers import DropoutCell, MultiRNNCell, MultiRNNCellInitializer
 __all__ = [
     "LSTM",
     "MILSTM",
+    "AttentionCell",
+    "AttentionType",
     "BasicRNN",
     "BasicRNNCell",
     "DropoutCell",
@@ -29,11 +38,14 @@ __all__ = [
     "InitFromLSTMParams",
     "LSTMCell",
     "LSTMInitializer",
+    "LSTMWithAttention",
+    "LSTMWithAttentionCell",
     "LayerNormLSTM",
     "LayerNormLSTMCell",
     "LayerNormMILSTM",
     "LayerNormMILSTMCell",
     "MILSTMCell",
+    "MILSTMWithAttentionCell",
     "MultiRNNCell",
     "MultiRNNCellInitializer",
     "RNNCell",
@@ -43,16 +55,6 @@ __all__ = [
 _LEFT_OUT = {
     "cudnn_LSTM": "Use rnn_cell.LSTM, which runs on every device.",
     "layered_LSTM": "Give rnn_cell.LSTM a list as dim_out.",
-    **dict.fromkeys(
-        [
-            "AttentionCell",
-            "AttentionType",
-            "LSTMWithAttention",
-            "LSTMWithAttentionCell",
-            "MILSTMWithAttentionCell",
-        ],
-        "Write the attention step in a subclass of rnn_cell.RNNCell.",
-    ),
 }
 
 

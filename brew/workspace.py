@@ -1,15 +1,15 @@
 """Feeding blobs, running nets and fetching results."""
 
+import time
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from brew import _c as C
 from brew.errors import BlobError, BrewError, warn
 from brew.graph.blob import Blob, blob_name
-from brew.graph.net import Net
+from brew.graph.net import Net, definition_of
 from brew.graph.scope import CurrentNameScope as GetNameScope
 from brew.ops.base.operator import registered_operators
 from brew.ops.base.spec import Spec
@@ -20,9 +20,10 @@ from brew.plan.devices import (
     NumCudaDevices,
     feeding_device,
 )
-from brew.proto.caffe2_pb2 import PROTO_CUDA, BlobProto, DeviceOption, NetDef, OperatorDef
-from brew.proto.tensors import array_to_tensor_proto
+from brew.proto import caffe2_pb2
+from brew.proto.caffe2_pb2 import PROTO_CUDA, DeviceOption, NetDef, OperatorDef
 from brew.runtime import python_operator  # noqa: F401  (registers it)
+from brew.runtime.costs import GetOperatorCost, blob_bytes
 from brew.runtime.current import (
     CurrentWorkspace,
     ResetWorkspace,
@@ -45,10 +46,11 @@ from brew.runtime.profiling import BenchmarkNet
 from brew.runtime.serving.predictor import Predictor
 from brew.runtime.shapes import InferShapesAndTypes
 from brew.runtime.steps import AnyPlan, BackgroundPlan, run_plan
-from brew.runtime.store import AnyNet
+from brew.runtime.store import AnyNet, as_net
 
 __all__ = [
     "BenchmarkNet",
+    "BenchmarkNetOnce",
     "Blobs",
     "C",
     "CreateBlob",
@@ -61,10 +63,14 @@ __all__ = [
     "FetchBlobs",
     "FetchImmediate",
     "FetchTensor",
+    "FetchTorch",
+    "GetBlobSizeBytes",
     "GetCUDAVersion",
     "GetCuDNNVersion",
     "GetGpuPeerAccessPattern",
     "GetNameScope",
+    "GetNetName",
+    "GetOperatorCost",
     "GlobalInit",
     "GpuDeviceType",
     "HasBlob",
@@ -90,10 +96,14 @@ __all__ = [
     "SerializeBlob",
     "StartImmediate",
     "StopImmediate",
+    "StringifyBlobName",
+    "StringifyNetName",
+    "StringifyProto",
     "SwitchWorkspace",
     "WorkspaceGuard",
     "Workspaces",
     "blobs",
+    "caffe2_pb2",
     "has_cuda_support",
     "has_gpu_support",
     "has_hip_support",
@@ -136,6 +146,14 @@ def FetchTensor(name: Blob, *, copy: bool = True) -> torch.Tensor:
     return blob.clone(memory_format=torch.contiguous_format) if copy else blob.detach()
 
 
+def FetchTorch(name: Blob) -> torch.Tensor:
+    """A blob's own memory as a torch tensor, as in Caffe2: writing to it changes the blob.
+
+    After a run that writes the blob, fetch it again.
+    """
+    return FetchTensor(name, copy=False)
+
+
 def FetchBlobs(names: Iterable[Blob]) -> list[Any]:
     """Copies of several blobs."""
     return [FetchBlob(name) for name in names]
@@ -155,21 +173,41 @@ def ResetBlob(name: Blob) -> None:
 
 def SerializeBlob(name: Blob) -> bytes:
     """A tensor or a string as the bytes of a `BlobProto`."""
-    name, held = blob_name(name), current_workspace().read(blob_name(name))
-    if isinstance(held, bytes):
-        return BlobProto(name=name, type="std::string", content=held).SerializeToString()
-    if not isinstance(array := FetchBlob(name), np.ndarray):
-        raise BlobError(f"Cannot serialize {array.decode()}.")
-    tensor = array_to_tensor_proto(array, name)
-    return BlobProto(name=name, type="Tensor", tensor=tensor).SerializeToString()
+    return current_workspace().serialized(blob_name(name), blob_name(name))
 
 
 def DeserializeBlob(name: Blob, serialized: bytes) -> None:
     """Feed what `SerializeBlob` gave."""
-    proto = BlobProto.FromString(serialized)
-    if proto.type not in ("Tensor", "std::string"):
-        raise BlobError(f"Cannot feed {str(name)!r} from a blob of type {proto.type!r}.")
-    FeedBlob(name, proto.tensor if proto.type == "Tensor" else proto.content)
+    current_workspace().deserialize(blob_name(name), serialized, feeding_device(None))
+
+
+def GetBlobSizeBytes(name: Blob) -> int:
+    """The bytes of a tensor's elements, or 0 for a blob that holds no tensor."""
+    return blob_bytes(current_workspace(), blob_name(name))
+
+
+def GetNetName(net: Net | NetDef | str) -> str:
+    """A net's name. A name stays as it is."""
+    return net if isinstance(net, str) else definition_of(as_net(net)).name
+
+
+def StringifyProto(obj: Any) -> str | bytes:
+    """The bytes of a message, or of a net's or a plan's. Text and bytes stay as they are."""
+    if isinstance(obj, str | bytes):
+        return obj
+    return (obj.Proto() if hasattr(obj, "Proto") else obj).SerializeToString()
+
+
+StringifyBlobName, StringifyNetName = blob_name, GetNetName
+
+
+def BenchmarkNetOnce(name: Net | NetDef | str) -> float:
+    """The milliseconds of one run of a created net."""
+    start = time.perf_counter()
+    RunNet(name)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return 1000 * (time.perf_counter() - start)
 
 
 def HasBlob(name: Blob) -> bool:

@@ -9,6 +9,7 @@ from brew.ops.fused.attention import Attention
 from brew.ops.fused.layers import WithReluGradient
 from brew.ops.fused.recurrent_layers import GRULayer, GRULayerGradient, LSTMLayer, LSTMLayerGradient
 from brew.ops.fused.step import FusedStep
+from brew.ops.math.arithmetic import Add, Div, Mul, Sub, Sum
 from brew.ops.nn.conv import Conv, ConvGradient, ConvTranspose, ConvTransposeGradient
 from brew.ops.nn.linear import (
     FC,
@@ -58,6 +59,16 @@ def count_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Sp
         case LSTMLayer() | LSTMLayerGradient() | GRULayer() | GRULayerGradient():
             return 2 * inputs[0].size * outputs[-1].shape[-1]
     return 0
+
+
+def count_all_flops(operator: Operator, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
+    """`count_flops` with what else Caffe2 counts: an `FC`'s bias, and element-wise arithmetic."""
+    match operator:
+        case FC() | FCTransposed():
+            return count_flops(operator, inputs, outputs) + outputs[0].size
+        case Add() | Sub() | Mul() | Div() | Sum():
+            return (len(inputs) - 1) * outputs[0].size
+    return count_flops(operator, inputs, outputs)
 
 
 def _batched(product: BatchMatMul | BatchMatMulGradient, a: Spec, y: Spec) -> int:

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import Message
 
 from brew.proto.caffe2_pb2 import Argument, NetDef, OperatorDef, TensorProto
 from brew.proto.wire import extend_floats
@@ -31,6 +32,8 @@ def make_argument(name: str, value: Any) -> Argument:
         argument.n.CopyFrom(value)
     elif isinstance(value, TensorProto):
         argument.t.CopyFrom(value)
+    elif isinstance(value, Message):
+        argument.s = value.SerializeToString()
     elif isinstance(value, np.ndarray) and value.dtype.kind == "f":
         extend_floats(argument, "floats", value.astype(np.float32, copy=False).ravel())
     elif isinstance(value, np.ndarray):

@@ -51,7 +51,7 @@ class Cursor:
 
     def supports_seek(self) -> bool:
         """Whether the records are ordered by key."""
-        return self._store.db_type == "lmdb"
+        return self._store.is_ordered
 
     def _current(self) -> Record:
         if self._record is None:
@@ -127,5 +127,5 @@ class DB:
 
 
 def create_db(db_type: str, name: StrPath, mode: Mode) -> DB:
-    """Open the `"minidb"` or `"lmdb"` at the path `name`."""
+    """Open the `"minidb"`, `"lmdb"` or `"leveldb"` at the path `name`."""
     return DB(open_store(db_type, name), Mode(mode))

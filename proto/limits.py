@@ -56,9 +56,7 @@ limits = Limits()
 
 def past_limit(name: str, size: float) -> str:
     """The end of a sentence about a number of bytes that is too large."""
-    return (
-        f"{_readable(size)}, and the limit is {_readable(getattr(limits, name))}. {_raising(name)}"
-    )
+    return f"{readable(size)}, and the limit is {readable(getattr(limits, name))}. {_raising(name)}"
 
 
 def too_deep() -> str:
@@ -69,7 +67,7 @@ def _raising(name: str) -> str:
     return f"To allow that, raise brew.limits.{name} or set {_variable(name)}"
 
 
-def _readable(size: float) -> str:
+def readable(size: float) -> str:
     for power, unit in enumerate(("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")):
         if size < 1024 ** (power + 1):
             return f"{size / 1024**power:.4g} {unit}"

@@ -70,14 +70,14 @@ class DBReader:
             return sum(1 for _ in before) + self.num_shards - 1 - self.shard_id
 
     def next_key(self) -> bytes | None:
-        """The place as Caffe2 stores it, which it does only for an LMDB."""
-        if self.position is None or self.store.db_type != "lmdb":
+        """The place as Caffe2 stores it, which it does only for ordered keys."""
+        if self.position is None or not self.store.is_ordered:
             return None
         return self.peek(self.position, 1)[0].key
 
     def seek_key(self, key: bytes) -> None:
-        """Make the record of `key` the next of an LMDB, without opening it."""
-        if self.store.db_type == "lmdb" and key:
+        """Make the record of `key` the next of an ordered store, without opening it."""
+        if self.store.is_ordered and key:
             # The greatest key that could come before it.
             lowered = (
                 (key[:-1] + bytes([key[-1] - 1])).ljust(_LONGEST_LMDB_KEY, b"\xff")

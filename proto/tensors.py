@@ -76,6 +76,18 @@ def array_to_tensor_proto(array: ArrayLike, name: str | None = None) -> TensorPr
     return proto
 
 
+def as_bfloat16_proto(array: Array, name: str | None = None) -> TensorProto:
+    """Encode float32 by its upper halves. As in Caffe2, a tie is rounded away from zero."""
+    bits = np.where(np.isnan(array), np.float32("nan"), array).view(np.uint32)
+    return TensorProto(
+        dims=array.shape,
+        data_type=TensorProto.FLOAT,
+        name=name,
+        data_format=TensorProto.FMT_BFLOAT16,
+        raw_data=((bits + 0x8000) >> 16).astype("<u2").tobytes(),
+    )
+
+
 def tensor_proto_to_array(proto: TensorProto) -> Array:
     """Decode a tensor. Strings come back as an object array of `bytes`."""
     flat = tensor_elements(proto)

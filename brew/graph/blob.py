@@ -97,6 +97,9 @@ def blob_name(blob: Blob | bytes) -> str:
         return str(blob)
     if isinstance(blob, bytes):
         return blob.decode()
+    if isinstance(blob, list) and len(blob) == 1 and isinstance(blob[0], BlobReference):
+        # As `AddScopedExternalInputs` gives one blob.
+        return str(blob[0])
     hint = ""
     if hasattr(blob, "spatial_shape"):
         hint = " Pass its features, and make a new SparseBlob of the result."
@@ -113,7 +116,8 @@ def ScopedBlobReference(name: Blob | bytes, net: "Net | None" = None) -> BlobRef
     """A reference to `name` inside the current name scope. A reference stays as it is."""
     if isinstance(name, BlobReference):
         return name
-    return BlobReference(ScopedName(blob_name(name)), net)
+    text = blob_name(name)
+    return name[0] if isinstance(name, list) else BlobReference(ScopedName(text), net)
 
 
 def one_or_more(blobs: Any) -> list[Any]:

@@ -74,6 +74,10 @@ class Operators:
         """`X -> Y` The mean of each window. Padding is not counted unless `count_include_pad` is set."""
     def AveragedLoss(self, inputs: Any = (), outputs: Any = None, *, average: Any = True, **kwargs: Any) -> Any:
         """`X -> Y` The mean of all elements."""
+    def BBoxTransform(self, inputs: Any = (), outputs: Any = None, *, legacy_plus_one: Any = True, angle_bound_on: Any = True, angle_bound_lo: Any = -90, angle_bound_hi: Any = 90, clip_angle_thresh: Any = 1.0, weights: Any = (1.0, 1.0, 1.0, 1.0), apply_scale: Any = True, rotated: Any = False, **kwargs: Any) -> Any:
+        """`rois deltas im_info -> boxes batch_splits?` Each region moved by its `deltas` for each class, and clipped to its image."""
+    def BRGNCHWCToPackedInt8BGRAStylizerDeprocess(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
+        """`X mean -> Y` Floats `(N, 3, H, W)` plus their `mean`, cut to bytes `(N, H, W, 4)` with an alpha of 255."""
     def Barrier(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`world:any? ->` Waits until every process has reached it."""
     def BatchBoxCox(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
@@ -112,6 +116,8 @@ class Operators:
         """`lengths:int mask:any -> kept` How many rows of each segment `BooleanMask` keeps."""
     def BooleanUnmask(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`pairs:tensor* -> Y` The inverse of `BooleanMask`, from vectors `mask, values, mask, values, ...`."""
+    def BoxWithNMSLimit(self, inputs: Any = (), outputs: Any = None, *, legacy_plus_one: Any = True, score_thresh: Any = 0.05, nms: Any = 0.3, detections_per_im: Any = 100, soft_nms_enabled: Any = False, soft_nms_method: Any = 'linear', soft_nms_sigma: Any = 0.5, soft_nms_min_score_thres: Any = 0.001, rotated: Any = False, cls_agnostic_bbox_reg: Any = False, input_boxes_include_bg_cls: Any = True, output_classes_include_bg_cls: Any = True, **kwargs: Any) -> Any:
+        """`scores boxes batch_splits:number? -> scores boxes classes batch_splits? keeps? keeps_size?` Each image's `detections_per_im` best boxes after suppression within each class."""
     def Broadcast(self, inputs: Any = (), outputs: Any = None, *, root: Any = 0, **kwargs: Any) -> Any:
         """`X:any* -> Y:tensor*` Every output is copy number `root`, where the copies are counted process by process."""
     def Bucketize(self, inputs: Any = (), outputs: Any = None, *, boundaries: Any = (), **kwargs: Any) -> Any:
@@ -136,7 +142,7 @@ class Operators:
         """`counter:any -> done` Whether a counter is at 0 or below."""
     def CheckOverflow(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`grads* -> overflow` Whether any input holds an infinity or a NaN, as a bool scalar."""
-    def Checkpoint(self, inputs: Any = (), outputs: Any = None, *, db_type: Any = '', absolute_path: Any = False, db: Any = ..., strip_prefix: Any = '', blob_name_overrides: Any = (), chunk_size: Any = -1, every: Any = 1, **kwargs: Any) -> Any:
+    def Checkpoint(self, inputs: Any = (), outputs: Any = None, *, db_type: Any = '', absolute_path: Any = False, db: Any = ..., strip_prefix: Any = '', blob_name_overrides: Any = (), chunk_size: Any = -1, options: Any = ..., every: Any = 1, **kwargs: Any) -> Any:
         """`iteration:sizes blobs:shape* ->` `Save` of all its inputs, whenever the first is a multiple of `every`."""
     def Clip(self, inputs: Any = (), outputs: Any = None, *, min: Any = ..., max: Any = ..., **kwargs: Any) -> Any:
         """`X -> Y` `X` held between `min` and `max`."""
@@ -148,6 +154,10 @@ class Operators:
         """`queue:any ->` Ends all waiting on a queue, now and later. The records in it can still be taken."""
     def Col2Im(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = (), stride: Any = 1, stride_h: Any = None, stride_w: Any = None, strides: Any = (), dilation: Any = 1, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = (), pad: Any = 0, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = (), legacy_pad: Any = 0, **kwargs: Any) -> Any:
         """`columns like:shape -> Y` The transpose of `Im2Col`: adds each window's values into an image shaped as `like`."""
+    def CollectAndDistributeFpnRpnProposals(self, inputs: Any = (), outputs: Any = None, *, legacy_plus_one: Any = True, roi_canonical_scale: Any = 224, roi_canonical_level: Any = 4, roi_max_level: Any = 5, roi_min_level: Any = 2, rpn_max_level: Any = 6, rpn_min_level: Any = 2, rpn_post_nms_topN: Any = 2000, **kwargs: Any) -> Any:
+        """`inputs* -> outputs*` The output of `CollectRpnProposals`, and then those of `DistributeFpnProposals` on it."""
+    def CollectRpnProposals(self, inputs: Any = (), outputs: Any = None, *, legacy_plus_one: Any = True, rpn_max_level: Any = 6, rpn_min_level: Any = 2, rpn_post_nms_topN: Any = 2000, **kwargs: Any) -> Any:
+        """`inputs* -> rois` The `rpn_post_nms_topN` best regions of all levels and images, the best first."""
     def ColwiseMax(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`X -> Y` The largest element of each row, or of each column, in a batch of matrices."""
     def Concat(self, inputs: Any = (), outputs: Any = None, *, axis: Any = None, add_axis: Any = False, order: Any = 'NCHW', **kwargs: Any) -> Any:
@@ -207,7 +217,7 @@ class Operators:
     def CreateCounter(self, inputs: Any = (), outputs: Any = None, *, init_count: Any = 0, **kwargs: Any) -> Any:
         """`-> counter` A counter that starts at `init_count`."""
     def CreateDB(self, inputs: Any = (), outputs: Any = None, *, db: Any = '', db_type: Any = 'leveldb', num_shards: Any = 1, shard_id: Any = 0, **kwargs: Any) -> Any:
-        """`-> reader` A reader of the minidb or LMDB `db`, or of every `num_shards`-th record from `shard_id`."""
+        """`-> reader` A reader of the database `db`, or of every `num_shards`-th record from `shard_id`."""
     def CreateMutex(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`-> mutex` The first input of `AtomicIter`."""
     def CreateScope(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
@@ -234,6 +244,8 @@ class Operators:
         """`features site_of_point:int -> Y` For each point the row of `features` that it lies in, or zeros if it has -1."""
     def DiagonalFill(self, inputs: Any = (), outputs: Any = None, *, shape: Any = (), extra_shape: Any = (), input_as_shape: Any = False, value: Any = None, dtype: Any = None, **kwargs: Any) -> Any:
         """`like:shape? -> Y` Zeros, with `value` on the diagonal. In a tall matrix it skips a row and starts again."""
+    def DistributeFpnProposals(self, inputs: Any = (), outputs: Any = None, *, legacy_plus_one: Any = True, roi_canonical_scale: Any = 224, roi_canonical_level: Any = 4, roi_max_level: Any = 5, roi_min_level: Any = 2, **kwargs: Any) -> Any:
+        """`rois -> outputs*` The regions that belong to each level by their size, and then where each one went."""
     def Div(self, inputs: Any = (), outputs: Any = None, *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
         """`A:number B:number -> Y` `A / B`. Integers round towards zero."""
     def Do(self, inputs: Any = (), outputs: Any = None, *, has_tape: Any = False, net: Any = ..., inner_blobs: Any = (), outer_blobs_idx: Any = (), copy_external_blobs: Any = False, reuse_workspace: Any = False, **kwargs: Any) -> Any:
@@ -370,6 +382,10 @@ class Operators:
         """`like:shape? -> Y` Normal values."""
     def Gelu(self, inputs: Any = (), outputs: Any = None, *, fast_gelu: Any = False, **kwargs: Any) -> Any:
         """`X -> Y` `X` times the normal distribution function of `X`, approximated by tanh with `fast_gelu`."""
+    def GenerateProposals(self, inputs: Any = (), outputs: Any = None, *, legacy_plus_one: Any = True, angle_bound_on: Any = True, angle_bound_lo: Any = -90, angle_bound_hi: Any = 90, clip_angle_thresh: Any = 1.0, spatial_scale: Any = 0.0625, pre_nms_topN: Any = 6000, post_nms_topN: Any = 300, nms_thresh: Any = 0.7, min_size: Any = 16.0, **kwargs: Any) -> Any:
+        """`scores deltas im_info anchors -> rois probs` Each image's best boxes, as rows `(image, *box)`, and their scores."""
+    def GenerateProposalsCPP(self, inputs: Any = (), outputs: Any = None, *, legacy_plus_one: Any = True, angle_bound_on: Any = True, angle_bound_lo: Any = -90, angle_bound_hi: Any = 90, clip_angle_thresh: Any = 1.0, spatial_scale: Any = 0.0625, pre_nms_topN: Any = 6000, post_nms_topN: Any = 300, nms_thresh: Any = 0.7, min_size: Any = 16.0, **kwargs: Any) -> Any:
+        """`scores deltas im_info anchors -> rois probs` Each image's best boxes, as rows `(image, *box)`, and their scores."""
     def GetAllBlobNames(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`-> names` The names of the workspace's blobs, in order."""
     def GivenTensorBoolFill(self, inputs: Any = (), outputs: Any = None, *, shape: Any = (), extra_shape: Any = (), input_as_shape: Any = False, values: Any = (), dtype: Any = None, exact: Any = None, checksum: Any = None, **kwargs: Any) -> Any:
@@ -392,6 +408,8 @@ class Operators:
         """`X -> Y` The first half of `X` along the axis `dim`, times the sigmoid of the second half."""
     def GroupNorm(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', epsilon: Any = 1e-05, group: Any = 32, **kwargs: Any) -> Any:
         """`X scale bias -> Y mean? inv_std?` `InstanceNorm` with the statistics taken over each of `group` runs of channels."""
+    def GroupSpatialSoftmax(self, inputs: Any = (), outputs: Any = None, *, num_classes: Any = 81, **kwargs: Any) -> Any:
+        """`X -> Y` The softmax over each run of `num_classes` channels, at each pixel of NCHW scores."""
     def HalfFloatToFused8BitRowwiseQuantized(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`X -> fused` Quantises each row between its extremes, into uint8: its codes, then its scale and bias."""
     def HalfFloatToFused8BitRowwiseQuantizedHalfScaleBias(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
@@ -412,6 +430,8 @@ class Operators:
         """`X:shape* -> Y` Whether any input has an element, as a bool scalar."""
     def HasScope(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`scope:any -> Y` Whether a scope holds a run of `Do` that its gradient has not yet taken."""
+    def HeatmapMaxKeypoint(self, inputs: Any = (), outputs: Any = None, *, should_output_softmax: Any = False, **kwargs: Any) -> Any:
+        """`heatmaps boxes -> keypoints` The peak of each square map of `(N, K, S, S)`, in the image that its box lies in."""
     def Histogram(self, inputs: Any = (), outputs: Any = None, *, bin_edges: Any = ..., **kwargs: Any) -> Any:
         """`X* -> counts` How many of the inputs' values lie from each of `bin_edges` up to the next."""
     def If(self, inputs: Any = (), outputs: Any = None, *, has_tape: Any = False, then_net: Any = ..., else_net: Any = None, **kwargs: Any) -> Any:
@@ -720,10 +740,14 @@ class Operators:
         """`A:tensor B:tensor -> Y` The and, or, or exclusive or of two bool tensors."""
     def PRelu(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', **kwargs: Any) -> Any:
         """`X slope -> Y` `X` where it is positive, else `slope * X`, with one slope or one per channel."""
+    def PSRoIPool(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, group_size: Any = 1, output_dim: Any = 1, **kwargs: Any) -> Any:
+        """`X rois -> Y channels?` The mean in each of a region's `group_size` by `group_size` bins, from a channel of its own."""
     def PackRNNSequence(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`X:tensor lengths:int -> Y` The segments of `X` side by side, with time as the first axis, filled up with 0."""
     def PackSegments(self, inputs: Any = (), outputs: Any = None, *, max_length: Any = -1, pad_minf: Any = False, **kwargs: Any) -> Any:
         """`lengths:int X:tensor -> Y present?` The segments of `X` along a new first axis, filled up with 0, or -inf with `pad_minf`."""
+    def PackedInt8BGRANHWCToNCHWCStylizerPreprocess(self, inputs: Any = (), outputs: Any = None, *, noise_std: Any = 10.0, noise_size: Any = 491, **kwargs: Any) -> Any:
+        """`X:tensor mean -> Y` Bytes `(N, H, W, 4)` as floats `(N, 3, H, W)` less their `mean`, with Gaussian noise."""
     def PadEmptySamples(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`lengths:int X:tensor* -> new_lengths Y*` Gives each empty segment one row of zeros, in each of the tensors `X`."""
     def PadImage(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = (), stride: Any = 1, stride_h: Any = None, stride_w: Any = None, strides: Any = (), dilation: Any = 1, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = (), pad: Any = 0, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = (), legacy_pad: Any = 0, mode: Any = 'constant', value: Any = 0.0, **kwargs: Any) -> Any:
@@ -812,6 +836,12 @@ class Operators:
         """`grad squares moment lr:scalar -> step squares moment` The step `momentum * moment + lr * grad / sqrt(epsilon + squares)`, not yet applied."""
     def RoIAlign(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, sampling_ratio: Any = -1, aligned: Any = False, **kwargs: Any) -> Any:
         """`X rois -> Y` Each region's `pooled_h` by `pooled_w` bins, as means of bilinear samples of `X`."""
+    def RoIAlignRotated(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, sampling_ratio: Any = -1, aligned: Any = False, **kwargs: Any) -> Any:
+        """`X rois -> Y` `RoIAlign` for rows `(image, x, y, width, height, angle)`."""
+    def RoIPool(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, is_test: Any = False, **kwargs: Any) -> Any:
+        """`X rois -> Y argmaxes?` The largest pixel in each of a region's `pooled_h` by `pooled_w` bins, or 0 if there is none."""
+    def RoIPoolF(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, is_test: Any = False, **kwargs: Any) -> Any:
+        """`X rois -> Y argmaxes?` The largest pixel in each of a region's `pooled_h` by `pooled_w` bins, or 0 if there is none."""
     def RowMul(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`X weights -> Y` Each row of `X` times its weight."""
     def RowWiseCounter(self, inputs: Any = (), outputs: Any = None, *, skip_repeats: Any = False, counter_halflife: Any = -1, **kwargs: Any) -> Any:
@@ -832,8 +862,10 @@ class Operators:
         """`queue:any -> X* failed` Takes up to `num_records` records and joins them on axis 0, waiting until the queue closes."""
     def SafeEnqueueBlobs(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`queue:any X:any* -> X* failed` `EnqueueBlobs` with a last output that is true if the queue was closed and full."""
-    def Save(self, inputs: Any = (), outputs: Any = None, *, db_type: Any = '', absolute_path: Any = False, db: Any = ..., strip_prefix: Any = '', blob_name_overrides: Any = (), chunk_size: Any = -1, **kwargs: Any) -> Any:
-        """`blobs:shape* ->` Writes its inputs to the minidb or LMDB `db`, whose old contents stay until all is written."""
+    def SampleAs(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
+        """`X labels:int -> Y` The rows of `X` whose label is above 0."""
+    def Save(self, inputs: Any = (), outputs: Any = None, *, db_type: Any = '', absolute_path: Any = False, db: Any = ..., strip_prefix: Any = '', blob_name_overrides: Any = (), chunk_size: Any = -1, options: Any = ..., **kwargs: Any) -> Any:
+        """`blobs:shape* ->` Writes its inputs to the database `db`, whose old contents stay until all is written."""
     def SaveState(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`X:tensor* -> saved` The bytes of all its inputs in one vector, for `RestoreStateIf`."""
     def Scale(self, inputs: Any = (), outputs: Any = None, *, scale: Any = 1.0, **kwargs: Any) -> Any:
@@ -856,6 +888,8 @@ class Operators:
         """`segment_ids:int like:shape? -> ranges` `SegmentIdsToLengths`, then `LengthsToRanges`. Segments past the last id start at 0."""
     def SegmentOneHot(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`lengths:int indices:int size:sizes -> Y` One float32 row of `size` columns for each segment of `indices`, with 1s in those columns."""
+    def SelectSmoothL1Loss(self, inputs: Any = (), outputs: Any = None, *, scale: Any = 1.0, beta: Any = 1.0, **kwargs: Any) -> Any:
+        """`prediction target places:number count:scalar -> loss` The sum of `SmoothL1Loss`'s `f` at a few places, over `count` or 1 if that is more."""
     def Selu(self, inputs: Any = (), outputs: Any = None, *, alpha: Any = 1.6732632423543772, scale: Any = 1.0507009873554805, **kwargs: Any) -> Any:
         """`X -> Y` `scale * X` where `X` is positive, else `scale * alpha * (exp(X) - 1)`."""
     def SequenceMask(self, inputs: Any = (), outputs: Any = None, *, mode: Any = ..., axis: Any = 1, radius: Any = 10, batch: Any = None, repeat_from_axis: Any = None, fill_val: Any = ..., grad: Any = False, **kwargs: Any) -> Any:
@@ -864,8 +898,12 @@ class Operators:
         """`X:shape -> shape` The shape of `X` as an int64 vector: all of it, or the sizes of `axes`."""
     def Sigmoid(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`X -> Y` `1 / (1 + exp(-X))`."""
+    def SigmoidCrossEntropyLoss(self, inputs: Any = (), outputs: Any = None, *, scale: Any = 1.0, normalize: Any = True, **kwargs: Any) -> Any:
+        """`logits targets:int -> loss` The mean cross-entropy of each logit with its target, 0 or 1. Those with -1 are left out."""
     def SigmoidCrossEntropyWithLogits(self, inputs: Any = (), outputs: Any = None, *, log_D_trick: Any = False, unjoined_lr_loss: Any = False, **kwargs: Any) -> Any:
         """`X target -> Y` The binary cross-entropy of `sigmoid(X)`, averaged over the last axis."""
+    def SigmoidFocalLoss(self, inputs: Any = (), outputs: Any = None, *, num_classes: Any = 80, scale: Any = 1.0, gamma: Any = 1.0, alpha: Any = 0.25, **kwargs: Any) -> Any:
+        """`logits labels:int count:scalar -> loss` The sum of `-a * (1 - p)**gamma * log(p)` over classes and anchors, over `count` or 1."""
     def Sign(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`X:number -> Y` -1, 0 or 1, as `X` is negative, zero or positive."""
     def Sin(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
@@ -882,10 +920,14 @@ class Operators:
         """`X:tensor starts:sizes? ends:sizes? -> Y` `X` from `starts` up to `ends`, which are arguments or inputs. An end of -1 is the end."""
     def SmartDecaySparseAdam(self, inputs: Any = (), outputs: Any = None, *, beta1: Any = 0.9, beta2: Any = 0.999, epsilon: Any = 1e-05, skip_repeats: Any = False, **kwargs: Any) -> Any:
         """`param first second last_seen:int indices:int grad lr:scalar iteration:int -> param first second last_seen` `SparseAdam` without bias correction, that makes up for the iterations a row has missed."""
-    def Snapshot(self, inputs: Any = (), outputs: Any = None, *, db_type: Any = '', absolute_path: Any = False, db: Any = ..., strip_prefix: Any = '', blob_name_overrides: Any = (), chunk_size: Any = -1, every: Any = 1, **kwargs: Any) -> Any:
+    def SmoothL1Loss(self, inputs: Any = (), outputs: Any = None, *, scale: Any = 1.0, beta: Any = 1.0, **kwargs: Any) -> Any:
+        """`prediction target inside outside -> loss` The sum of `outside * f(inside * (prediction - target))`, over the number of rows."""
+    def Snapshot(self, inputs: Any = (), outputs: Any = None, *, db_type: Any = '', absolute_path: Any = False, db: Any = ..., strip_prefix: Any = '', blob_name_overrides: Any = (), chunk_size: Any = -1, options: Any = ..., every: Any = 1, **kwargs: Any) -> Any:
         """`iteration:sizes blobs:shape* ->` `Save` of all its inputs, whenever the first is a multiple of `every`."""
     def Softmax(self, inputs: Any = (), outputs: Any = None, *, axis: Any = 1, **kwargs: Any) -> Any:
         """`X -> Y` The softmax over all axes from `axis` on, taken together."""
+    def SoftmaxFocalLoss(self, inputs: Any = (), outputs: Any = None, *, num_classes: Any = 81, scale: Any = 1.0, gamma: Any = 1.0, alpha: Any = 0.25, **kwargs: Any) -> Any:
+        """`logits labels:int count:scalar -> loss P` `SigmoidFocalLoss` with one term per anchor, from the softmax `P` over its classes."""
     def SoftmaxWithLoss(self, inputs: Any = (), outputs: Any = None, *, axis: Any = 1, scale: Any = 1.0, label_prob: Any = False, average_by_batch_size: Any = False, **kwargs: Any) -> Any:
         """`X label:tensor weight? -> P loss` The softmax `P` of `X`, and its mean cross-entropy times `scale`."""
     def Softplus(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
@@ -1014,6 +1056,8 @@ class Operators:
         """`param divisor:scalar indices:int grad lr:scalar -> param divisor` `Wngrad` on the listed rows, except that `divisor` grows by `sum(grad**2) / divisor`."""
     def SpatialBN(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', is_test: Any = False, epsilon: Any = 1e-05, momentum: Any = 0.9, num_batches: Any = 1, **kwargs: Any) -> Any:
         """`X scale bias mean var sums? squares? -> Y mean_out? var_out? saved_mean? saved_inv_std?` Batch normalisation over every axis but the channels'."""
+    def SpatialNarrowAs(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
+        """`A:tensor B:shape -> C` The top left corner of `A`, with the height and width of `B`."""
     def SpatialSoftmaxWithLoss(self, inputs: Any = (), outputs: Any = None, *, scale: Any = 1.0, **kwargs: Any) -> Any:
         """`X label:int weight? -> P loss` The softmax `P` over the channels of NCHW scores, and its mean cross-entropy over pixels."""
     def Split(self, inputs: Any = (), outputs: Any = None, *, axis: Any = None, add_axis: Any = False, order: Any = 'NCHW', split: Any = (), **kwargs: Any) -> Any:
@@ -1120,6 +1164,8 @@ class Operators:
         """`scale:scalar good_steps:int overflow:tensor -> scale good_steps` Halves `scale` after an overflow, and doubles it after `interval` steps without one."""
     def UpsampleBilinear(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', height_scale: Any = 1.0, width_scale: Any = 1.0, **kwargs: Any) -> Any:
         """`X scales? -> Y` Images scaled as by `ResizeNearest`, but interpolated, with the corner pixels aligned."""
+    def UpsampleNearest(self, inputs: Any = (), outputs: Any = None, *, order: Any = 'NCHW', height_scale: Any = 1.0, width_scale: Any = 1.0, scale: Any = 2, **kwargs: Any) -> Any:
+        """`X -> Y` Detectron's `ResizeNearest`: each pixel repeated `scale` times along both axes."""
     def VariableLengthSequencePadding(self, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """`X:tensor lengths:int -> Y` Zeroes each sequence of `X`, whose axes are time and batch, past its length."""
     def Voxelize(self, inputs: Any = (), outputs: Any = None, *, spatial_shape: Any = ..., voxel_size: Any = ..., origin: Any = (0.0,), drop_outside: Any = False, exact: Any = None, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ from brew.errors import BrewError
 from brew.graph.blob import Blob, BlobOrBlobs, BlobReference, GradientSlice, blob_name, blob_names
 from brew.graph.net import GradientMap, gradient_map
 from brew.ops.base.provenance import Origins
+from brew.ops.nested.recurrent import RecurrentNetwork
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 
 
@@ -47,6 +48,10 @@ class GradientRegistry:
                 "Pass None for an output without a gradient."
             )
         seeds = {y: grad for y, grad in zip(op.output, g_output, strict=True) if grad is not None}
+        if op.type == "RecurrentNetwork":
+            # Callers name a gradient for every output, and give only those that were declared.
+            declared = {op.output[at] for at in RecurrentNetwork(op).outputs_with_grads}
+            seeds = {y: grad for y, grad in seeds.items() if y in declared or not declared}
         operators, gradients = _backward_pass((op,), seeds)
         grads = map(gradients.get, op.input)
         return operators, [
@@ -76,16 +81,30 @@ def _backward_pass(
     own = {name for op in net.op for name in op.output}
     seeds = {blob_name(y): None if grad is None else blob_name(grad) for y, grad in ys.items()}
     result = differentiate(net, seeds, Origins())
-    for at, op in enumerate(net.op):
+    at = 0
+    for op in net.op:
         saves = op.type == "Copy" and op.output[0] not in own
         follows = op.type == "FollowAlias" and op not in operators[at : at + 1]
         if not (saves or follows):
             operators[at].CopyFrom(op)
+            at += 1
         elif isinstance(operators, MutableSequence):
             operators.insert(at, op)
+            at += 1
+        elif saves and len(operators) == 1 and _result_serves(operators[0], op.input[0]):
+            for reader in result.operators:
+                reader.input[:] = [op.input[0] if x == op.output[0] else x for x in reader.input]
         else:
             raise BrewError(
                 f"A gradient needs the value of {op.input[0]!r} from before it is overwritten. "
                 "Give the output another name, or use net.AddGradientOperators, which copies it."
             )
     return result
+
+
+def _result_serves(op: OperatorDef, name: str) -> bool:
+    """Whether the gradient of an operator that overwrites an input can read the result instead.
+
+    The arithmetic needs only that input's shape, and Caffe2's `grad_f` is written to expect it.
+    """
+    return op.type in ("Add", "Sub", "Python") or (op.type == "Div" and name != op.input[1])

@@ -109,19 +109,27 @@ class Net(Operators):
         """`NextBlob` inside the current name scope."""
         return self.NextBlob(ScopedName(prefix))
 
-    def AddExternalInput(self, *inputs: Blob) -> Any:
-        """Declare blobs that come from outside. Returns a reference, or a list of them."""
-        references = self.AddExternalInputs(*inputs)
-        return references[0] if len(references) == 1 else references
-
-    def AddExternalInputs(self, *inputs: Blob) -> list[BlobReference]:
-        """Declare blobs that come from outside. Name scopes do not apply."""
+    def _declared(self, inputs: Sequence[Blob]) -> list[BlobReference]:
         self._ledger.declare_inputs(map(blob_name, inputs))
         return list(map(self._reference, inputs))
 
+    def AddExternalInput(self, *inputs: Blob) -> Any:
+        """Declare blobs that come from outside. Name scopes do not apply.
+
+        Returns a reference, or for several a list of them.
+        """
+        references = self._declared(inputs)
+        return references[0] if len(references) == 1 else references
+
+    AddExternalInputs = AddExternalInput
+
+    def AddScopedExternalInput(self, blob: Blob) -> BlobReference:
+        """`AddExternalInput` inside the current name scope."""
+        return self.AddScopedExternalInputs(blob)[0]
+
     def AddScopedExternalInputs(self, *inputs: Blob) -> list[BlobReference]:
-        """`AddExternalInputs` inside the current name scope."""
-        return self.AddExternalInputs(*map(ScopedBlobReference, inputs))
+        """`AddExternalInput` inside the current name scope. It always returns a list."""
+        return self._declared(list(map(ScopedBlobReference, inputs)))
 
     def AddExternalOutput(self, *outputs: Blob) -> None:
         """Declare the blobs that are the net's results."""

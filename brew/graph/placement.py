@@ -57,6 +57,23 @@ def _output_device(definition: OperatorDef, net: NetDef) -> DeviceOption:
     return DeviceOption() if on_cpu else _device_of(definition, net)
 
 
+def _input_device(definition: OperatorDef, net: NetDef) -> DeviceOption:
+    return DeviceOption() if definition.type in _READ_FROM_CPU else _device_of(definition, net)
+
+
+def InferOpBlobDevices(op: OperatorDef) -> tuple[list[DeviceOption], list[DeviceOption]]:
+    """The device of each of an operator's inputs, and of each of its outputs."""
+    return [_input_device(op, NetDef()) for _ in op.input], [
+        _output_device(op, NetDef()) for _ in op.output
+    ]
+
+
+def InferOpBlobDevicesAsDict(op: OperatorDef) -> tuple[Devices, Devices]:
+    """`InferOpBlobDevices`, by the blobs' names."""
+    inputs, outputs = InferOpBlobDevices(op)
+    return dict(zip(op.input, inputs, strict=True)), dict(zip(op.output, outputs, strict=True))
+
+
 def InferBlobDevices(net: Net) -> Devices:
     """The device of each blob that the net writes."""
     proto = definition_of(net)
@@ -77,8 +94,7 @@ def InjectCrossDeviceCopies(
     for original, origin in zip(source.op, origins_of(net).of(source.op), strict=True):
         definition = OperatorDef()
         definition.CopyFrom(original)
-        from_cpu = original.type in _READ_FROM_CPU
-        target = DeviceOption() if from_cpu else _device_of(original, source)
+        target = _input_device(original, source)
         for index, name in enumerate(original.input):
             home, copy = devices.setdefault(name, DeviceOption()), f"{name}_{_label(target)}"
             if (

@@ -87,12 +87,19 @@ def CurrentDeviceScope() -> caffe2_pb2.DeviceOption | None:
 def DeviceScope(
     scope: caffe2_pb2.DeviceOption | None, node_name: str | None = None
 ) -> Iterator[None]:
-    """Put new operators and fed blobs on a device."""
+    """Put new operators and fed blobs on a device.
+
+    It inherits the `node_name` of the scope around it, and adds to its `extra_info`.
+    """
     if not isinstance(scope, caffe2_pb2.DeviceOption | None):
         raise TypeError(f"A device scope takes a core.DeviceOption(...), not {scope!r}.")
-    option = caffe2_pb2.DeviceOption(node_name=node_name)
+    option, outer = caffe2_pb2.DeviceOption(node_name=node_name), CurrentDeviceScope()
     if scope is not None:
         option.MergeFrom(scope)
+    if outer is not None:
+        if outer.HasField("node_name") and not option.HasField("node_name"):
+            option.node_name = outer.node_name
+        option.extra_info[:] = sorted([*option.extra_info, *outer.extra_info])
     with scoped(_device_scope, option):
         yield
 

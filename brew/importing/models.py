@@ -105,7 +105,7 @@ def _as_model(imported: Imported, storage: str | None) -> ModelHelper:
     if (device := CurrentDeviceScope()) is not None:
         for definition in (*net.op, *init.op):
             definition.device_option.MergeFrom(device)
-    model.inputs = model.net.AddExternalInputs(*imported.inputs)
+    model.inputs = list(map(model.net.AddExternalInput, imported.inputs))
     model.outputs = [BlobReference(name, model.net) for name in imported.net.external_output]
     return model
 

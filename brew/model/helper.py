@@ -35,6 +35,9 @@ from brew.summary.table import Summary
 
 Tags = str | Iterable[str] | None
 
+# How a complete net marks the operators that came from `param_init_net`.
+_OF_INIT_NET = "/param_init_net"
+
 
 class ModelHelper:
     """A model under construction, to be passed to helpers such as `brew.conv`.
@@ -126,7 +129,22 @@ class ModelHelper:
 
     def GetCompleteNet(self) -> Net:
         """One net that fills the parameters and then computes."""
-        return self.param_init_net.Clone(f"{self.name}_complete_net").AppendNet(self.net)
+        complete = self.param_init_net.Clone(f"{self.name}_complete_net")
+        for op in complete.Proto().op:
+            op.debug_info += _OF_INIT_NET
+        return complete.AppendNet(self.net)
+
+    def ConstructInitTrainNetfromNet(self, net: Net) -> None:
+        """Take as `param_init_net` and `net` the two parts of what `GetCompleteNet` gave."""
+        fills = [_OF_INIT_NET in op.debug_info for op in net.Proto().op]
+        self.param_init_net, self.net = (
+            net.Clone(
+                f"{net.Name()}/generated_{name}",
+                op_id_mask=[at for at, is_fill in enumerate(fills) if is_fill == wanted],
+                update_external_list=True,
+            )
+            for name, wanted in (("param_init_net", True), ("net", False))
+        )
 
     def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
         """`RunAllOnGPU` of both nets."""

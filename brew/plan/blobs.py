@@ -26,7 +26,8 @@ class Unavailable(NamedTuple):
 
 def not_kept(net_name: str) -> Unavailable:
     return Unavailable(
-        f"was not kept by net {net_name!r}. Add it to keep=[...] in workspace.CreateNet."
+        f"was not kept by net {net_name!r}. Add it to keep=[...] in workspace.CreateNet, "
+        "which also overrides memonger and optimize_gradient_memory."
     )
 
 

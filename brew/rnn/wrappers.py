@@ -1,5 +1,6 @@
 """Cells that are made of other cells."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -31,6 +32,11 @@ class MultiRNNCell(RNNCell):
             raise BrewError("MultiRNNCell needs at least one cell.")
         self.cells = list(cells)
         self.residual_output_layers = list(residual_output_layers or ())
+        # The top layer, and those below whose outputs residual connections carry up to it.
+        lowest = len(self.cells) - 1
+        while lowest and lowest in self.residual_output_layers:
+            lowest -= 1
+        self.output_connected_layers = list(range(lowest, len(self.cells)))
         if self.initializer is None and all(cell.initializer for cell in self.cells):
             self.initializer = MultiRNNCellInitializer(self.cells)
 
@@ -84,32 +90,35 @@ class MultiRNNCell(RNNCell):
             for name in cell.get_state_names()
         ]
 
+    @property
+    def output_indices(self) -> list[int]:
+        """The positions of the states whose sum is the output."""
+        firsts = [0, *itertools.accumulate(len(cell.get_state_names()) for cell in self.cells)]
+        return [
+            firsts[k] + self.cells[k].get_output_state_index() for k in self.output_connected_layers
+        ]
+
     def get_output_state_index(self) -> int:
-        below = sum(len(cell.get_state_names()) for cell in self.cells[:-1])
-        return below + self.cells[-1].get_output_state_index()
+        return self.output_indices[-1]
 
     def get_output_dim(self) -> int:
         return self.cells[-1].get_output_dim()
-
-    def _contributing(self) -> range:
-        """The top layer, and those below whose outputs residual connections carry up to it."""
-        lowest = len(self.cells) - 1
-        while lowest and lowest in self.residual_output_layers:
-            lowest -= 1
-        return range(lowest, len(self.cells))
 
     def _joined(self, model: ModelHelper, outputs: States, name: str) -> BlobReference:
         return outputs[0] if len(outputs) == 1 else model.net.Sum(outputs, self.scope(name))
 
     def _prepare_output(self, model: ModelHelper, states: States) -> BlobReference:
         layers = self._by_layer(states, 1)
-        outputs = [self.cells[k]._prepare_output(model, layers[k]) for k in self._contributing()]
+        outputs = [
+            self.cells[k]._prepare_output(model, layers[k]) for k in self.output_connected_layers
+        ]
         return self._joined(model, outputs, "residual_output")
 
     def _prepare_output_sequence(self, model: ModelHelper, state_outputs: States) -> BlobReference:
         layers = self._by_layer(state_outputs, 2)
         outputs = [
-            self.cells[k]._prepare_output_sequence(model, layers[k]) for k in self._contributing()
+            self.cells[k]._prepare_output_sequence(model, layers[k])
+            for k in self.output_connected_layers
         ]
         return self._joined(model, outputs, "residual_output_sequence")
 

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 import torch
 
+from brew.graph.unfetched import kept_of
 from brew.ops.base.operator import CPU, Blobs
 from brew.ops.base.provenance import Origins
 from brew.ops.base.signals import HeldSignals
@@ -52,6 +53,7 @@ class Executor:
         for name in finite:
             self._check_finite(self.program.results[name])
         self._declared = DeclaredInputs(net, origins, self.program.inputs)
+        keep = kept_of(net, self.program.results) if keep is None else keep
         promised = None if keep is None else {*keep, *net.external_output}
         # Only a GPU's plan can hold back its updates while a bad index waits to be reported.
         operators = (node.operator for node in self.program.nodes)

@@ -80,6 +80,14 @@ class Blob:
         """Like `workspace.FetchBlob`."""
         return self._workspace.fetch(self._name)
 
+    def serialize(self, name: str) -> bytes:
+        """Like `workspace.SerializeBlob`, under the name that is given."""
+        return self._workspace.serialized(self._name, name)
+
+    def deserialize(self, serialized: bytes) -> None:
+        """Like `workspace.DeserializeBlob`."""
+        self._workspace.deserialize(self._name, serialized, feeding_device(None))
+
     def is_tensor(self) -> bool:
         """Whether it holds a tensor."""
         return self._workspace.has_value(self._name) and isinstance(

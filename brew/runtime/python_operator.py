@@ -1,9 +1,10 @@
 """The `Python` operator. It is not with the others because its function is handed a workspace."""
 
-from brew.errors import OperatorError
+from brew.errors import BrewError, OperatorError
 from brew.graph.callbacks import Callbacks, Function, callbacks_of
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import Blobs, WorkspaceOperator, register
+from brew.ops.base.relayed import Relayed
 from brew.plan.blobs import read_blob
 from brew.runtime.handles import TensorCPU, handle_of
 from brew.runtime.store import Workspace
@@ -26,11 +27,17 @@ class _Calling(WorkspaceOperator):
             read_blob(blobs, name)
         # By name, so that an input which is also an output is one tensor.
         tensors = {name: TensorCPU(workspace, name, self.device) for name in (*reads, *writes)}
-        self.function(callbacks)(
-            [tensors[name] for name in reads],
-            [tensors[name] for name in writes],
-            *([handle_of(workspace)] if callbacks.pass_workspace else []),
-        )
+        function = self.function(callbacks)
+        try:
+            function(
+                [tensors[name] for name in reads],
+                [tensors[name] for name in writes],
+                *([handle_of(workspace)] if callbacks.pass_workspace else []),
+            )
+        except BrewError:
+            raise
+        except Exception as error:
+            raise Relayed.of(error, f"{type(error).__name__}: {error}") from error
         for name in writes:
             tensors[name]._store()
 

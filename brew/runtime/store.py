@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, cast
 
+import numpy as np
 import torch
 
 from brew.autodiff.naming import FreshNames
@@ -18,11 +19,12 @@ from brew.ops.base.provenance import Origins
 from brew.ops.data.root_folder import ROOT_FOLDER
 from brew.ops.math.alias import Aliases
 from brew.plan.blobs import Unavailable, from_blob, read_blob, to_blob
-from brew.proto.caffe2_pb2 import NetDef, OperatorDef
+from brew.proto.caffe2_pb2 import BlobProto, NetDef, OperatorDef
 from brew.proto.files import parse_net
 from brew.proto.limits import too_deep
 from brew.proto.nets import nested_too_deep
 from brew.proto.reader import DBReader
+from brew.proto.tensors import array_to_tensor_proto
 from brew.runtime.executor import Executor
 from brew.runtime.not_finite import explained
 from brew.runtime.randomness import Stream, process_stream
@@ -113,6 +115,20 @@ class Workspace:
             # As in Caffe2, a description: scripts fetch every blob to print or to save it.
             return f"{name}, an uninitialized blob".encode()
         return from_blob(name, self.read(name))
+
+    def serialized(self, name: str, stored_as: str) -> bytes:
+        if isinstance(held := self.read(name), bytes):
+            return BlobProto(name=stored_as, type="std::string", content=held).SerializeToString()
+        if not isinstance(array := self.fetch(name), np.ndarray):
+            raise BlobError(f"Cannot serialize {array.decode()}.")
+        tensor = array_to_tensor_proto(array, stored_as)
+        return BlobProto(name=stored_as, type="Tensor", tensor=tensor).SerializeToString()
+
+    def deserialize(self, name: str, serialized: bytes, device: torch.device) -> None:
+        proto = BlobProto.FromString(serialized)
+        if proto.type not in ("Tensor", "std::string"):
+            raise BlobError(f"Cannot feed {name!r} from a blob of type {proto.type!r}.")
+        self.feed(name, proto.tensor if proto.type == "Tensor" else proto.content, device)
 
     def create_net(
         self,

@@ -4,10 +4,10 @@ The lines are kept beside a net and not in it, so they never reach a saved file.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from brew.errors import BrewError, OperatorError, Origin
+from brew.ops.base.relayed import Relayed
 from brew.ops.base.unread import unknown_arguments
 from brew.proto.caffe2_pb2 import OperatorDef
 
@@ -55,14 +55,26 @@ def located(
     lines.append(f"in net {net!r}: {call}" if net else f"in {call}")
     if origin is not None:
         lines.append(f"added at {origin}")
-    return OperatorError("\n  ".join(lines))
+    message = "\n  ".join(lines)
+    return (
+        Relayed.of(error._original, message)
+        if isinstance(error, Relayed)
+        else OperatorError(message)
+    )
 
 
-@contextmanager
-def blamed_on(definition: OperatorDef, origin: Origin | None, net: str = "") -> Iterator[None]:
-    try:
-        yield
-    except BrewError as error:
-        raise located(error, definition, origin, net) from error.__cause__
-    except Exception as error:
-        raise located(error, definition, origin, net) from error
+class blamed_on:
+    """A block whose errors are `located`. No generator, which a `StopIteration` could not leave."""
+
+    __slots__ = ("_place",)
+
+    def __init__(self, definition: OperatorDef, origin: Origin | None, net: str = "") -> None:
+        self._place = definition, origin, net
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            cause = error.__cause__ if isinstance(error, BrewError) else error
+            raise located(error, *self._place) from cause

@@ -23,7 +23,13 @@ from brew.proto.caffe2_pb2 import (
 )
 from brew.proto.reader import DBReader
 from brew.proto.stores import Pair, Store, open_store
-from brew.proto.tensors import Array, array_to_tensor_proto, is_shape_of, tensor_elements
+from brew.proto.tensors import (
+    Array,
+    array_to_tensor_proto,
+    as_bfloat16_proto,
+    is_shape_of,
+    tensor_elements,
+)
 from brew.proto.wire import serialized
 
 DEFAULT_CHUNK_SIZE = 1_000_000
@@ -34,10 +40,15 @@ _STRING, _MUTEX, _READER = "std::string", "std::unique_ptr<std::mutex>", "DBRead
 _COUNTER = "std::unique_ptr<Counter<int64_t>>"
 
 
-def blob_records(name: str, blob: Any, chunk_size: int = DEFAULT_CHUNK_SIZE) -> Iterator[Pair]:
-    """A tensor gives one record for every `chunk_size` elements, or with 0 only one."""
+def blob_records(
+    name: str, blob: Any, chunk_size: int = DEFAULT_CHUNK_SIZE, rounded: bool = False
+) -> Iterator[Pair]:
+    """A tensor gives one record for every `chunk_size` elements, or with 0 only one.
+
+    `rounded` stores float32 as bfloat16.
+    """
     if isinstance(blob, torch.Tensor | np.ndarray):
-        yield from _tensor_records(name, blob, chunk_size)
+        yield from _tensor_records(name, blob, chunk_size, rounded)
         return
     if isinstance(blob, Counter):
         count = array_to_tensor_proto(np.array([blob.count], np.int64), name)
@@ -57,7 +68,9 @@ def blob_records(name: str, blob: Any, chunk_size: int = DEFAULT_CHUNK_SIZE) -> 
     yield name.encode(), BlobProto(name=name, type=kind, content=content).SerializeToString()
 
 
-def _tensor_records(name: str, blob: torch.Tensor | Array, chunk_size: int) -> Iterator[Pair]:
+def _tensor_records(
+    name: str, blob: torch.Tensor | Array, chunk_size: int, rounded: bool
+) -> Iterator[Pair]:
     device = DeviceOption(device_type=PROTO_CPU)
     if isinstance(blob, torch.Tensor):
         if blob.is_cuda:
@@ -68,7 +81,10 @@ def _tensor_records(name: str, blob: torch.Tensor | Array, chunk_size: int) -> I
     step = chunk_size or size
     for number, begin in enumerate(range(0, size, step)):
         part = flat[begin : begin + step]
-        record = BlobProto(name=name, type="Tensor", tensor=array_to_tensor_proto(part, name))
+        encode = (
+            as_bfloat16_proto if rounded and part.dtype == np.float32 else array_to_tensor_proto
+        )
+        record = BlobProto(name=name, type="Tensor", tensor=encode(part, name))
         record.tensor.dims[:] = blob.shape
         record.tensor.segment.begin, record.tensor.segment.end = begin, begin + part.size
         record.tensor.device_detail.CopyFrom(device)

@@ -56,7 +56,7 @@ class OpensDB(ConstantOperator):
 
 @register(" -> reader")
 class CreateDB(OpensDB):
-    """A reader of the minidb or LMDB `db`, or of every `num_shards`-th record from `shard_id`.
+    """A reader of the database `db`, or of every `num_shards`-th record from `shard_id`.
 
     A created net opens it once, so a net that both opens and reads a database moves through it.
     """

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from google.protobuf.message import DecodeError
 from torch import Tensor
 
 from brew.errors import BlobError, OperatorError, did_you_mean
@@ -14,7 +15,7 @@ from brew.ops.base.operator import CPU, Blobs, ConstantOperator, WorkspaceOperat
 from brew.ops.base.spec import Spec
 from brew.ops.data.blob_records import DEFAULT_CHUNK_SIZE, Stored, blob_records, read_blobs
 from brew.ops.data.root_folder import ROOT_FOLDER
-from brew.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP
+from brew.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP, SerializationOptions
 from brew.proto.checksums import check_stored
 from brew.proto.reader import DBReader, in_shard_of
 from brew.proto.stores import Pair, Store, open_store
@@ -41,19 +42,32 @@ def _after(prefix: str, name: str) -> str:
 # The kind `shape` leaves each blob on its own device and in its own type.
 @register("blobs:shape* -> ")
 class Save(_UsesFiles):
-    """Writes its inputs to the minidb or LMDB `db`, whose old contents stay until all is written.
+    """Writes its inputs to the database `db`, whose old contents stay until all is written.
 
     They keep their names, less everything up to and including `strip_prefix`, or take those in
     `blob_name_overrides`. A tensor is cut into records of `chunk_size` elements. A reader of an
-    LMDB keeps its place.
+    LMDB or a LevelDB keeps its place.
+
+    `options` is a `SerializationOptions`. Its first entry whose pattern matches a name gives that
+    blob's `chunk_size`, with -1 for one record, and may ask for floats to be rounded to bfloat16.
     """
 
     db: str
     strip_prefix: str = ""
     blob_name_overrides: tuple[str, ...] = ()
     chunk_size: int = -1
+    options: Any = b""
 
     def setup(self) -> None:
+        try:
+            self._options = [
+                (re.compile(entry.blob_name_regex or ".*"), entry)
+                for entry in SerializationOptions.FromString(self.options).options
+            ]
+        except (DecodeError, TypeError, re.error) as error:
+            raise OperatorError(
+                f"argument options is no usable SerializationOptions: {error}"
+            ) from None
         inputs, overrides = self.definition.input, self.blob_name_overrides
         self.check_argument("db", bool(self.db), "a path")
         self.check_argument("chunk_size", self.chunk_size >= -1, "a number of elements")
@@ -74,13 +88,19 @@ class Save(_UsesFiles):
         return []
 
     def write(self, store: Store, blobs: Sequence[Any]) -> None:
-        chunk_size = DEFAULT_CHUNK_SIZE if self.chunk_size < 0 else self.chunk_size
-
         def pairs() -> Iterator[Pair]:
             for name, blob in dict(zip(self._names, blobs, strict=True)).items():
-                yield from blob_records(name, blob, chunk_size)
+                yield from blob_records(name, blob, *self._format_of(name))
 
         store.write(pairs, keep_old=False)
+
+    def _format_of(self, name: str) -> tuple[int, bool]:
+        """The elements in a record, or 0 for all, and whether they are rounded."""
+        for pattern, entry in self._options:
+            if pattern.fullmatch(name):
+                chunk_size = max(entry.chunk_size or DEFAULT_CHUNK_SIZE, 0)
+                return chunk_size, entry.float_format == entry.FLOAT_BFLOAT16
+        return DEFAULT_CHUNK_SIZE if self.chunk_size < 0 else self.chunk_size, False
 
 
 @register("iteration:sizes blobs:shape* -> ", "Checkpoint", "Snapshot")

@@ -1,7 +1,7 @@
 """What the operators that pool over regions of interest share."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -18,7 +18,7 @@ class RegionOperator(ImageOperator):
     pooled_h: int = 1
     pooled_w: int = 1
 
-    coordinates = ("x1", "y1", "x2", "y2")
+    coordinates: ClassVar[tuple[str, ...]] = ("x1", "y1", "x2", "y2")
 
     def setup(self) -> None:
         for name in ("spatial_scale", "pooled_h", "pooled_w"):

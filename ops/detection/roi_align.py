@@ -26,7 +26,7 @@ class _Sampling(RegionOperator):
         dy.expect_like(self.output_spec(x, rois))
         return x.like()
 
-    def samples_in(self, step: float) -> int:
+    def samples_in(self, step: Numbers) -> int:
         """Along one side of a bin that is `step` pixels long."""
         return self.sampling_ratio if self.sampling_ratio > 0 else math.ceil(step)
 

@@ -140,8 +140,8 @@ class UpsampleNearestGradient(_Whole, ResizeNearestGradient):
     def infer(self, *specs: Any) -> Spec:
         return super().infer(*specs[::-1])
 
-    def run(self, x: Tensor, dy: Tensor, scales: Tensor | None = None) -> Tensor:
-        return super().run(dy, x)
+    def run(self, *tensors: Any, **_: Any) -> Tensor:
+        return super().run(*tensors[::-1])
 
 
 class _Volume(_Resize):

@@ -81,7 +81,7 @@ def test_lmdb_that_its_writer_left_open():
 @pytest.mark.parametrize(
     ("db_type", "path", "message"),
     [
-        ("leveldb", "db", "leveldb databases are not supported"),
+        ("rocksdb", "db", "rocksdb databases are not supported"),
         ("lmbd", "db", "Did you mean 'lmdb'"),
         ("lmdb", "db", "no lmdb database"),
         ("minidb", FILES / "dataset" / "dataset.lmdb", "pass db_type='lmdb'"),

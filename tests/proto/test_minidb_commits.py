@@ -11,7 +11,8 @@ import pytest
 
 import brew
 from brew.errors import BrewWarning
-from brew.proto import db, stores
+from brew.proto import db
+from brew.proto.stores import minidb
 
 BEFORE, DURING, AFTER = (
     [(b"%s%d" % (name, n), name * 20) for n in range(3)] for name in (b"old", b"mid", b"new")
@@ -32,20 +33,20 @@ def add(pairs, path="db", mode=db.Mode.write):
 
 
 def read(path="db"):
-    return [record[:2] for record in stores.MiniDB(path).records()]
+    return [record[:2] for record in minidb.MiniDB(path).records()]
 
 
 def killed_after(count, monkeypatch):
     """Leaves in `killed/` what a kill would, once `count` bytes of a commit are written."""
 
-    def write_and_copy(file, pairs, write=stores.write_pairs):
+    def write_and_copy(file, pairs, write=minidb.write_pairs):
         write(file, pairs)
         file.flush()
         shutil.copytree("live", "killed", dirs_exist_ok=True)
 
     add(BEFORE, "live/db")
     with monkeypatch.context() as patch:
-        patch.setattr(stores, "write_pairs", write_and_copy)
+        patch.setattr(minidb, "write_pairs", write_and_copy)
         add(DURING, "live/db")
     path = Path("killed/db")
     path.write_bytes(path.read_bytes()[: 3 * RECORD + count])
@@ -132,7 +133,7 @@ def test_a_writer_does_not_cut_the_record_that_another_is_writing(monkeypatch):
 
     add(BEFORE, path := Path("db").absolute())
     other = threading.Thread(target=add, args=(AFTER, path))
-    monkeypatch.setattr(stores, "write_pairs", write_in_two_parts)
-    stores.MiniDB(path).write(lambda: DURING, keep_old=True)
+    monkeypatch.setattr(minidb, "write_pairs", write_in_two_parts)
+    minidb.MiniDB(path).write(lambda: DURING, keep_old=True)
     other.join()
     assert read(path) == BEFORE + DURING + AFTER

@@ -18,11 +18,12 @@ from brew.graph.scope import CurrentDeviceScope, EmptyDeviceScope, EmptyNameScop
 from brew.model import extract
 from brew.model.helper import ModelHelper
 from brew.ops.training.world import TIMEOUT
-from brew.proto.caffe2_pb2 import PROTO_CPU, PROTO_CUDA, PROTO_IDEEP, DeviceOption
+from brew.proto.caffe2_pb2 import PROTO_CPU, PROTO_CUDA, PROTO_IDEEP, DeviceOption, NetDef
 from brew.runtime.current import current_workspace
 from brew.train.batch_norm import combine_batch_norms
 from brew.train.buckets import Peers, share_computed
 from brew.train.replicas import Replicas
+from caffe2.python import memonger
 
 __all__ = [
     "AddBlobSync",
@@ -93,8 +94,8 @@ def Parallelize(
 ) -> None:
     """Build a copy of the model on each device, and sum the gradients of all copies.
 
-    With neither function for the update, the model only predicts. The options about memory and
-    threads are accepted and have no effect: the plan decides those.
+    With neither function for the update, the model only predicts. The options about threads are
+    accepted and have no effect.
 
     Args:
         model_helper_obj: The model to build in.
@@ -109,6 +110,9 @@ def Parallelize(
         devices: The devices' numbers. By default all, or under `torchrun` the process's own.
         rendezvous: `kv_handler`, `shard_id`, `num_shards` and perhaps `timeout_sec`.
         broadcast_computed_params: After each step, give all the first device's statistics.
+        optimize_gradient_memory: The gradients of activations will not be fetched.
+        dynamic_memory_management: Nor will any blob that the net reads again, but for the losses.
+        blobs_to_keep: The exceptions to that, named without their device's scope.
         use_nccl: Sum with `NCCLAllreduce`, and not with `Sum` and `Copy`.
         shared_model: All copies use the first one's trained parameters.
         combine_spatial_bn: Normalise by the statistics of all devices' batches.
@@ -152,7 +156,7 @@ def Parallelize(
             pre_grad_net_transformer_fun(model)
         if not all(losses.values()):
             raise BrewError("forward_pass_builder_fun returned no losses to train on.")
-        model.AddGradientOperators([loss for each in losses.values() for loss in each])
+        model.AddGradientOperators(_losses(model))
     if net_transformer_fun:
         net_transformer_fun(model, len(numbers), replicas.prefix, device_type)
     if trains:
@@ -175,6 +179,26 @@ def Parallelize(
         replicas.synchronise(model.param_init_net, replicas.filled())
         if post_sync_builder_fun:
             replicas.for_each(post_sync_builder_fun)
+    if dynamic_memory_management:
+        kept = [*_on_each_device(model, blobs_to_keep or ()), *_losses(model)]
+        _adopt(model, memonger.release_blobs_when_used(model.net, kept))
+    elif optimize_gradient_memory and trains:
+        OptimizeGradientMemory(model, {}, (), False)
+
+
+def _on_each_device(model: ModelHelper, names: Iterable[Blob]) -> list[BlobReference]:
+    replicas = _replicas(model)
+    return [copy for name in blob_names(names) for copy in replicas.copies(replicas.first + name)]
+
+
+def _losses(model: ModelHelper) -> list[Blob]:
+    return [loss for each in vars(model)["_losses_by_gpu"].values() for loss in each]
+
+
+def _adopt(model: ModelHelper, optimized: NetDef) -> None:
+    """Only the arguments differ. The `NetDef` stays the one that the script may be holding."""
+    del model.Proto().arg[:]
+    model.Proto().arg.extend(optimized.arg)
 
 
 def _default_devices(device_type: int) -> list[int]:
@@ -241,7 +265,7 @@ def GetLearningRateBlobNames(model: ModelHelper) -> list[str]:
 def AddBlobSync(model: ModelHelper, blobs: BlobOrBlobs, net: Net | None = None) -> None:
     """Append operators that give all devices the first one's `blobs`, named without their scope."""
     replicas = _replicas(model)
-    groups = [replicas.copies(replicas.first + name) for name in blob_names(blobs)]
+    groups = [_on_each_device(model, [name]) for name in blob_names(blobs)]
     replicas.synchronise(model.net if net is None else net, groups)
 
 
@@ -271,7 +295,12 @@ def RunNet(model: ModelHelper, num_iterations: int) -> None:
 def OptimizeGradientMemory(
     model: ModelHelper, input_shapes: Any, excluded_blobs: Any, recycle_activations: bool
 ) -> None:
-    """Accepted for Caffe2's sake. To let the plan reuse memory, pass `keep` to `CreateNet`."""
+    """`memonger.share_grad_blobs` on every device. `excluded_blobs` have no device's scope."""
+    kept, grads = _on_each_device(model, excluded_blobs), model.param_to_grad.values()
+    _adopt(
+        model,
+        memonger.share_grad_blobs(model.net, _losses(model), grads, "", kept, recycle_activations),
+    )
 
 
 def ExtractPredictorNet(

@@ -1,16 +1,21 @@
 """Caffe2's savers of memory, which rename blobs so that they share it.
 
-Here the plan decides which memory is reused, so each function returns an equal copy of the net.
-To let it drop blobs, pass `keep=[...]` to `workspace.CreateNet`.
+Here the plan decides which memory is reused, and no blob is renamed. Each function returns a copy
+of the net that lists the blobs which Caffe2 would overwrite, and the plan does not keep those.
 """
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from brew.graph.blob import Blob
+from brew.graph.blob import Blob, BlobOrBlobs, blob_names, one_or_more
 from brew.graph.net import definition_of
+from brew.graph.rewrite import unread_outputs
+from brew.graph.scope import as_prefix
+from brew.graph.unfetched import give_up
 from brew.proto.caffe2_pb2 import NetDef
+from brew.runtime.costs import blob_bytes
 from brew.runtime.current import current_workspace
 from brew.runtime.store import AnyNet, as_net
 
@@ -42,35 +47,56 @@ class Optimization(NamedTuple):
     blob_assignments: dict[str, str]
 
 
-def _copy(net: AnyNet) -> NetDef:
+def _giving_up(
+    net: AnyNet, is_shared: Callable[[str], bool], static: Iterable[Blob] | None = None
+) -> NetDef:
+    """What nothing in the net reads stays, since it can only be there to be fetched."""
     copy = NetDef()
     copy.CopyFrom(definition_of(as_net(net)))
+    kept = {*unread_outputs(copy), *blob_names(static or ())}
+    written = (name for op in copy.op for name in op.output)
+    give_up(copy, (name for name in written if name not in kept and is_shared(name)))
     return copy
+
+
+def _is_in(namescope: str, name: str) -> bool:
+    return name.startswith((as_prefix(namescope), f"_{as_prefix(namescope)}"))
 
 
 def share_grad_blobs(
     net: AnyNet,
     losses: Iterable[Blob],
-    param_grads: Iterable[Blob],
+    param_grads: Iterable[BlobOrBlobs],
     namescope: str,
     dont_share_blobs: Iterable[Blob] | None = None,
     share_activations: bool = False,
     blob_shapes: Any = None,
 ) -> NetDef:
-    """An equal copy of a net that trains."""
-    return _copy(net)
+    """Give up the gradients in a name scope, but for those of the parameters.
+
+    With `share_activations`, also the outputs of all layers with weights but the last two.
+    """
+    operators = definition_of(as_net(net)).op
+    layers = [name for op in operators for name in op.output if f"{name}_w" in op.input]
+    activations = set(layers[:-2] if share_activations else ())
+    grads = (blob for grad in param_grads for blob in one_or_more(grad))
+    return _giving_up(
+        net,
+        lambda name: name in activations or ("_grad" in name and _is_in(namescope, name)),
+        [*losses, *grads, *(dont_share_blobs or ())],
+    )
 
 
 def optimize_inference_for_dag(
     net: AnyNet, input_blobs: Iterable[Blob], namescope: str = ""
 ) -> NetDef:
-    """An equal copy of a net that predicts."""
-    return _copy(net)
+    """Give up all blobs in a name scope but the net's results."""
+    return _giving_up(net, functools.partial(_is_in, namescope))
 
 
 def optimize_inference_fast(net: AnyNet, static_blobs: Iterable[Blob]) -> NetDef:
-    """An equal copy of a net that predicts."""
-    return _copy(net)
+    """Give up all blobs but `static_blobs` and the net's results."""
+    return _giving_up(net, lambda _: True, static_blobs)
 
 
 def optimize_interference(
@@ -80,21 +106,21 @@ def optimize_interference(
     blob_sizes: Any = None,
     algo: AssignmentAlgorithm = AssignmentAlgorithm.GREEDY,
 ) -> Optimization:
-    """An equal copy of a net, in an `Optimization`."""
-    return Optimization(_copy(net), [], {})
+    """`optimize_inference_fast`, in an `Optimization`."""
+    return Optimization(optimize_inference_fast(net, static_blobs), [], {})
 
 
 def release_blobs_when_used(
     netproto: AnyNet, dont_free_blobs: Iterable[Blob], selector_fun: Any = None
 ) -> NetDef:
-    """An equal copy of a net."""
-    return _copy(netproto)
+    """`optimize_inference_fast` for the blobs whose names `selector_fun` accepts."""
+    return _giving_up(netproto, selector_fun or (lambda _: True), dont_free_blobs)
 
 
 def blob_nbytes(blob: Blob) -> int:
     """The size of a tensor in the workspace, or 0 for any other name."""
     workspace = current_workspace()
-    return getattr(workspace.read(str(blob)), "nbytes", 0) if workspace.has_value(str(blob)) else 0
+    return blob_bytes(workspace, str(blob)) if str(blob) in workspace.blobs else 0
 
 
 def collect_blob_sizes(net: AnyNet) -> dict[str, int]:

@@ -29,14 +29,20 @@ class NetBuilder(StepSource):
     Args:
         name: The name of its nets.
         initial_scope: Blobs from outside that `ops.IfNet` and `ops.WhileNet` may write.
+        _use_control_ops: Put everything into one net, which can be differentiated. The only
+            blocks allowed are then `ops.IfNet` and `ops.WhileNet`.
     """
 
     _repeats = False
 
     def __init__(
-        self, name: str | None = None, initial_scope: Iterable[Blob] | None = None
+        self,
+        name: str | None = None,
+        initial_scope: Iterable[Blob] | None = None,
+        *,
+        _use_control_ops: bool = False,
     ) -> None:
-        self.name = name or "builder"
+        self.name, self._is_one_net = name or "builder", _use_control_ops
         self._initial_scope = blob_names(initial_scope or ())
         self._children: list[Net | ExecutionStep | NetBuilder] = []
         self._net: Net | None = None
@@ -59,8 +65,19 @@ class NetBuilder(StepSource):
 
     def __exit__(self, kind: type | None, *_: object) -> None:
         _current.set(self._parent)
+        if kind is None and self._is_one_net:
+            self._net = self._merged(Net(self.name), "a NetBuilder with _use_control_ops")
+            self._children = [self._net]
         if kind is None and self._parent is not None:
             self._join(self._parent)
+
+    def _merged(self, whole: Net, place: str) -> Net:
+        if self._stop is not None or not all(isinstance(net, Net) for net in self._children):
+            raise BrewError(f"ops.loop, ops.If and ops.stop_if cannot stand inside {place}.")
+        for net in self._children:
+            assert isinstance(net, Net)
+            whole.AppendNet(net)
+        return whole
 
     def _join(self, parent: "NetBuilder") -> None:
         parent.add(self)
@@ -169,13 +186,7 @@ class _Nested(NetBuilder):
 
     def model(self) -> ModelHelper:
         model = ModelHelper(self.name)
-        if self._stop is not None or not all(isinstance(net, Net) for net in self._children):
-            raise BrewError(
-                "ops.loop, ops.If and ops.stop_if cannot stand inside ops.IfNet or ops.WhileNet."
-            )
-        for net in self._children:
-            assert isinstance(net, Net)
-            model.net.AppendNet(net)
+        self._merged(model.net, "ops.IfNet or ops.WhileNet")
         return model
 
 

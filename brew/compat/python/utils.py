@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 from numpy.typing import ArrayLike
@@ -38,6 +39,7 @@ __all__ = [
     "DebugMode",
     "GetContentFromProto",
     "GetContentFromProtoString",
+    "GetGPUMemoryUsageStats",
     "MakeArgument",
     "NumpyArrayToCaffe2Tensor",
     "OpAlmostEqual",
@@ -183,3 +185,16 @@ def debug(f: Callable[..., Any]) -> Callable[..., Any]:
         return DebugMode.run(functools.partial(f, *args, **kwargs))
 
     return debugged
+
+
+def GetGPUMemoryUsageStats() -> dict[str, Any]:
+    """The bytes that each GPU holds and the most that it has held, and the sums of both.
+
+    A machine without CUDA has one entry, of 0.
+    """
+    devices = range(workspace.NumCudaDevices())
+    now, most = (
+        np.array([*map(count, devices)] or [0], np.int64)
+        for count in (torch.cuda.memory_allocated, torch.cuda.max_memory_allocated)
+    )
+    return {"total_by_gpu": now, "max_by_gpu": most, "total": now.sum(), "max_total": most.sum()}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from brew.errors import BrewError
+from brew.proto.limits import readable
 from brew.proto.tensors import Array
 
 # A cache line, and the widest vector.
@@ -51,8 +52,8 @@ def aligned_bytes(size: int) -> Array:
         raw = np.empty(size + ALIGNMENT, np.uint8)
     except MemoryError:
         raise BrewError(
-            f"The net needs {size / 2**30:.1f} GiB in one piece, which this machine cannot give. "
-            "Use a smaller batch, or keep=[...] in workspace.CreateNet."
+            f"The net needs a further {readable(size)} in one piece, which this machine cannot "
+            "give. Use a smaller batch, or keep=[...] in workspace.CreateNet."
         ) from None
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size]
