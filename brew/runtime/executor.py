@@ -22,6 +22,7 @@ from brew.plan.running import Record, Stage
 from brew.plan.stages import InterpretedStage, stages_of
 from brew.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from brew.runtime.declared import DeclaredInputs
+from brew.runtime.moments import make_floats, moments_of
 from brew.runtime.randomness import Stream, process_stream
 
 
@@ -53,6 +54,7 @@ class Executor:
         for name in finite:
             self._check_finite(self.program.results[name])
         self._declared = DeclaredInputs(net, origins, self.program.inputs)
+        self._moments = moments_of(self.program)
         keep = kept_of(net, self.program.results) if keep is None else keep
         promised = None if keep is None else {*keep, *net.external_output}
         # Only a GPU's plan can hold back its updates while a bad index waits to be reported.
@@ -75,6 +77,7 @@ class Executor:
 
     def run(self, blobs: Blobs, record: Record | None = None) -> None:
         self._declared.check(blobs)
+        make_floats(blobs, self._moments)
         if self._reports:
             raise_pending_for(map(blobs.get, self.program.inputs))
         if self._aliases.groups:

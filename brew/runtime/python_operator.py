@@ -12,6 +12,8 @@ from brew.runtime.store import Workspace
 
 class _Calling(WorkspaceOperator):
     needs_trust = True
+    # Scripts note things there for their own tools.
+    takes_any_argument = True
 
     token: str = ""
     grad_output_indices: tuple[int, ...] = ()

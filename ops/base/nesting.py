@@ -7,9 +7,10 @@ from typing import NamedTuple
 from brew.errors import OperatorError
 from brew.ops.base.arguments import MissingArgument
 from brew.ops.base.operator import WorkspaceOperator, instantiate, is_registered, operator_class
+from brew.proto.arguments import listed_strings
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.limits import too_deep
-from brew.proto.nets import nested_too_deep
+from brew.proto.nets import nested_nets, nested_too_deep
 
 
 class Access(NamedTuple):
@@ -52,7 +53,22 @@ def operator_access(definition: OperatorDef) -> Access:
             assert isinstance(operator, WorkspaceOperator)
             return Access(operator.reads(), operator.writes())
     # An empty name leaves an optional input out.
-    return Access(list(filter(None, definition.input)), definition.output)
+    reads = [*filter(None, definition.input), *unlisted_reads(definition)]
+    return Access(reads, definition.output)
+
+
+def unlisted_reads(definition: OperatorDef) -> list[str]:
+    """The outer blobs that a recurrence's step net reads by name, though they are no inputs."""
+    if not definition.type.startswith("RecurrentNetwork"):
+        return []
+    check_depth(definition)
+    given = {argument.name: argument for argument in definition.arg}
+    if "step_net" not in given:
+        return []
+    clock = given["timestep"].s.decode(errors="replace") if "timestep" in given else "timestep"
+    known = {clock, *definition.input, *listed_strings(definition, "link_internal")}
+    steps = nested_nets(OperatorDef(type=definition.type, arg=[given["step_net"]]))
+    return [name for step in steps for name in net_access(step).reads if name not in known]
 
 
 def net_access(net: NetDef) -> Access:

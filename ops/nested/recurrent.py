@@ -1,5 +1,6 @@
 """`RecurrentNetwork`, which runs a step net once per time step, and its gradient."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,8 @@ class RecurrentNetwork(Recurrence):
     """Runs `step_net` over the first axis of `sequence`, carrying states from step to step.
 
     The other inputs are the initial states, of shape `(D,)`, `(N, D)` or `(1, N, D)`, and the
-    blobs that the step net reads. The last output is a record for the gradient.
+    blobs that the step net reads: any that are not listed are added. The last output is a record
+    for the gradient.
     """
 
     def setup(self) -> None:
@@ -75,10 +77,10 @@ class RecurrentNetwork(Recurrence):
             for state, history in zip(self.states, histories, strict=True):
                 if state.next not in blobs:
                     raise OperatorError(f"its step net never writes the state {state.next!r}.")
-                Spec.of(blobs[state.next], f"the new state {state.next!r}").expect_shape(
-                    history[0].shape
+                _expect_state(
+                    Spec.of(blobs[state.next], f"the new state {state.next!r}"), history[0].shape
                 )
-                history.append(blobs[state.next])
+                history.append(blobs[state.next].reshape(history[0].shape))
             record.steps.append({k: v for k, v in blobs.items() if v is not outer.get(k)})
         whole = [torch.cat(history) for history in histories]
         return [*(whole[state][offset:] for state, offset in self.aliases), record]
@@ -134,6 +136,13 @@ class RecurrentNetwork(Recurrence):
         set_arguments(self.definition, **dict.fromkeys(training), outputs_with_grads=None)
 
 
+def _expect_state(new: Spec, shape: Sequence[int]) -> None:
+    """As in Caffe2, its axes may be split or joined, so long as it goes by sequences."""
+    batch, first = shape[1], next((size for size in new.shape if size != 1), 1)
+    if new.opaque or new.size != math.prod(shape) or (batch and first % batch):
+        new.expect_shape(shape)
+
+
 @dataclass
 class _StepRecord:
     input_names: list[str]
@@ -153,11 +162,13 @@ class _StepRecord:
             f"{s.name}_grad": grad for s, grad in zip(operator.states, state_grads, strict=True)
         }
         names = operator.param_grads or [f"{self.input_names[at]}_grad" for at in operator.param]
+        following = {f"{state.name}_grad": state.next for state in operator.states}
         for t in reversed(range(len(self.steps))):
             blobs = outer | self.steps[t]
             for link in operator.backward_links:
                 if link.offset:
-                    blobs[link.internal] = histories[link.external][t + 1 : t + 2]
+                    shape = blobs[following[link.external]].shape
+                    blobs[link.internal] = histories[link.external][t + 1].reshape(shape)
             run_step(blobs)
             for link in operator.backward_links:
                 if not link.offset and link.internal in blobs:

@@ -6,8 +6,9 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.base.nesting import check_depth
+from brew.ops.base.nesting import check_depth, unlisted_reads
 from brew.ops.base.operator import Operator
+from brew.proto.arguments import listed_strings
 from brew.proto.caffe2_pb2 import NetDef, OperatorDef
 from brew.proto.nets import decode_step_nets
 
@@ -69,6 +70,11 @@ class Recurrence(Operator):
     def __init__(self, definition: OperatorDef) -> None:
         check_depth(definition)
         decode_step_nets(definition)
+        if unlisted := unlisted_reads(definition):
+            # After the forward's inputs, which in the gradient are followed by its outputs.
+            outputs = len(listed_strings(definition, "alias_src")) + 1
+            at = len(definition.input) - outputs * definition.type.endswith("Gradient")
+            definition.input[at:at] = unlisted
         super().__init__(definition)
 
     def setup(self) -> None:

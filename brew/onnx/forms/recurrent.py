@@ -63,8 +63,8 @@ def recurrent_network(tracer: Tracer, op: Any, scope: Scope) -> None:
         inner = dict(zip(names, inputs, strict=True)) | inner
         tracer.trace_net(op.step_net, inner)
         states = [
-            tracer.value_of(inner, state.next).to(first.dtype)
-            for state, first in zip(op.states, initial, strict=True)
+            _shaped_as(tracer.value_of(inner, state.next).to(first.dtype), previous)
+            for state, first, previous in zip(op.states, initial, body.inputs, strict=False)
         ]
         body.outputs = [state.op("Identity") for state in states]
         body.outputs += [state.squeeze(0) for state in states]
@@ -81,6 +81,10 @@ def recurrent_network(tracer: Tracer, op: Any, scope: Scope) -> None:
         graph.scope = name
         scope[name] = tracer.described(name, Traced(each, value, varies=True, ragged=ragged))
     scope[record] = replace(inputs[0], samples=samples[-1], value=None)
+
+
+def _shaped_as(state: Value, previous: Value) -> Value:
+    return state if state.shape == previous.shape else state.reshape(previous.sizes)
 
 
 def _first_step(op: Any, inputs: list[Traced], scope: Scope) -> dict[str, list[torch.Tensor]]:
