@@ -21,6 +21,8 @@ class DeclaredInputs:
         self._passed: list[Any] = []
 
     def check(self, blobs: Blobs) -> None:
+        if not self._checks:
+            return
         fed = {n: x for n in self._checks if isinstance(x := blobs.get(n), torch.Tensor)}
         if (seen := [(name, x.shape, x.dtype) for name, x in fed.items()]) == self._passed:
             return

@@ -14,7 +14,7 @@ from brew.errors import BlobError, BrewError, OperatorError, did_you_mean
 from brew.graph.blob import Blob, blob_names
 from brew.graph.net import Net, definition_of, ledger_of, origins_of
 from brew.graph.operators import origin_of_loose
-from brew.ops.base.operator import Blobs
+from brew.ops.base.operator import CPU, Blobs
 from brew.ops.base.provenance import Origins
 from brew.ops.data.root_folder import ROOT_FOLDER
 from brew.ops.math.alias import Aliases
@@ -24,15 +24,17 @@ from brew.proto.files import parse_net
 from brew.proto.limits import too_deep
 from brew.proto.nets import nested_too_deep
 from brew.proto.reader import DBReader
-from brew.proto.tensors import array_to_tensor_proto
+from brew.proto.tensors import NUMPY_DTYPES, array_to_tensor_proto
 from brew.runtime.executor import Executor
 from brew.runtime.not_finite import explained
 from brew.runtime.randomness import Stream, process_stream
 from brew.runtime.readers import hand_over, openers
+from brew.runtime.refeeding import Refeeding
 from brew.runtime.sources import Sources
 
 AnyNet = Net | NetDef | bytes
 
+_NUMBERS = frozenset(NUMPY_DTYPES.values())
 _EMPTY = Unavailable("was created but never given a value. Feed it with workspace.FeedBlob.")
 
 
@@ -73,6 +75,7 @@ class Workspace:
         # From a checkpoint, for operators that open a database themselves, by their first output.
         self._resumed: dict[str, DBReader] = {}
         self.aliases, self.sources = Aliases(), Sources()
+        self._refeeding = Refeeding()
         # What the models of created nets check before each run.
         self._guards: weakref.WeakKeyDictionary[Executor, Callable[[], None]] = (
             weakref.WeakKeyDictionary()
@@ -94,11 +97,16 @@ class Workspace:
         return False
 
     def feed(self, name: str, value: Any, device: torch.device) -> None:
-        self.aliases.store(self.blobs, name, to_blob(name, value, device))
+        is_plain = type(value) is np.ndarray and value.dtype in _NUMBERS and device == CPU
+        if not is_plain or name in self.aliases.groups:
+            self.aliases.store(self.blobs, name, to_blob(name, value, device))
+        elif not self._refeeding.overwrites(self.blobs, name, value):
+            self.blobs[name] = self._refeeding.fresh(name, value)
         self.sources.note_fed(name)
 
     def read(self, name: str) -> Any:
         """The blob itself, uncopied."""
+        self._refeeding.forget(name)
         try:
             return read_blob(self.blobs, name)
         except BlobError as error:
@@ -212,6 +220,7 @@ class Workspace:
         if guard := self._guards.get(executor):
             guard()
         self.sources.runs += 1
+        self._refeeding.note_run()
         outer, drawn = ROOT_FOLDER.set(self.root_folder), process_stream.drawn
         try:
             executor.run(self.blobs)

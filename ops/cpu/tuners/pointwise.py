@@ -1,4 +1,4 @@
-"""Activations, sums and dropout."""
+"""Activations, sums, comparisons and dropout."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import torch
 from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Spec, holds_floats
 from brew.ops.base.tuning import tunes
-from brew.ops.cpu.elementwise import dropout, sums
+from brew.ops.cpu.elementwise import comparing, dropout, sums
 from brew.ops.cpu.elementwise.rectifying import rectify_gradient
 from brew.ops.cpu.elementwise.tail import Tail, apply_tail
 from brew.ops.cpu.site import Site
@@ -16,6 +16,7 @@ from brew.ops.math import reduce
 from brew.ops.math.activations import Relu, ReluGradient
 from brew.ops.math.arithmetic import Add, AddGradient, Sum, SumRelu
 from brew.ops.math.functions import Clip
+from brew.ops.math.logic import Comparison
 from brew.ops.nn.dropout import Dropout, DropoutGrad
 from brew.ops.nn.with_activation import Activated
 
@@ -73,6 +74,19 @@ def _total(op: reduce.SumElements, site: Site) -> None:
 def _total_gradient(op: reduce.SumElementsGradient, site: Site) -> None:
     size, dy, dx = site.inputs[0].size, site.read(1), site.write(0, site.layout(0))
     site.run(sums.total_gradient, sums.Total(dy, dx, size, 1 / size if op.average else 1))
+
+
+def _are_integers_in_step(op: Comparison, a: Spec, b: Spec) -> bool:
+    is_integer = a.dtype in (torch.int32, torch.int64) and not (a.opaque or b.opaque)
+    return is_integer and a.dtype == b.dtype and (a.shape == b.shape or 1 in (a.size, b.size))
+
+
+@tunes("cpu", Comparison, when=_are_integers_in_step)
+def _compare_integers(op: Comparison, site: Site) -> None:
+    (a, b), outcomes = site.inputs, comparing.OUTCOMES[op.definition.type]
+    addresses = site.read(0), site.read(1), site.write(0)
+    job = comparing.Compared(*addresses, a.dtype.itemsize, a.size > 1, b.size > 1, outcomes)
+    site.run(comparing.compare, job, site.outputs[0].size, cycles=2)
 
 
 @tunes("cpu", Dropout)
