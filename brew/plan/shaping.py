@@ -94,7 +94,7 @@ class Shaped:
 
     def still_holds(self, blobs: Blobs) -> bool:
         """Whether the inputs that decided shapes have the contents that they had."""
-        return all(
+        return not self._assumed or all(
             Spec.of(blobs[name]).integers() == sizes for name, sizes in self._assumed.items()
         )
 

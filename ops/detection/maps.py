@@ -54,8 +54,9 @@ def _narrowed(a: Spec, b: Spec) -> Spec:
     for each in (a, b):
         if each.ndim not in (3, 4):
             each.fail("the axes (N, H, W) or (N, C, H, W)")
-    if a.shape[0] != b.shape[0] or a.shape[-2] < b.shape[-2] or a.shape[-1] < b.shape[-1]:
-        a.fail(f"as many images as {b.label}, which is {b}, and none smaller")
+    is_smaller = a.shape[-2] < b.shape[-2] or a.shape[-1] < b.shape[-1]
+    if is_smaller or any(m != n for m, n in zip(a.shape[:-2], b.shape[:-2], strict=False)):
+        a.fail(f"the images and channels of {b.label}, which is {b}, and at least its size")
     return a.like([*a.shape[:-2], *b.shape[-2:]])
 
 

@@ -35,9 +35,10 @@ class RegionOperator(ImageOperator):
         )
 
     def blank(self, images: Tensor, rois: Tensor, channels: int | None = None) -> Tensor:
-        """Zeros for the result, channels first."""
+        """Zeros for the result, with channels first in shape and last in memory."""
         count = len(rois) if rois.numel() else 0
-        return images.new_zeros(count, channels or images.shape[1], self.pooled_h, self.pooled_w)
+        shape = count, self.pooled_h, self.pooled_w, channels or images.shape[1]
+        return images.new_zeros(shape).movedim(-1, 1)
 
     def rows(self, images: Tensor, rois: Tensor) -> Iterator[tuple[int, int, Any]]:
         """Each region's position, its image, and its box as numpy's numbers."""

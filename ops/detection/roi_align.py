@@ -12,8 +12,8 @@ from brew.ops.base.spec import Spec
 from brew.ops.detection.boxes import RADIANS, Boxes, Numbers
 from brew.ops.detection.regions import RegionOperator
 
-# The part of the batch that a region reads, and the weights of its rows and of its columns.
-_Region = tuple[tuple[int, slice, slice, slice], Tensor, Tensor]
+# The part of a channels-last batch that a region reads, and the weights of its rows and of its columns.
+_Region = tuple[tuple[int, slice, slice], Tensor, Tensor]
 
 
 class _Sampling(RegionOperator):
@@ -41,7 +41,7 @@ class _Align(_Sampling):
                 raise self.bad_region(rois, position, "x1 <= x2 and y1 <= y2")
             rows, vertical = self.weights(y1, y2, self.pooled_h, height)
             columns, horizontal = self.weights(x1, x2, self.pooled_w, width)
-            yield (image, slice(None), rows, columns), vertical.to(images), horizontal.to(images)
+            yield (image, rows, columns), vertical.to(images), horizontal.to(images)
 
     def weights(self, start: float, end: float, bins: int, size: int) -> tuple[slice, Tensor]:
         """Along one axis: the pixels that are read, and what each counts for in each bin."""
@@ -69,19 +69,25 @@ class RoIAlign(_Align):
 
     def run(self, x: Tensor, rois: Tensor) -> Tensor:
         images = self.channels_first(x)
-        y = self.blank(images, rois)
+        y, pixels = self.blank(images, rois), images.movedim(1, -1).contiguous()
         for position, (part, vertical, horizontal) in enumerate(self.regions(images, rois)):
-            y[position] = vertical @ images[part] @ horizontal.T
+            y[position] = _resampled(pixels[part], vertical, horizontal).movedim(-1, 0)
         return self.in_order(y)
 
 
 @register("X rois dY -> dX")
 class RoIAlignGradient(_Align, GradientOperator):
     def run(self, x: Tensor, rois: Tensor, dy: Tensor) -> Tensor:
-        dx, dy = torch.zeros_like(self.channels_first(x)), self.channels_first(dy)
-        for position, (part, vertical, horizontal) in enumerate(self.regions(dx, rois)):
-            dx[part] += vertical.T @ dy[position] @ horizontal
-        return self.in_order(dx)
+        images, dy = self.channels_first(x), self.channels_first(dy).movedim(1, -1)
+        dx = x.new_zeros(images.movedim(1, -1).shape)
+        for position, (part, vertical, horizontal) in enumerate(self.regions(images, rois)):
+            dx[part] += _resampled(dy[position], vertical.T, horizontal.T)
+        return self.in_order(dx.movedim(-1, 1))
+
+
+def _resampled(pixels: Tensor, vertical: Tensor, horizontal: Tensor) -> Tensor:
+    """With the channels last it takes a few large products, and not two for each channel."""
+    return horizontal @ (vertical @ pixels.flatten(1)).unflatten(1, pixels.shape[1:])
 
 
 class _Rotated(_Sampling):
