@@ -13,6 +13,7 @@ from brew.graph.net import Net, definition_of
 from brew.graph.scope import CurrentNameScope as GetNameScope
 from brew.ops.base.operator import registered_operators
 from brew.ops.base.spec import Spec
+from brew.plan.blobs import Unavailable
 from brew.plan.devices import (
     GetCUDAVersion,
     GetCuDNNVersion,
@@ -116,6 +117,16 @@ has_gpu_support = has_cuda_support = NumCudaDevices() > 0
 has_hip_support = False
 
 
+class _Valueless(str):
+    """A name from `Blobs`. Scripts fetch all of those, and that is no mistake."""
+
+    def __str__(self) -> str:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self[:],)
+
+
 def GlobalInit(args: Sequence[str]) -> None:
     """Accepted for Caffe2's sake. Its flags set the logging and allocators of its C++ library."""
 
@@ -131,7 +142,10 @@ def FeedBlob(name: Blob, arr: Any, device_option: DeviceOption | None = None) ->
 
 def FetchBlob(name: Blob) -> Any:
     """A copy of a blob as a numpy array, which later runs do not change."""
-    return current_workspace().fetch(blob_name(name))
+    workspace = current_workspace()
+    if type(name) is _Valueless and isinstance(blob := workspace.blobs.get(name), Unavailable):
+        return f"{name}, which {blob.reason}".encode()
+    return workspace.fetch(blob_name(name))
 
 
 def FetchTensor(name: Blob, *, copy: bool = True) -> torch.Tensor:
@@ -216,8 +230,9 @@ def HasBlob(name: Blob) -> bool:
 
 
 def Blobs() -> list[str]:
-    """The names of all blobs."""
-    return sorted(current_workspace().blobs)
+    """The names of all blobs. All can be fetched: one that has no value gives a description."""
+    blobs = dict(current_workspace().blobs)
+    return [_Valueless(x) if isinstance(blobs[x], Unavailable) else x for x in sorted(blobs)]
 
 
 def Nets() -> list[str]:

@@ -12,7 +12,7 @@ from brew.ops.base.spec import Spec
 from brew.ops.detection.boxes import RADIANS, Boxes, Numbers
 from brew.ops.detection.regions import RegionOperator
 
-# The part of a channels-last batch that a region reads, and the weights of its rows and of its columns.
+# The part of a channels-last batch that a region reads, and the weights of its rows and columns.
 _Region = tuple[tuple[int, slice, slice], Tensor, Tensor]
 
 

@@ -7,6 +7,7 @@ import torch
 import brew
 from brew import core, optimizer, workspace
 from brew.proto import caffe2_pb2
+from brew.proto.arguments import listed_strings
 from caffe2.python import data_parallel_model as dpm
 from tests.support.common import randn
 from tests.support.training import assert_close, old_style
@@ -51,11 +52,14 @@ def test_ideep_copies_lie_in_scopes_of_their_own():
     assert {str(param).split("/")[0] for param in model.GetParams()} == {"ideep_0", "ideep_2"}
 
 
-def test_optimizing_gradient_memory_leaves_the_net_as_it_is():
+def test_optimizing_gradient_memory_leaves_the_operators_as_they_are():
     model = parallelized()
-    before = str(model.Proto())
-    dpm.OptimizeGradientMemory(model, {"data": [1, 2]}, set(), recycle_activations=True)
-    assert str(model.Proto()) == before
+    before = str(model.Proto().op)
+    dpm.OptimizeGradientMemory(model, {"data": [1, 2]}, ["y_grad"], recycle_activations=True)
+    assert str(model.Proto().op) == before
+    unfetched = listed_strings(model.Proto(), "unfetched_blobs")
+    assert "cpu_1/loss_autogen_grad" in unfetched
+    assert not [name for name in unfetched if name.endswith(("/y_grad", "/y_w_grad"))]
 
 
 def test_a_shared_model_has_one_set_of_parameters_to_save(tmp_path):

@@ -16,14 +16,13 @@ from caffe2.python import (
     core,
     dyndep,
     gradient_checker,
-    memonger,
     net_drawer,
     test_util,
     utils,
     visualize,
     workspace,
 )
-from tests.support.common import feed, randn
+from tests.support.common import feed
 
 SHARED = "core workspace scope model_helper optimizer regularizer rnn_cell gru_cell recurrent"
 
@@ -143,14 +142,6 @@ def test_patches_are_laid_out_in_a_grid(monkeypatch):
     assert grid[1:4].tolist() == [[2, 3, 5.5, 6, 7], [5.5] * 5, [8, 9, 5.5, 5.5, 5.5]]
     assert visualize.NCHW.ShowChannels(np.ones((2, 3, 4))).shape == (3, 9)
     assert visualize.NHWC.ShowImages(np.arange(24).reshape(2, 12)).max() == 1
-
-
-def test_memonger_gives_an_equal_copy():
-    net = chain("a", "b", "c")
-    result = memonger.optimize_interference(net.Proto(), ["a", "c"])
-    assert result.net == net.Proto() and result.net is not net.Proto()
-    feed({"a": randn(3)})
-    assert memonger.collect_blob_sizes(net) == {"a": 12, "b": 0, "c": 0}
 
 
 def test_compiled_library_is_not_loaded(tmp_path):

@@ -1,6 +1,7 @@
 """The small modules that Caffe2's training scripts lean on."""
 
 import argparse
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -116,3 +117,7 @@ def test_result_of_a_net_that_has_not_run_says_so():
     workspace.CreateNet(net)
     with pytest.raises(brew.BlobError, match=r"until net 'later.*has run"):
         workspace.FetchBlob("x")
+    # A script that goes through all blobs asks for none of them on purpose.
+    fetched = {name: workspace.FetchBlob(str(name)) for name in workspace.Blobs()}
+    assert b"has no value until net" in fetched["x"]
+    assert [type(name) for name in pickle.loads(pickle.dumps(fetched))] == [str]

@@ -3,7 +3,7 @@
 Each function adds to `model`, through the modules in `api`, and returns the blobs to feed and the
 outputs. Run as a script under Caffe2's own Python, this records them all:
 
-    python -I tests/differential/nested_nets.py tests/reference/nested
+    python -I tests/differential/nested_nets.py tests/reference/nested [NAME ...]
 """
 
 import functools
@@ -73,6 +73,34 @@ def residual_stack(residual, api, model):
 net(functools.partial(residual_stack, [3]), "residual_top")
 # Caffe2 loses the gradient that reaches a lower residual layer's hidden state from the next step.
 net(functools.partial(residual_stack, [1, 3]), "residual_middle", forward_only=True)
+
+
+def attending(kind, lengths, api, model):
+    blobs = {**sequences("hc"), **floats(context=(1, 2, 3), encoded=(4, 2, 3))}
+    blobs.update(dict.fromkeys(filter(None, [lengths]), np.int32([2, 4])))
+    encoder = 3, "encoded", lengths
+    outputs = api.rnn_cell.LSTMWithAttention(
+        model, "x", "lengths", "h", "c", "context", *encoder, 3, 2, "rnn", kind, [4]
+    )
+    return blobs, outputs[4:] + outputs[:4]
+
+
+for number, kind in enumerate(["regular", "recurrent", "dot", "coverage"]):
+    net(functools.partial(attending, number, "ends" if number else None), f"attention_{kind}")
+
+
+@net
+def reshaped_states(api, model):
+    """As in beam search: a state comes back without its first axis, or without its last."""
+    step = api.ModelHelper("step").net
+    x, h, total = step.AddExternalInputs("x_t", "h_prev", "total_prev")
+    flat = step.Reshape(step.Tanh(step.Mul([h, x], "hx"), "y"), ["h_t", "_h"], shape=[2, 3])[0]
+    sums = step.Add([total, step.ReduceBackSum(x, "sum")], "more", broadcast=1, axis=0)
+    step.AddExternalOutputs(flat, step.Reshape(sums, ["total_t", "_total"], shape=[1, 2])[0])
+    links = {"h_prev": "h_t", "total_prev": "total_t"}
+    first = [(h, "h"), (total, "total")]
+    outputs = api.recurrent_net(model.net, step, [(x, "x")], first, links, scope="rnn")
+    return floats(x=(3, 2, 3), h=(1, 2, 3), total=(1, 2, 1)), outputs
 
 
 def branches(taken, with_else, api, model):
@@ -148,12 +176,13 @@ net(bare_while, forward_only=True)
 
 def record(name, path):
     """Under Caffe2: an archive laid out as the differential run's. Only output 0 is seeded."""
-    from caffe2.python import brew, core, gru_cell, model_helper, rnn_cell, workspace
+    from caffe2.python import brew, core, gru_cell, model_helper, recurrent, rnn_cell, workspace
 
     api = SimpleNamespace(
         core=core,
         rnn_cell=rnn_cell,
         gru_cell=gru_cell,
+        recurrent_net=recurrent.recurrent_net,
         cond=brew.cond,
         loop=brew.loop,
         ModelHelper=model_helper.ModelHelper,
@@ -190,5 +219,5 @@ def record(name, path):
 
 
 if __name__ == "__main__":
-    for each in NETS:
+    for each in sys.argv[2:] or NETS:
         record(each, f"{sys.argv[1]}/{each}.npz")

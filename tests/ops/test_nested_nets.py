@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import brew
-from brew import core, gru_cell, rnn_cell, workspace
+from brew import core, gru_cell, recurrent, rnn_cell, workspace
 from brew.helpers.control import cond, loop
 from tests.differential.compare import compare
 from tests.differential.nested_nets import NETS
@@ -26,6 +26,7 @@ API = SimpleNamespace(
     core=core,
     rnn_cell=rnn_cell,
     gru_cell=gru_cell,
+    recurrent_net=recurrent.recurrent_net,
     cond=cond,
     loop=loop,
     ModelHelper=brew.ModelHelper,

@@ -11,6 +11,7 @@ import brew
 from brew import core, workspace
 from brew.helpers.inputs import db_input
 from brew.proto import array_to_tensor_proto
+from brew.proto.caffe2_pb2 import SerializationOptions
 from brew.proto.db import Mode, create_db
 from tests.support.common import Case, assert_matches, feed, randn, run
 from tests.support.databases import example, write
@@ -280,3 +281,25 @@ def test_net_that_opens_its_own_database_moves_through_it(interpret):
         assert workspace.FetchBlob("n").tolist() == batch
     workspace.RunNetOnce(net)
     assert workspace.FetchBlob("n").tolist() == [0, 1]
+
+
+def test_options_of_save_go_by_the_first_pattern_that_fits():
+    entries = [
+        {"blob_name_regex": "x|n", "chunk_size": 2, "float_format": "FLOAT_BFLOAT16"},
+        {"blob_name_regex": "x.", "chunk_size": -1},
+    ]
+    x, names = np.float32([1.00390625, 1.2345678, np.nan]), ["x", "x2", "y", "n"]
+    feed({"x": x, "x2": x, "y": x, "n": np.int32([257])})
+    once("Save", names, db="db", chunk_size=1, options=SerializationOptions(options=entries))
+    assert (
+        b" ".join(key for key, _ in records("minidb", "db"))
+        == b"x#%0 x#%1 x2#%0 y#%0 y#%1 y#%2 n#%0"
+    )
+    once("Load", outputs=names, db="db")
+    wanted = [np.float32([1.0078125, 1.234375, np.nan]), x, x, np.int32([257])]
+    for got, want in zip(workspace.FetchBlobs(names), wanted, strict=True):
+        assert_matches(got, want, rtol=0, atol=0)
+    with pytest.raises(brew.OperatorError, match="no usable SerializationOptions"):
+        once(
+            "Save", names, db="db", options=SerializationOptions(options=[{"blob_name_regex": "("}])
+        )

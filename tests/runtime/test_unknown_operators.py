@@ -13,16 +13,18 @@ def net_of(*op_types):
 
 
 def test_all_are_listed_with_the_reason(interpret):
-    net = net_of("Relu", "GenerateProposals", "Int8Conv", "Int8Conv", "Sigmiod", "If")
-    net.op[-1].arg.add(name="then_net", n=net_of("RoIPoolGradient"))
+    net = net_of("Relu", "DeformConv", "Int8Conv", "Int8Conv", "Sigmiod", "If")
+    net.op[-1].arg.add(name="then_net", n=net_of("DeformConvGradient"))
     with pytest.raises(brew.OperatorError) as caught:
         run(net, {"x": randn(2)}, interpret=interpret)
-    detection = "It is one of Caffe2's operators for detection, which brewnet leaves out."
+    detection = (
+        "It is one of Caffe2's operators for rarer kinds of detection, which brewnet leaves out."
+    )
     assert str(caught.value).split("\n  ")[1:] == [
-        f"'GenerateProposals'. {detection}",
-        f"'Int8Conv'. {detection.replace('detection', 'int8 and packed weights')}",
+        f"'DeformConv'. {detection}",
+        f"'Int8Conv'. {detection.replace('rarer kinds of detection', 'int8 and packed weights')}",
         "'Sigmiod'. Did you mean 'Sigmoid'?",
-        f"'RoIPoolGradient'. {detection}",
+        f"'DeformConvGradient'. {detection}",
     ]
     assert not workspace.HasBlob("y")
 

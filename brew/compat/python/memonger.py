@@ -74,15 +74,13 @@ def share_grad_blobs(
 ) -> NetDef:
     """Give up the gradients in a name scope, but for those of the parameters.
 
-    With `share_activations`, also the outputs of all layers with weights but the last two.
+    `share_activations` has no effect. Caffe2 then only puts gradients over the activations that
+    they are the last to read, and scripts still fetch those for their shapes.
     """
-    operators = definition_of(as_net(net)).op
-    layers = [name for op in operators for name in op.output if f"{name}_w" in op.input]
-    activations = set(layers[:-2] if share_activations else ())
     grads = (blob for grad in param_grads for blob in one_or_more(grad))
     return _giving_up(
         net,
-        lambda name: name in activations or ("_grad" in name and _is_in(namescope, name)),
+        lambda name: "_grad" in name and _is_in(namescope, name),
         [*losses, *grads, *(dont_share_blobs or ())],
     )
 

@@ -17,6 +17,8 @@ from brew import core, gru_cell, optimizer, rnn_cell, workspace
 from brew.ops.base.window import Window
 from brew.ops.cpu.convolutions import pool, window_tables, winograd
 from brew.ops.cpu.machine import vector
+from brew.runtime.current import current_workspace
+from brew.runtime.profiling import profile
 from tests.support.common import (
     assert_matches,
     assert_plan_matches_interpreter,
@@ -348,3 +350,16 @@ def test_the_tile_keeps_its_sums_in_registers(cpu, features):
     """Spilling them makes every product three times as slow, and changes no result."""
     target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": "+avx2,+fma" + features}
     subprocess.run([sys.executable, "-c", SPILLS], check=True, timeout=120, env=os.environ | target)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integers_are_compared_natively(dtype):
+    net, limits = core.Net("comparisons"), np.iinfo(dtype)
+    for name in ("EQ", "NE", "LT", "LE", "GT", "GE"):
+        for pair in ("ab", "ac", "ca"):
+            getattr(net, name)(list(pair), name + pair)
+    a = np.array([[limits.min, -1, 0], [1, limits.max - 1, limits.max]], dtype)
+    assert_plan_matches_interpreter(net, {"a": a, "b": a[:, ::-1], "c": a[1, 1:2]})
+    assert not any(
+        step.not_native for step in profile(current_workspace(), net, runs=1, warmup=0).steps
+    )
