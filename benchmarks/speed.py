@@ -8,6 +8,7 @@ and none is always first or always follows the same other.
 import argparse
 import os
 import random
+import shlex
 import statistics
 import subprocess
 import sys
@@ -58,11 +59,16 @@ def takes_part(name: str, side: str) -> bool:
 
 def turns(python: str, name: str, side: str, seconds: float) -> Generator[float, None, None]:
     """The time of the warm-up, and then of a turn whenever it is asked. It ends on failure."""
+    script = str(Path(__file__).with_name("side.py"))
+    return answers([python, script, name, side, str(seconds), "--turns"], side == "caffe2")
+
+
+def answers(command: list[str], is_caffe2: bool) -> Generator[float, None, None]:
+    """The figures that a process prints, which is sent a line to ask for each after the first."""
     environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-    if side == "caffe2":
+    if is_caffe2:
         environment.pop("PYTHONPATH", None)
-    script, pipe = Path(__file__).with_name("side.py"), subprocess.PIPE
-    command = [python, str(script), name, side, str(seconds), "--turns"]
+    pipe = subprocess.PIPE
     with tempfile.TemporaryFile("w+") as errors:
         with (
             suppress(BrokenPipeError),
@@ -76,7 +82,7 @@ def turns(python: str, name: str, side: str, seconds: float) -> Generator[float,
                     yield float(line.split()[-1])
                     print(file=process.stdin, flush=True)
         errors.seek(0)
-        print(f"{name} failed on the side {side}:\n{errors.read()}", file=sys.stderr)
+        print(f"{shlex.join(command)} failed:\n{errors.read()}", file=sys.stderr)
 
 
 def orders(sides: list[str], rounds: int) -> Iterator[list[str]]:

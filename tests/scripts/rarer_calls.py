@@ -64,18 +64,18 @@ sides = core.InferOpBlobDevicesAsDict(op)
 result["devices"] = [f"{name} {each.device_type}" for side in sides for name, each in side.items()]
 
 for op_type in ("Add", "Sub", "Div"):
-    feed(a=(2,), b=(2,), da=(2,))
+    feed(a=(2,), b=(2,), seed=(2,))
     op = core.CreateOperator(op_type, ["a", "b"], "a")
-    backward, grads = core.GradientRegistry.GetGradientForOp(op, ["da"])
+    backward, grads = core.GradientRegistry.GetGradientForOp(op, ["seed"])
     workspace.RunOperatorsOnce([op, *backward])
     result[f"{op_type} in place"] = fetch(*grads)
 
 model = model_helper.ModelHelper("rnn")
 rnn_cell.LSTM(model, "x", None, ["h", "c"], 2, 2, "lstm")
-feed(x=(2, 1, 2), h=(1, 1, 2), c=(1, 1, 2), d0=(2, 1, 2))
+feed(x=(2, 1, 2), h=(1, 1, 2), c=(1, 1, 2), seed0=(2, 1, 2))
 feed(**{"lstm/i2h_w": (8, 2), "lstm/i2h_b": (8,), "lstm/gates_t_w": (8, 2), "lstm/gates_t_b": (8,)})
 op = model.Proto().op[-1]
-backward, grads = core.GradientRegistry.GetGradientForOp(op, [f"d{at}" for at in range(5)])
+backward, grads = core.GradientRegistry.GetGradientForOp(op, [f"seed{at}" for at in range(5)])
 workspace.RunOperatorsOnce([*model.Proto().op, *backward])
 result["declared outputs"] = fetch(*grads[:3])
 cells = [rnn_cell.LSTMCell(2, 2, 0.0, False) for _ in range(3)]

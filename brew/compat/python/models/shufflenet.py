@@ -56,7 +56,7 @@ class ShuffleNetV2Builder:
                 self.add_basic_unit(f"stage{stage}_stride1_repeat{repeat}", wider)
             channels = wider
         self.last_conv = brew.conv(model, self.prev_blob, "conv5", channels, last, kernel=1)
-        self.avg_pool = brew.average_pool(model, self.last_conv, "avg_pool", kernel=7)
+        self.avg_pool = model.net.AveragePool(self.last_conv, "avg_pool", kernel=7)
         name = f"last_out_L{self.num_labels}"
         self.last_out = brew.fc(model, self.avg_pool, name, last, self.num_labels)
 
