@@ -25,7 +25,9 @@ MODELS = {
     "din": "din",
     "dien": "dien",
 }
-BATCHES, TURNS = (1, 64), 15
+# The server sends its requests through a queue for each input.
+WAYS = {"Batch 1": (1, "fed"), "Batch 64": (64, "fed"), "Served, 8 to 32": (32, "served")}
+TURNS = 15
 # So that the tables of both sides fit in memory at once.
 MOST_ROWS = 20_000
 
@@ -48,7 +50,7 @@ def after_a_rest(side: Iterator[float]) -> float:
     return next(side)
 
 
-def times_as_fast(caffe2: str, checkout: Path, model: str, batch: int) -> float:
+def times_as_fast(caffe2: str, checkout: Path, model: str, batch: int, way: str) -> float:
     """The median over turns, of a step that feeds a batch and runs the net."""
     config = json.loads((checkout / "models" / "configs" / f"{model}.json").read_bytes())
     rows = [min(int(each), MOST_ROWS) for each in config.pop("arch_embedding_size").split("-")]
@@ -59,7 +61,9 @@ def times_as_fast(caffe2: str, checkout: Path, model: str, batch: int) -> float:
     script = str(checkout.absolute() / "models" / f"{MODELS[model]}.py")
     with ExitStack() as stack:
         sides = [
-            stack.enter_context(closing(answers([each, SIDE, script, *options], each == caffe2)))
+            stack.enter_context(
+                closing(answers([each, SIDE, script, *options, way], each == caffe2))
+            )
             for each in (caffe2, sys.executable)
         ]
         turns = []
@@ -76,9 +80,11 @@ def main() -> None:
     print_memory(args.caffe2)
     if args.checkout:
         print()
-        print_row("Times as fast as Caffe2", *(f"Batch {n}" for n in BATCHES), heading=True)
+        print_row("Times as fast as Caffe2", *WAYS, heading=True)
         for model in MODELS:
-            ratios = (times_as_fast(args.caffe2, args.checkout, model, n) for n in BATCHES)
+            ratios = (
+                times_as_fast(args.caffe2, args.checkout, model, *way) for way in WAYS.values()
+            )
             print_row(f"`{model}`", *(f"{ratio:.2f}" for ratio in ratios))
 
 

@@ -12,8 +12,8 @@ from brew.graph.blob import Blob, blob_name
 from brew.graph.net import Net, definition_of
 from brew.graph.scope import CurrentNameScope as GetNameScope
 from brew.ops.base.operator import registered_operators
+from brew.ops.base.reading import Unavailable
 from brew.ops.base.spec import Spec
-from brew.plan.blobs import Unavailable
 from brew.plan.devices import (
     GetCUDAVersion,
     GetCuDNNVersion,

@@ -17,9 +17,9 @@ from brew.io.shards import place_in_job, take_own_shards
 from brew.model.helper import ModelHelper, all_parameters, freezing_of, set_gradients, table_of
 from brew.model.parameters import ParameterInfo
 from brew.ops.base.nesting import net_access
+from brew.ops.base.reading import Unavailable
 from brew.ops.devices.faults import raise_pending_for
 from brew.ops.standard.checks import declared_inputs
-from brew.plan.blobs import Unavailable
 from brew.proto.caffe2_pb2 import Argument, NetDef, OperatorDef
 from brew.proto.files import StrPath
 from brew.proto.reader import DBReader, in_shard_of

@@ -5,23 +5,17 @@ can update a blob in place without changing anything else.
 """
 
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from brew.errors import BlobError, BrewError, did_you_mean
-from brew.ops.base.operator import Blobs
+from brew.ops.base.reading import Unavailable
 from brew.ops.devices.faults import raise_pending
 from brew.plan.devices import moved
 from brew.proto.caffe2_pb2 import TensorProto
 from brew.proto.tensors import NUMPY_DTYPES, data_type_of, string_array, tensor_proto_to_array
-
-
-class Unavailable(NamedTuple):
-    """Stands in a blob's place when there is no current value, so a stale one is never used."""
-
-    reason: str
 
 
 def not_kept(net_name: str) -> Unavailable:
@@ -33,27 +27,6 @@ def not_kept(net_name: str) -> Unavailable:
 
 def unfinished(net_name: str) -> Unavailable:
     return Unavailable(f"has no value, because the last run of net {net_name!r} did not finish.")
-
-
-def read_blob(blobs: Blobs, name: str) -> Any:
-    blob = blobs.get(name)
-    if blob is None:
-        hint = did_you_mean(name, blobs) or next(
-            (
-                f" Did you mean {n!r}?"
-                for n in list(blobs)
-                if n.endswith(f"/{name}") or name.endswith(f"/{n}")
-            ),
-            "",
-        )
-        raise BlobError(
-            f"blob {name!r} is not in the workspace: nothing has fed or computed it.{hint} "
-            "Data goes in with workspace.FeedBlob, and parameters are made by "
-            "workspace.RunNetOnce(model.param_init_net)."
-        )
-    if isinstance(blob, Unavailable):
-        raise BlobError(f"blob {name!r} {blob.reason}")
-    return blob
 
 
 def expect_listed_blobs(

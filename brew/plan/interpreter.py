@@ -4,17 +4,16 @@ This is the specification. Every pass and tuned kernel is tested against it.
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from torch import Tensor
 
 from brew.errors import OperatorError
 from brew.ops.base.operator import Blobs, Operator, WorkspaceOperator, as_list
+from brew.ops.base.reading import read_blob
 from brew.ops.base.spec import ShapeUnknown, Spec
 from brew.ops.base.storage import kernel_arguments
-from brew.plan.blobs import read_blob
-from brew.plan.program import Program
+from brew.plan.program import Node, Program
 from brew.proto.forking import lock_freed_by_fork
 
 _ATOMIC = lock_freed_by_fork()
@@ -22,14 +21,22 @@ _ATOMIC = lock_freed_by_fork()
 
 def interpret(program: Program, blobs: Blobs) -> None:
     for node in program.nodes:
-        with node.blamed(), _ATOMIC if node.operator.atomic else nullcontext():
-            if isinstance(node.operator, WorkspaceOperator):
-                node.operator.run_in(blobs)
-                continue
-            inputs = [read_blob(blobs, value.name) for value in node.inputs]
-            outputs = check_and_run(node.operator, inputs)
-            if not (node.operator.atomic and node.operator.updates_in_place(inputs)):
-                blobs.update(zip((value.name for value in node.outputs), outputs, strict=True))
+        with node.blamed():
+            if node.operator.atomic:
+                with _ATOMIC:
+                    _run(node, blobs)
+            else:
+                _run(node, blobs)
+
+
+def _run(node: Node, blobs: Blobs) -> None:
+    if isinstance(node.operator, WorkspaceOperator):
+        node.operator.run_in(blobs)
+        return
+    inputs = [read_blob(blobs, value.name) for value in node.inputs]
+    outputs = check_and_run(node.operator, inputs)
+    if not (node.operator.atomic and node.operator.updates_in_place(inputs)):
+        blobs.update(zip((value.name for value in node.outputs), outputs, strict=True))
 
 
 def check_and_run(operator: Operator, inputs: Sequence[Any]) -> list[Any]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 
 from brew.ops.base.operator import Blobs
+from brew.ops.base.reading import Unavailable
 from brew.ops.base.spec import Spec
 from brew.ops.tensor.fill import GivenTensorFill
-from brew.plan.blobs import Unavailable
 from brew.plan.collection import without_collection
 from brew.plan.program import Node, Program, copy_of
 from brew.plan.running import Record

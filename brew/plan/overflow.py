@@ -9,11 +9,11 @@ from torch import Tensor
 
 from brew.ops.base.nesting import unique
 from brew.ops.base.operator import CPU, Blobs, Operator, WorkspaceOperator, as_list
+from brew.ops.base.reading import read_blob
 from brew.ops.base.signature import Signature
 from brew.ops.base.spec import Spec
 from brew.ops.training.loss_scale import SkipUpdatesIf
 from brew.ops.training.schedule import Iter
-from brew.plan.blobs import read_blob
 from brew.plan.interpreter import check_and_run
 from brew.plan.program import Program
 from brew.proto.caffe2_pb2 import OperatorDef

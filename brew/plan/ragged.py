@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from brew.ops.base.operator import Blobs
-from brew.plan.blobs import read_blob
+from brew.ops.base.reading import read_blob
 from brew.plan.interpreter import check_and_run
 from brew.plan.passes.dead_code import remove_dead_code
 from brew.plan.program import Node, Program, Value, copy_of

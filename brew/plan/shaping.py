@@ -8,10 +8,11 @@ from torch import Tensor
 
 from brew.ops.base.layout import layout_of
 from brew.ops.base.operator import Blobs
+from brew.ops.base.reading import read_blob
 from brew.ops.base.spec import MOST_SIZES, Shape, Spec
 from brew.ops.nn.conv import Conv, ConvTranspose
 from brew.plan.arithmetic import ShapeArithmetic
-from brew.plan.blobs import not_kept, read_blob, unfinished
+from brew.plan.blobs import not_kept, unfinished
 from brew.plan.program import Node, Program, Value
 from brew.plan.running import Record
 

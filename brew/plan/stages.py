@@ -12,6 +12,7 @@ from brew.ops.base.operator import CPU, Blobs
 from brew.ops.devices.toolchain import triton_obstacle
 from brew.plan.bad_indices import Stretch, with_checks
 from brew.plan.cpu.plan import Plan
+from brew.plan.dequeues import dequeues_first
 from brew.plan.devices import moved
 from brew.plan.interpreter import interpret
 from brew.plan.keeping import PlannedStage
@@ -44,7 +45,9 @@ def stages_of(program: Program, keep: Collection[str] | None) -> list[Stage]:
     protect_ties(program)
     program = with_guards(program)
     ragged = ragged_nodes(program)
-    groups = itertools.groupby(program.nodes, lambda node: (_planned_on(node), node in ragged))
+    groups = itertools.groupby(
+        dequeues_first(program), lambda node: (_planned_on(node), node in ragged)
+    )
     # Besides what the user keeps, a stage leaves the net's state and what later stages read.
     needed = None if keep is None else {*keep, *program.inputs}
     stretches: list[Stretch] = []

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Collection
-from contextlib import nullcontext
 
 import torch
 
@@ -82,8 +81,11 @@ class Executor:
             raise_pending_for(map(blobs.get, self.program.inputs))
         if self._aliases.groups:
             self._aliases.forget_all_but_tensors(blobs)
+        if not self._has_state:
+            self._stages.run(blobs, record)
+            return
         # An interrupt between two updates would leave weights and moments of different steps.
-        with HeldSignals() if self._has_state else nullcontext():
+        with HeldSignals():
             self._stages.run(blobs, record)
 
     @property

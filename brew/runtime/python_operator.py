@@ -4,8 +4,8 @@ from brew.errors import BrewError, OperatorError
 from brew.graph.callbacks import Callbacks, Function, callbacks_of
 from brew.ops.base.backward import Backward
 from brew.ops.base.operator import Blobs, WorkspaceOperator, register
+from brew.ops.base.reading import read_blob
 from brew.ops.base.relayed import Relayed
-from brew.plan.blobs import read_blob
 from brew.runtime.handles import TensorCPU, handle_of
 from brew.runtime.store import Workspace
 

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import ChainMap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from typing import Any, cast
 
@@ -16,9 +16,12 @@ from brew.graph.net import Net, definition_of, ledger_of, origins_of
 from brew.graph.operators import origin_of_loose
 from brew.ops.base.operator import CPU, Blobs
 from brew.ops.base.provenance import Origins
+from brew.ops.base.reading import Unavailable, read_blob
 from brew.ops.data.root_folder import ROOT_FOLDER
+from brew.ops.devices.faults import raise_pending_for
 from brew.ops.math.alias import Aliases
-from brew.plan.blobs import Unavailable, from_blob, read_blob, to_blob
+from brew.plan.blobs import from_blob, to_blob
+from brew.plan.interpreter import interpret
 from brew.proto.caffe2_pb2 import BlobProto, NetDef, OperatorDef
 from brew.proto.files import parse_net
 from brew.proto.limits import too_deep
@@ -27,6 +30,7 @@ from brew.proto.reader import DBReader
 from brew.proto.tensors import NUMPY_DTYPES, array_to_tensor_proto
 from brew.runtime.executor import Executor
 from brew.runtime.not_finite import explained
+from brew.runtime.once import RecentNets
 from brew.runtime.randomness import Stream, process_stream
 from brew.runtime.readers import hand_over, openers
 from brew.runtime.refeeding import Refeeding
@@ -75,7 +79,7 @@ class Workspace:
         # From a checkpoint, for operators that open a database themselves, by their first output.
         self._resumed: dict[str, DBReader] = {}
         self.aliases, self.sources = Aliases(), Sources()
-        self._refeeding = Refeeding()
+        self._refeeding, self._recent = Refeeding(), RecentNets()
         # What the models of created nets check before each run.
         self._guards: weakref.WeakKeyDictionary[Executor, Callable[[], None]] = (
             weakref.WeakKeyDictionary()
@@ -237,15 +241,37 @@ class Workspace:
         if not isinstance(definition, OperatorDef):
             kind = type(definition).__name__
             raise TypeError(f"Expected an operator from core.CreateOperator, not {kind}.")
-        origins = Origins()
-        origins.record(definition, origin_of_loose(definition))
-        net = NetDef(op=[definition])
-        with self.sources.noting(net, self.blobs):
-            self.run_created(Executor(net, origins, {}, planned=False, aliases=self.aliases))
+        net, origin = NetDef(op=[definition]), origin_of_loose(definition)
+        if not self._ran_again(key := self._recent.key(net, origin)):
+            origins = Origins()
+            origins.record(definition, origin)
+            executor = Executor(net, origins, {}, planned=False, aliases=self.aliases)
+            self._run_first(net, executor, key)
 
     def run_once(self, net: AnyNet, device: torch.device | None = None) -> None:
-        net = shallow_enough(net)
-        # New streams, so that a net with a `random_seed` gives the same values every time.
-        executor = self._executor(net, {}, planned=False, device=device)
+        net = as_net(net)
+        ledger, key = ledger_of(net), None
+        if not (ledger and ledger.owner):
+            key = self._recent.key(definition_of(net), (ledger and ledger.origins, device))
+        if not self._ran_again(key):
+            # New streams, so that a net with a `random_seed` gives the same values every time.
+            executor = self._executor(shallow_enough(net), {}, planned=False, device=device)
+            self._run_first(net, executor, key)
+
+    def _run_first(self, net: Net | NetDef, executor: Executor, key: Hashable) -> None:
         with self.sources.noting(net, self.blobs):
             self.run_created(executor)
+        self._recent.offer(key, executor)
+
+    def _ran_again(self, key: Hashable) -> bool:
+        if (executor := self._recent.get(key)) is None:
+            return False
+        if executor.program.results:
+            self.run_created(executor)
+            for name in executor.program.results:
+                self.sources.note_fed(name)
+        else:
+            # It only fills queues, so no alias, guard or state needs looking after.
+            raise_pending_for(map(self.blobs.get, executor.program.inputs))
+            interpret(executor.program, self.blobs)
+        return True

@@ -10,7 +10,8 @@ from brew.helpers.common import expect_model
 from brew.model.helper import ModelHelper, all_parameters
 from brew.ops.base.nesting import net_access
 from brew.ops.base.operator import CPU
-from brew.plan.blobs import read_blob, to_blob
+from brew.ops.base.reading import read_blob
+from brew.plan.blobs import to_blob
 from brew.runtime.current import current_workspace
 from brew.runtime.not_finite import find_cause, flaw_of, holding, losses_of
 from brew.runtime.randomness import process_stream

@@ -13,7 +13,15 @@ import torch
 from torch import Tensor
 
 from brew.errors import OperatorError
-from brew.ops.base.operator import Blobs, ConstantOperator, Creating, WorkspaceOperator, register
+from brew.ops.base.operator import (
+    CPU,
+    Blobs,
+    ConstantOperator,
+    Creating,
+    WorkspaceOperator,
+    register,
+)
+from brew.ops.base.reading import read_blob
 from brew.ops.base.signals import deliver_overdue_signals
 from brew.ops.base.spec import Spec
 
@@ -29,24 +37,30 @@ class BlobsQueue:
     def __init__(self, capacity: int, width: int) -> None:
         self.capacity, self.width, self.closed = capacity, width, False
         self._records: deque[Record] = deque()
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed, self._waiters = threading.Condition(self._lock), 0
 
     def put(self, record: Record) -> bool:
         """False if the queue is full and closed."""
-        with self._changed:
-            if not self._wait(lambda: len(self._records) < self.capacity, math.inf):
+        with self._lock:
+            if len(self._records) >= self.capacity and not self._wait(self._has_room, math.inf):
                 return False
             self._records.append(record)
-            self._changed.notify_all()
+            if self._waiters:
+                self._changed.notify_all()
         return True
 
     def take(self, timeout: float = math.inf) -> Record | None:
         """None if the queue is empty, and closed or out of time."""
-        with self._changed:
-            if not self._wait(lambda: bool(self._records), timeout):
+        with self._lock:
+            if not self._records and not self._wait(lambda: bool(self._records), timeout):
                 return None
-            self._changed.notify_all()
+            if self._waiters:
+                self._changed.notify_all()
             return self._records.popleft()
+
+    def _has_room(self) -> bool:
+        return len(self._records) < self.capacity
 
     def put_back(self, records: Sequence[Record]) -> None:
         """Undo the taking of records, even if their room has been filled since."""
@@ -67,17 +81,26 @@ class BlobsQueue:
     def _wait(self, ready: Callable[[], bool], timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         while not (ready() or self.closed) and (left := deadline - time.monotonic()) > 0:
-            self._changed.wait(min(left, _WAKE_SECONDS))
+            self._waiters += 1
+            try:
+                self._changed.wait(min(left, _WAKE_SECONDS))
+            finally:
+                self._waiters -= 1
             deliver_overdue_signals()
         return ready()
 
 
-class _QueueOperator(ConstantOperator):
+class QueueOperator(ConstantOperator):
     stands_alone = True
     keeps_storage = True
 
+    def is_at_home(self, blob: Any) -> bool:
+        if not isinstance(blob, Tensor) or (self.device is CPU and blob.is_cpu):
+            return True
+        return blob.device == self.device
+
     def checked(self, queue: Any, width: int | None = None) -> BlobsQueue:
-        name = self.definition.input[0]
+        name = self.input_names[0]
         if not isinstance(queue, BlobsQueue):
             found = "is not in the workspace" if queue is None else f"is {Spec.of(queue)}"
             raise OperatorError(
@@ -92,7 +115,7 @@ class _QueueOperator(ConstantOperator):
 
 
 @register(" -> queue")
-class CreateBlobsQueue(_QueueOperator, Creating):
+class CreateBlobsQueue(QueueOperator, Creating):
     """A queue with room for `capacity` records, each of `num_blobs` blobs."""
 
     capacity: int = 1
@@ -110,7 +133,7 @@ class CreateBlobsQueue(_QueueOperator, Creating):
 
 
 @register("queue:any -> ")
-class CloseBlobsQueue(_QueueOperator):
+class CloseBlobsQueue(QueueOperator):
     """Ends all waiting on a queue, now and later. The records in it can still be taken."""
 
     def run(self, queue: Any) -> list[Any]:
@@ -118,54 +141,69 @@ class CloseBlobsQueue(_QueueOperator):
         return []
 
 
-class _Enqueue(_QueueOperator):
-    def passed_on(self, blobs: Sequence[Spec], count: int) -> list[Spec]:
-        if count != len(blobs):
-            raise OperatorError(
-                f"it enqueues {len(blobs)} blob{'s' * (len(blobs) != 1)} and outputs {count}, "
-                "but expected the same blobs as outputs."
-            )
-        return list(blobs)
+class _Enqueue(WorkspaceOperator, QueueOperator):
+    # The outputs that follow the blobs.
+    flags = 0
 
-    def put(self, queue: Any, blobs: Sequence[Any]) -> bool:
-        copies = [blob.clone() if isinstance(blob, Tensor) else blob for blob in blobs]
-        return self.checked(queue, len(blobs)).put(copies)
+    def setup(self) -> None:
+        self._names, outputs = self.input_names[1:], list(self.definition.output)
+        if len(outputs) != len(self._names) + self.flags:
+            raise OperatorError(
+                f"it enqueues {len(self._names)} blob{'s' * (len(self._names) != 1)} and outputs "
+                f"{len(outputs) - self.flags}, but expected the same blobs as outputs."
+            )
+        pairs = zip(outputs, self._names, strict=False)
+        self._copies = {output: name for output, name in pairs if output != name}
+
+    def writes(self) -> Sequence[str]:
+        return [*self._copies, *self.definition.output[len(self._names) :]]
+
+    def put(self, blobs: Blobs) -> bool:
+        queue = self.checked(blobs.get(self.input_names[0]), len(self._names))
+        taken = queue.put([self._copy(blobs, name) for name in self._names])
+        if self._copies:
+            blobs.update({new: self._copy(blobs, old) for new, old in self._copies.items()})
+        return taken
+
+    def _copy(self, blobs: Blobs, name: str) -> Any:
+        blob = read_blob(blobs, name)
+        if not isinstance(blob, Tensor):
+            return blob
+        return blob.clone() if self.is_at_home(blob) else blob.to(self.device)
 
 
 @register("queue:any X:any* -> X*")
 class EnqueueBlobs(_Enqueue):
     """Adds copies of blobs to a queue as one record. It waits for room, and fails if closed."""
 
-    def infer(self, queue: Spec, *blobs: Spec) -> list[Spec]:
-        return self.passed_on(blobs, self.output_count)
-
-    def run(self, queue: Any, *blobs: Any) -> Sequence[Any]:
-        if not self.put(queue, blobs):
+    def run_in(self, blobs: Blobs) -> None:
+        if not self.put(blobs):
             raise OperatorError(
                 f"the queue {self.definition.input[0]!r} is closed and full. "
                 "SafeEnqueueBlobs reports that in a blob instead."
             )
-        return blobs
 
 
 @register("queue:any X:any* -> X* failed")
 class SafeEnqueueBlobs(_Enqueue):
     """`EnqueueBlobs` with a last output that is true if the queue was closed and full."""
 
-    def infer(self, queue: Spec, *blobs: Spec) -> list[Spec]:
-        return [*self.passed_on(blobs, self.output_count - 1), Spec((), torch.bool)]
+    flags = 1
 
-    def run(self, queue: Any, *blobs: Any) -> list[Any]:
-        return [*blobs, torch.tensor(not self.put(queue, blobs), device=self.device)]
+    def run_in(self, blobs: Blobs) -> None:
+        blobs[self.definition.output[-1]] = torch.tensor(not self.put(blobs), device=self.device)
 
 
-class _Dequeue(WorkspaceOperator, _QueueOperator):
+class _Dequeue(WorkspaceOperator, QueueOperator):
+    def setup(self) -> None:
+        self._outputs = list(self.definition.output)
+
     def source(self, blobs: Blobs, names: Sequence[str]) -> BlobsQueue:
-        return self.checked(blobs.get(self.definition.input[0]), len(names))
+        return self.checked(blobs.get(self.input_names[0]), len(names))
 
     def deliver(self, record: Record, blobs: Blobs, names: Sequence[str]) -> None:
         for name, blob in zip(names, record, strict=True):
-            blobs[name] = blob.to(self.device) if isinstance(blob, Tensor) else blob
+            blobs[name] = blob if self.is_at_home(blob) else blob.to(self.device)
 
 
 @register("queue:any -> X*")
@@ -175,7 +213,7 @@ class DequeueBlobs(_Dequeue):
     timeout_secs: float = 0.0
 
     def run_in(self, blobs: Blobs) -> None:
-        names = self.definition.output
+        names = self._outputs
         queue = self.source(blobs, names)
         record = queue.take(self.timeout_secs if self.timeout_secs > 0 else math.inf)
         if record is None:
@@ -198,10 +236,11 @@ class SafeDequeueBlobs(_Dequeue):
     num_records: int = 1
 
     def setup(self) -> None:
+        super().setup()
         self.check_argument("num_records", self.num_records > 0, "a positive number")
 
     def run_in(self, blobs: Blobs) -> None:
-        *names, status = self.definition.output
+        *names, status = self._outputs
         queue, records = self.source(blobs, names), list[Record]()
         try:
             while len(records) < self.num_records and (record := queue.take()) is not None:

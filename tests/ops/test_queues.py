@@ -9,6 +9,7 @@ import pytest
 
 import brew
 from brew import core, workspace
+from brew.runtime.current import current_workspace
 from tests.support.common import assert_matches, feed, run
 
 
@@ -145,3 +146,26 @@ def test_counters_and_the_old_iter_advance_on_every_run(interpret):
     workspace.RunNet(net, 3)
     assert once("RetrieveCount", "counter", ["count"])[0] == 3
     assert_matches(workspace.FetchBlob("iteration"), np.int64([3]))
+
+
+def test_a_net_with_a_queue_before_each_layer_is_one_plan(interpret):
+    init, net, loaders = core.Net("init"), core.Net("served"), []
+    for name in "ab":
+        queue = init.CreateBlobsQueue([], f"queue_{name}", capacity=2)
+        loaders.append(core.Net("loader"))
+        loaders[-1].EnqueueBlobs([queue, "fed"], "fed")
+        ids = net.Cast(net.DequeueBlobs(queue, name), to=core.DataType.INT32)
+        net.Gather(["table", ids], f"rows_{name}")
+    # This one must wait its turn, since it overwrites what the first layer has read.
+    net.DequeueBlobs("queue_b", "a")
+    workspace.RunNetOnce(init)
+    workspace.FeedBlob("table", np.float32([10, 11, 12, 13]))
+    workspace.CreateNet(net, interpret=interpret)
+    for turn in range(2):
+        for at, loader in enumerate([*loaders, loaders[1]]):
+            workspace.FeedBlob("fed", np.int64([turn + at]))
+            workspace.RunNetOnce(loader.Proto())
+        workspace.RunNet(net)
+        got = workspace.FetchBlobs(["rows_a", "rows_b", "a"])
+        assert np.concatenate(got).tolist() == [10 + turn, 11 + turn, 2 + turn]
+    assert len(current_workspace().created_net(net)._stages) == (1 if interpret else 3)

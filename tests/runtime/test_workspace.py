@@ -279,3 +279,18 @@ def test_an_array_with_masked_elements_is_refused():
             workspace.FeedBlob("x", value)
     workspace.FeedBlob("x", masked[:1])
     assert workspace.FetchBlob("x").tolist() == [1]
+
+
+def test_a_small_net_that_is_run_once_again_starts_afresh():
+    net = core.Net("again")
+    net.GaussianFill([], "seeded", shape=[2], random_seed=1)
+    other = core.Net("other")
+    scale = other.Scale(other.GaussianFill([], "drawn", shape=[2]), "scaled", scale=1.0)
+    seen = []
+    for factor in (1.0, 1.0, 3.0):
+        other.Proto().op[-1].arg[0].f = factor
+        workspace.RunNetOnce(net)
+        workspace.RunNetOnce(other)
+        seen.append(workspace.FetchBlobs(["seeded", "drawn"]))
+        assert_matches(workspace.FetchBlob(scale), factor * seen[-1][1])
+    assert (seen[0][0] == seen[1][0]).all() and (seen[0][1] != seen[1][1]).all()

@@ -1,4 +1,4 @@
-"""Activations, sums, comparisons and dropout."""
+"""Activations, sums, integers and dropout."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import torch
 from brew.ops.base.operator import Operator
 from brew.ops.base.spec import Spec, holds_floats
 from brew.ops.base.tuning import tunes
-from brew.ops.cpu.elementwise import comparing, dropout, sums
+from brew.ops.cpu.elementwise import dropout, integers, sums
 from brew.ops.cpu.elementwise.rectifying import rectify_gradient
 from brew.ops.cpu.elementwise.tail import Tail, apply_tail
 from brew.ops.cpu.site import Site
@@ -15,6 +15,7 @@ from brew.ops.fused.layers import ActivatedSum
 from brew.ops.math import reduce
 from brew.ops.math.activations import Relu, ReluGradient
 from brew.ops.math.arithmetic import Add, AddGradient, Sum, SumRelu
+from brew.ops.math.cast import Cast
 from brew.ops.math.functions import Clip
 from brew.ops.math.logic import Comparison
 from brew.ops.nn.dropout import Dropout, DropoutGrad
@@ -76,17 +77,32 @@ def _total_gradient(op: reduce.SumElementsGradient, site: Site) -> None:
     site.run(sums.total_gradient, sums.Total(dy, dx, size, 1 / size if op.average else 1))
 
 
+def _holds_integers(x: Spec) -> bool:
+    return x.dtype in (torch.int32, torch.int64) and not x.opaque
+
+
+@tunes("cpu", Cast, when=lambda op, x: _holds_integers(x) and _holds_integers(op.infer(x)))
+def _cast_integers(op: Cast, site: Site) -> None:
+    x, layout = site.inputs[0], site.layout(0)
+    if x.dtype == site.outputs[0].dtype:
+        site.view(0, 0, layout, layout)
+    else:
+        job = integers.Recast(site.read(0, layout), site.write(0, layout), x.dtype.itemsize)
+        site.run(integers.recast, job, x.size, cycles=0.5)
+
+
 def _are_integers_in_step(op: Comparison, a: Spec, b: Spec) -> bool:
-    is_integer = a.dtype in (torch.int32, torch.int64) and not (a.opaque or b.opaque)
-    return is_integer and a.dtype == b.dtype and (a.shape == b.shape or 1 in (a.size, b.size))
+    return (
+        _holds_integers(a) and a.dtype == b.dtype and (a.shape == b.shape or 1 in (a.size, b.size))
+    )
 
 
 @tunes("cpu", Comparison, when=_are_integers_in_step)
 def _compare_integers(op: Comparison, site: Site) -> None:
-    (a, b), outcomes = site.inputs, comparing.OUTCOMES[op.definition.type]
+    (a, b), outcomes = site.inputs, integers.OUTCOMES[op.definition.type]
     addresses = site.read(0), site.read(1), site.write(0)
-    job = comparing.Compared(*addresses, a.dtype.itemsize, a.size > 1, b.size > 1, outcomes)
-    site.run(comparing.compare, job, site.outputs[0].size, cycles=2)
+    job = integers.Compared(*addresses, a.dtype.itemsize, a.size > 1, b.size > 1, outcomes)
+    site.run(integers.compare, job, site.outputs[0].size, cycles=2)
 
 
 @tunes("cpu", Dropout)

@@ -353,11 +353,13 @@ def test_the_tile_keeps_its_sums_in_registers(cpu, features):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
-def test_integers_are_compared_natively(dtype):
+def test_integers_are_compared_and_cast_natively(dtype):
     net, limits = core.Net("comparisons"), np.iinfo(dtype)
     for name in ("EQ", "NE", "LT", "LE", "GT", "GE"):
         for pair in ("ab", "ac", "ca"):
             getattr(net, name)(list(pair), name + pair)
+    net.Cast("a", "narrow", to=core.DataType.INT32)
+    net.Cast("a", "wide", to=core.DataType.INT64)
     a = np.array([[limits.min, -1, 0], [1, limits.max - 1, limits.max]], dtype)
     assert_plan_matches_interpreter(net, {"a": a, "b": a[:, ::-1], "c": a[1, 1:2]})
     assert not any(

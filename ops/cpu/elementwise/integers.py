@@ -1,4 +1,4 @@
-"""Comparing integers, which regions do not trace. Step nets do it to mask finished sequences."""
+"""Comparing and casting integers, which regions do not trace: masks in step nets, and ids."""
 
 from typing import NamedTuple
 
@@ -31,3 +31,20 @@ def compare(job: Compared, first: int, last: int, thread: int) -> None:
         a = _element(job.a, job.itemsize, at * job.a_step)
         b = _element(job.b, job.itemsize, at * job.b_step)
         octets(job.y)[at] = job.outcomes >> ((a >= b) + (a > b)) & 1
+
+
+class Recast(NamedTuple):
+    x: int
+    y: int
+    # That of `x`. The other size is that of `y`.
+    itemsize: int
+
+
+@task
+def recast(job: Recast, first: int, last: int, thread: int) -> None:
+    if job.itemsize == 4:
+        for at in range(first, last):
+            integers(job.y)[at] = int32s(job.x)[at]
+    else:
+        for at in range(first, last):
+            int32s(job.y)[at] = integers(job.x)[at]
