@@ -27,7 +27,9 @@ MODELS = {
 }
 # The server sends its requests through a queue for each input.
 WAYS = {"Batch 1": (1, "fed"), "Batch 64": (64, "fed"), "Served, 8 to 32": (32, "served")}
-TURNS = 15
+# The script's own mistake, on Caffe2 too.
+BROKEN = "mtwnd", "served"
+TURNS = 11
 # So that the tables of both sides fit in memory at once.
 MOST_ROWS = 20_000
 
@@ -68,7 +70,7 @@ def times_as_fast(caffe2: str, checkout: Path, model: str, batch: int, way: str)
         ]
         turns = []
         for _ in range(TURNS + 1):
-            turns.append(list(map(after_a_rest, sides)))
+            turns.append([after_a_rest(side) for side in sides])
     return statistics.median(theirs / ours for theirs, ours in turns[1:])
 
 
@@ -82,10 +84,9 @@ def main() -> None:
         print()
         print_row("Times as fast as Caffe2", *WAYS, heading=True)
         for model in MODELS:
-            ratios = (
-                times_as_fast(args.caffe2, args.checkout, model, *way) for way in WAYS.values()
-            )
-            print_row(f"`{model}`", *(f"{ratio:.2f}" for ratio in ratios))
+            ways = [way for way in WAYS.values() if (model, way[1]) != BROKEN]
+            cells = [f"{times_as_fast(args.caffe2, args.checkout, model, *x):.2f}" for x in ways]
+            print_row(f"`{model}`", *cells, *[""] * (len(WAYS) - len(cells)))
 
 
 if __name__ == "__main__":

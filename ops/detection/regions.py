@@ -47,7 +47,7 @@ class RegionOperator(ImageOperator):
             image = row[0] if len(row) > width else 0
             if not np.isfinite(row).all() or not 0 <= image < len(images):
                 raise self.bad_region(
-                    rois, position, f"a finite box in one of {len(images)} images"
+                    rois, position, f"a finite box in one of the {len(images)} images"
                 )
             yield position, int(image), row[-width:]
 

@@ -229,7 +229,7 @@ def test_focal_losses_of_certain_answers_stay_finite(op_type):
         ),
         ("SpatialNarrowAs", [randn(1, 2, 4, 4), randn(1, 3, 2, 2)], {}, "channels of"),
         ("SpatialNarrowAs", [randn(1, 2, 4, 1), randn(1, 2, 2, 2)], {}, "at least its size"),
-        ("RoIPool", [randn(1, 1, 4, 4), np.float32([[1, 0, 0, 2, 2]])], {}, "one of 1 images"),
+        ("RoIPool", [randn(1, 1, 4, 4), np.float32([[1, 0, 0, 2, 2]])], {}, "one of the 1 images"),
         (
             "RoIAlignRotated",
             [randn(1, 1, 4, 4), np.float32([[0, 0, 1e9, 1e9, 0]])],
