@@ -230,9 +230,12 @@ def HasBlob(name: Blob) -> bool:
 
 
 def Blobs() -> list[str]:
-    """The names of all blobs. All can be fetched: one that has no value gives a description."""
-    blobs = dict(current_workspace().blobs)
-    return [_Valueless(x) if isinstance(blobs[x], Unavailable) else x for x in sorted(blobs)]
+    """The names of all blobs that nets keep. One that has no value yet fetches as a description."""
+    return [
+        _Valueless(name) if isinstance(blob, Unavailable) else name
+        for name, blob in sorted(current_workspace().blobs.items())
+        if not isinstance(blob, Unavailable) or blob.is_listed
+    ]
 
 
 def Nets() -> list[str]:
@@ -340,7 +343,7 @@ class _Blobs(MutableMapping[Blob, Any]):
         return iter(Blobs())
 
     def __len__(self) -> int:
-        return len(current_workspace().blobs)
+        return len(Blobs())
 
     def get(self, name: Blob, default: Any = None) -> Any:
         return FetchBlob(name) if HasBlob(name) else default

@@ -1,6 +1,7 @@
 """Write a model in another format."""
 
 import argparse
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -51,7 +52,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", metavar="PATH", required=True, help="the file or folder to write")
     parser.add_argument("--format", choices=_SUFFIXES, help="if the suffix of --to does not say")
     add_fetch(parser)
+    parser.add_argument(
+        "--dynamic-axes",
+        metavar="INPUT=AXES",
+        type=_axes_of,
+        action="append",
+        help="for ONNX, the axes that vary in place of the batch's, such as data=2,3",
+    )
     parser.set_defaults(device="cpu", storage=None)
+
+
+def _axes_of(text: str) -> tuple[str, list[int]]:
+    name, _, axes = text.rpartition("=")
+    if not name or not re.fullmatch(r"\d+(,\d+)*", axes):
+        raise argparse.ArgumentTypeError(
+            f"expected an input and its axes, as data=2,3, not {text!r}"
+        )
+    return name, list(map(int, axes.split(",")))
 
 
 def execute(options: argparse.Namespace) -> None:
@@ -67,11 +84,14 @@ def execute(options: argparse.Namespace) -> None:
         )
     if options.fetch and kind != "onnx":
         raise BrewError("--fetch chooses the outputs of an ONNX model, and no other format's.")
+    if options.dynamic_axes and kind != "onnx":
+        raise BrewError("--dynamic-axes is for an ONNX model, and no other format.")
 
     written = [target]
     if kind == "onnx":
         predictor, inputs = predictor_and_inputs(options, placeholders=True)
-        predictor.to_onnx(target, inputs)
+        axes = options.dynamic_axes and dict(options.dynamic_axes)
+        predictor.to_onnx(target, inputs, dynamic_axes=axes)
     elif kind == "safetensors":
         write_safetensors(target, _weights(options))
     elif kind == "minidb":

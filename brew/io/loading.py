@@ -221,6 +221,8 @@ def _from_folder(folder: Path, trusted: bool) -> ModelFiles:
     entries = sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__")))
     init = _find(entries, "init_net", ("*init*", "*.pkl", "*.pickle", "*.safetensors"))
     predict = _find(entries, "predict_net", ("*predict*", "*deploy*"))
+    if init and not predict and (twin := init.with_stem(init.stem.removesuffix("_init"))).is_file():
+        predict = twin
     if init and predict and init != predict:
         return _from_pair(init, predict)
     models = [each for each in entries if each.suffix.lower() == ".onnx"]

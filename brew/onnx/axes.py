@@ -31,6 +31,7 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
         yield declared
         yield {name: {0: own[0]} for name, own in declared.items() if 0 in own}
     sequences, states = _recurrent_inputs(net)
+    memories = _attended_to(net)
     unbatched = _sizes_and_weights(net)
     # Sequences that come batch first must be turned round on their way in.
     turned = any(op.type == "Transpose" and op.output[0] in sequences for op in net.op)
@@ -44,6 +45,11 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
         for name, x in inputs.items():
             if name in states:
                 own = {x.ndim - 2: BATCH} if x.ndim > 1 else {}
+            elif name in memories and x.ndim == 3:
+                own = {
+                    at: f"{name}_time" if role == TIME else role
+                    for at, role in of_sequences.items()
+                }
             else:
                 own = of_sequences if name in sequences and x.ndim > 1 else {0: BATCH}
             if own and x.ndim and name not in unbatched:
@@ -111,6 +117,19 @@ def _recurrent_inputs(net: NetDef) -> tuple[set[str], set[str]]:
             if definition.type == "SoftmaxWithLoss":
                 sequences.update(definition.input[1:])
     return sequences, states
+
+
+def _attended_to(net: NetDef) -> set[str]:
+    """What recurrences read whole in each step, as an encoder's outputs, and what leads to that."""
+    found: set[str] = set()
+    for definition in reversed(net.op):
+        reads, writes, _ = operator_access(definition)
+        if not found.isdisjoint(writes):
+            found.update(reads)
+        if isinstance(operator := instantiate(definition), Recurrence):
+            firsts = {reads[state.initial_input] for state in operator.states}
+            found.update(set(reads[1:]) - firsts - {x.external for x in operator.sequence_links})
+    return found
 
 
 def enlarged(inputs: Mapping[str, Tensor], axes: Axes, others: Iterable[Any]) -> dict[str, Tensor]:

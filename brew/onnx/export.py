@@ -74,8 +74,8 @@ def _export(
         for name, blob in (model.defaults | model.weights).items()
     }
     dims: dict[Wire, Dims] = {}
-    # An output's axis is named after the input's axis that it grew with.
-    axis_names: dict[tuple[int, ...], str] = {}
+    # An output's axis is named after the input's axis that it grew with, if only one grew so.
+    axis_names: dict[tuple[int, ...], str | None] = {}
     larger = enlarged(example, axes, model.weights.values())
     for name, x in example.items():
         named = axes.get(name, {})
@@ -85,7 +85,9 @@ def _export(
         scope[name] = tracer.variable(name, samples)
         body.inputs.append(tracer.value_of(scope, name))
         dims[body.inputs[-1].wire] = [named.get(axis, size) for axis, size in enumerate(x.shape)]
-        axis_names = {_sizes(scope[name], axis): named[axis] for axis in named} | axis_names
+        for axis, axis_name in named.items():
+            sizes = _sizes(scope[name], axis)
+            axis_names[sizes] = axis_name if axis_names.get(sizes, axis_name) == axis_name else None
 
     _trace(model, tracer, scope)
 

@@ -21,7 +21,8 @@ from brew.proto.tensors import NUMPY_DTYPES, data_type_of, string_array, tensor_
 def not_kept(net_name: str) -> Unavailable:
     return Unavailable(
         f"was not kept by net {net_name!r}. Add it to keep=[...] in workspace.CreateNet, "
-        "which also overrides memonger and optimize_gradient_memory."
+        "which also overrides memonger and optimize_gradient_memory.",
+        is_listed=False,
     )
 
 

@@ -10,6 +10,8 @@ class Unavailable(NamedTuple):
     """Stands in a blob's place when there is no current value, so a stale one is never used."""
 
     reason: str
+    # Whether `workspace.Blobs` has its name, as of one that is yet to get a value.
+    is_listed: bool = True
 
 
 def read_blob(blobs: Blobs, name: str) -> Any:

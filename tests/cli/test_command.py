@@ -328,3 +328,14 @@ def test_run_from_an_inner_blob(brewnet):
     brewnet("run", MOBILE, "--input", "inner.npz", "--output", "out.npz")
     for name, got in np.load("out.npz").items():
         case.check(got, case.group("out")[name], name)
+
+
+def test_axes_of_an_onnx_model_can_be_chosen(brewnet):
+    net = core.Net("pooled")
+    net.MaxPool("data", "y", kernel=2)
+    Path("model.pb").write_bytes(net.Proto().SerializeToString())
+    Path("model_init.pb").write_bytes(core.Net("init").Proto().SerializeToString())
+    brewnet(
+        "convert", ".", "--input", "data=1x3x4x5", "--dynamic-axes", "data=2,3", "--to", "m.onnx"
+    )
+    assert session_of("m.onnx").run(None, {"data": randn(1, 3, 7, 3)})[0].shape == (1, 3, 6, 2)

@@ -77,6 +77,7 @@ def test_a_net_that_predicts_keeps_its_result_and_what_keep_lists():
     assert memonger.collect_blob_sizes(net) == {"x": 12, "inner": 0, "y": 12}
     with pytest.raises(brew.BlobError, match=r"keep=.*memonger"):
         workspace.FetchBlob("inner")
+    assert workspace.Blobs() == ["x", "y"]
     feed({"x": randn(2)})
     run(net, keep=["inner"])
     assert_matches(workspace.FetchBlob("inner"), np.tanh(randn(2)))

@@ -350,3 +350,35 @@ def test_missing_package_is_reported_with_its_install_command(monkeypatch):
 
 def test_every_form_is_of_an_operator():
     assert set(brew.onnx.exportable_operators()) <= set(ops.registered_operators())
+
+
+@pytest.mark.parametrize("kind", list(rnn_cell.AttentionType))
+def test_a_decoder_varies_in_its_own_time_and_in_the_encoders(kind, tmp_path):
+    model, states = brew.ModelHelper(), ["h", "c", "context"]
+    output, *_ = rnn_cell.LSTMWithAttention(
+        model, "x", None, *states, 3, "memory", "ends", 2, 3, "rnn", kind
+    )
+    predictor = exported(model, tmp_path, ["x", "memory", "ends", *states], output)
+
+    def inputs(steps, length, batch):
+        ends, first = np.int32([length] * batch), dict.fromkeys(states, randn(1, batch, 3))
+        return {
+            "x": randn(steps, batch, 2),
+            "memory": randn(length, batch, 3),
+            "ends": ends,
+        } | first
+
+    session = session_of(predictor.to_onnx(None, inputs(2, 4, 2)))
+    assert shapes(session.get_inputs())["memory"] == ["memory_time", "batch", 3]
+    assert_agree(session, predictor, **inputs(5, 3, 4))
+
+
+def test_an_outputs_axis_is_not_named_by_chance():
+    net = core.Net("turned")
+    net.Transpose("x", "y")
+    axes = {"x": {0: "rows", 1: "columns"}}
+    for size, want in [(2, ["columns", "rows"]), (3, [None, None])]:
+        model = of_net(net).to_onnx(None, {"x": randn(3, size)}, dynamic_axes=axes)
+        assert [
+            x.dim_param or None for x in model.graph.output[0].type.tensor_type.shape.dim
+        ] == want

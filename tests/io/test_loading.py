@@ -297,3 +297,11 @@ def test_single_device_pair_from_multi_device_training(kind, tmp_path):
     brew.export_single_device("weights", model.net, "single", outputs="fc")
     assert not any(b"gpu_" in file.read_bytes() for file in (tmp_path / "single").iterdir())
     assert_matches(brew.load("single")(data=BATCH["data"])["fc"], want)
+
+
+def test_a_detector_as_detectron_names_and_fills_it(tmp_path):
+    empty = [op("GivenTensorFill", [], name, shape=[0], values=[]) for name in ("data", "im_info")]
+    predict = NetDef(op=[op("Relu", "data", "x"), op("Add", ["x", "im_info"], "y")])
+    (tmp_path / "model_init.pb").write_bytes(NetDef(op=empty).SerializeToString())
+    (tmp_path / "model.pb").write_bytes(predict.SerializeToString())
+    assert brew.load(tmp_path).inputs == ["data", "im_info"]

@@ -69,6 +69,9 @@ def inputs_of(net: NetDef, init: NetDef, read: Sequence[str], blobs: Blobs) -> I
         certain = {name for name in blank if blobs[name].shape == (1, 1) and name in given}
         guessed = {name for name in blank if name in leading or (given and name not in given)}
         guessed = set() if certain else guessed or set(filled[:1])
+        # Detectron's converter leaves all inputs empty.
+        empty = {name for name in blank if not blobs[name].numel()}
+        guessed |= empty if empty & guessed else set()
     return Inputs(
         [name for name in read if name in certain or name in guessed],
         [name for name in read if name in certain],
