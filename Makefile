@@ -59,9 +59,11 @@ $(VENV)/.train: setup.py constraints.txt
 	$(INSTALL) --editable . tqdm
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.train
+# It includes what `train` needs, and one install is quicker than two.
+$(VENV)/.dev: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable '.[dev]'
-	@touch $@
+	@touch $@ $(VENV)/.train
 
 clean:
 	rm -rf build dist $(VENV) *.egg-info $(LINKS)

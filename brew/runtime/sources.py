@@ -43,7 +43,7 @@ class Sources(dict[str, Source]):
     def note_fed(self, name: str, loaded: bool = False) -> None:
         earlier = self.get(name)
         self[name] = Source(
-            next(clock), self.runs, None, earlier and earlier.fill, None, False, loaded
+            next(clock), self.runs, fill=earlier.fill if earlier else None, loaded=loaded
         )
 
     def note_batch(self, names: Iterable[str]) -> None:

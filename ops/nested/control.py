@@ -9,6 +9,7 @@ from torch import Tensor
 from brew.errors import OperatorError
 from brew.ops.base.nesting import Access, in_turn, perhaps, unique
 from brew.ops.base.operator import CPU, Blobs, ConstantOperator, Creating, register
+from brew.ops.base.reading import read_blob
 from brew.ops.base.signals import deliver_overdue_signals
 from brew.ops.base.spec import Spec
 from brew.ops.nested.control_tape import RunNet, TapedOperator, private_copy
@@ -19,7 +20,7 @@ from brew.proto.caffe2_pb2 import NetDef
 class _Conditional(TapedOperator):
     def holds(self, blobs: Blobs) -> bool:
         name = self.definition.input[0]
-        spec = Spec.of(self.read(blobs, name), f"input condition {name!r}")
+        spec = Spec.of(read_blob(blobs, name), f"input condition {name!r}")
         if spec.opaque or spec.dtype != torch.bool or spec.size != 1:
             spec.fail("one bool", "Compute it with a comparison such as LT, or add a Cast.")
         return bool(blobs[name])
@@ -168,7 +169,7 @@ class Do(TapedOperator):
         return next((inner for inner, name in self.bindings.items() if name == outer), None)
 
     def control(self, blobs: Blobs, run: RunNet) -> None:
-        frames = _as_scope(self.read(blobs, self.scope_name), self.scope_name).frames
+        frames = _as_scope(read_blob(blobs, self.scope_name), self.scope_name).frames
         backward = self.definition.is_gradient_op
         if backward and not frames:
             raise OperatorError(f"the scope {self.scope_name!r} holds no forward run.")

@@ -13,7 +13,6 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from brew.errors import BlobError
 from brew.ops.base.backward import Backward, Differentiator
 from brew.ops.base.nesting import Access, NestingOperator, net_access, unique
 from brew.ops.base.operator import Blobs, GradientOperator, instantiate, register
@@ -103,13 +102,6 @@ class TapedOperator(NestingOperator):
             writes,
             [name for name in writes if name not in certain and name not in tape],
         )
-
-    def read(self, blobs: Blobs, name: str) -> Any:
-        if blobs.get(name) is None:
-            raise BlobError(
-                f"blob {name!r} is not in the workspace: nothing has fed or computed it."
-            )
-        return blobs[name]
 
     def run_in(self, blobs: Blobs) -> None:
         runners = [

@@ -297,10 +297,9 @@ def OptimizeGradientMemory(
 ) -> None:
     """`memonger.share_grad_blobs` on every device. `excluded_blobs` have no device's scope."""
     kept, grads = _on_each_device(model, excluded_blobs), model.param_to_grad.values()
-    _adopt(
-        model,
-        memonger.share_grad_blobs(model.net, _losses(model), grads, "", kept, recycle_activations),
-    )
+    for device in model.GetDevices():
+        scope = f"{_replicas(model).prefix}_{device}"
+        _adopt(model, memonger.share_grad_blobs(model.net, _losses(model), grads, scope, kept))
 
 
 def ExtractPredictorNet(

@@ -7,6 +7,7 @@ import pytest
 
 import brew
 from brew import workspace
+from tests.support import gpu
 from tests.support.common import assert_matches, numeric_gradient, randn, run
 from tests.support.single_operators import doubles, one_operator
 
@@ -192,6 +193,20 @@ def test_values_and_gradients(case):
         run(net, {name: x.astype(dtype) if x.dtype == float else x for name, x in fed.items()})
         assert_matches(workspace.FetchBlob("out0"), y.astype(dtype))
         assert_matches(workspace.FetchBlob(grads["in0"]), want.astype(dtype))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_the_stand_in_for_a_gpu_agrees(case):
+    op_type, inputs, arguments, _ = case
+    inputs = [x.astype(np.float32) if x.dtype == float else x for x in inputs]
+    net, blobs = built(op_type, inputs, **arguments)
+    names = ["out0", net.AddGradientOperators(net.SumSqrElements("out0"))["in0"]]
+    run(net, blobs, interpret=True)
+    wanted = workspace.FetchBlobs(names)
+    workspace.ResetWorkspace()
+    gpu.run_until_replayed(net, blobs)
+    for got, want in zip(workspace.FetchBlobs(names), wanted, strict=True):
+        assert_matches(got, want)
 
 
 @pytest.mark.parametrize("op_type", ["SigmoidFocalLoss", "SoftmaxFocalLoss"])
