@@ -9,7 +9,7 @@ import torch
 from brew import _c as C
 from brew.errors import BlobError, BrewError, warn
 from brew.graph.blob import Blob, blob_name
-from brew.graph.net import Net, definition_of
+from brew.graph.net import Net
 from brew.graph.scope import CurrentNameScope as GetNameScope
 from brew.ops.base.operator import registered_operators
 from brew.ops.base.reading import Unavailable
@@ -47,7 +47,7 @@ from brew.runtime.profiling import BenchmarkNet
 from brew.runtime.serving.predictor import Predictor
 from brew.runtime.shapes import InferShapesAndTypes
 from brew.runtime.steps import AnyPlan, BackgroundPlan, run_plan
-from brew.runtime.store import AnyNet, as_net
+from brew.runtime.store import AnyNet, net_name
 
 __all__ = [
     "BenchmarkNet",
@@ -202,7 +202,7 @@ def GetBlobSizeBytes(name: Blob) -> int:
 
 def GetNetName(net: Net | NetDef | str) -> str:
     """A net's name. A name stays as it is."""
-    return net if isinstance(net, str) else definition_of(as_net(net)).name
+    return net_name(net)
 
 
 def StringifyProto(obj: Any) -> str | bytes:

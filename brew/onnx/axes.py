@@ -30,8 +30,7 @@ def likely_axes(net: NetDef, inputs: Mapping[str, Tensor]) -> Iterator[Axes]:
     if declared := declared_axes(net, inputs):
         yield declared
         yield {name: {0: own[0]} for name, own in declared.items() if 0 in own}
-    sequences, states = _recurrent_inputs(net)
-    memories = _attended_to(net)
+    sequences, states, memories = _recurrent_inputs(net)
     unbatched = _sizes_and_weights(net)
     # Sequences that come batch first must be turned round on their way in.
     turned = any(op.type == "Transpose" and op.output[0] in sequences for op in net.op)
@@ -95,20 +94,27 @@ def _sizes_and_weights(net: NetDef) -> set[str]:
     return found
 
 
-def _recurrent_inputs(net: NetDef) -> tuple[set[str], set[str]]:
-    """The blobs that sequences are computed from, or go with, and those that are states."""
+def _recurrent_inputs(net: NetDef) -> tuple[set[str], set[str], set[str]]:
+    """The blobs that sequences are computed from, or go with, those that are states, and memories.
+
+    A memory is read whole in each step, as an encoder's outputs are, or leads to a blob that is.
+    """
     sequences: set[str] = set()
     states: set[str] = set()
+    memories: set[str] = set()
     for definition in reversed(net.op):
         reads, writes, _ = operator_access(definition)
-        if not sequences.isdisjoint(writes):
-            sequences.update(reads)
+        for found in (sequences, memories):
+            if not found.isdisjoint(writes):
+                found.update(reads)
         if definition.type in ("LSTMUnit", "GRUUnit"):
             states.update(reads[: 3 if definition.type == "LSTMUnit" else 2])
         elif isinstance(operator := instantiate(definition), Recurrence):
-            sequences.update(link.external for link in operator.sequence_links)
-            sequences.add(reads[0])
-            states.update(reads[state.initial_input] for state in operator.states)
+            stepped = {link.external for link in operator.sequence_links}
+            firsts = {reads[state.initial_input] for state in operator.states}
+            sequences.update(stepped, reads[:1])
+            states.update(firsts)
+            memories.update(set(reads[1:]) - firsts - stepped)
     # Such as the labels of each step.
     timed = set(sequences)
     for definition in net.op:
@@ -116,20 +122,7 @@ def _recurrent_inputs(net: NetDef) -> tuple[set[str], set[str]]:
             timed.update(definition.output)
             if definition.type == "SoftmaxWithLoss":
                 sequences.update(definition.input[1:])
-    return sequences, states
-
-
-def _attended_to(net: NetDef) -> set[str]:
-    """What recurrences read whole in each step, as an encoder's outputs, and what leads to that."""
-    found: set[str] = set()
-    for definition in reversed(net.op):
-        reads, writes, _ = operator_access(definition)
-        if not found.isdisjoint(writes):
-            found.update(reads)
-        if isinstance(operator := instantiate(definition), Recurrence):
-            firsts = {reads[state.initial_input] for state in operator.states}
-            found.update(set(reads[1:]) - firsts - {x.external for x in operator.sequence_links})
-    return found
+    return sequences, states, memories
 
 
 def enlarged(inputs: Mapping[str, Tensor], axes: Axes, others: Iterable[Any]) -> dict[str, Tensor]:

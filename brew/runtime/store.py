@@ -59,6 +59,10 @@ def as_net(net: AnyNet) -> Net | NetDef:
     return net
 
 
+def net_name(net: Net | NetDef | str) -> str:
+    return net if isinstance(net, str) else definition_of(as_net(net)).name
+
+
 class _Inherited(ChainMap[str, Any]):
     """A child's own blobs, then its parent's, which are updated where they are."""
 
@@ -212,7 +216,7 @@ class Workspace:
             hand_over(readers, executor)
 
     def created_net(self, net: Net | NetDef | str) -> Executor:
-        name = net if isinstance(net, str) else definition_of(as_net(net)).name
+        name = net_name(net)
         if name not in self.nets:
             raise BrewError(
                 f"The workspace has no net called {name!r}: call workspace.CreateNet first."

@@ -26,6 +26,11 @@ def _within(starts: Any, ends: Any, size: int) -> _Bins:
     return starts.clip(0, size).astype(np.int64), ends.clip(0, size).astype(np.int64)
 
 
+def _emit_gradient(backward: Backward, op_type: str, side_output: str) -> None:
+    inputs = [*backward.inputs, backward.side_output(side_output), backward.output_grad()]
+    backward.emit_with_arguments(f"{op_type}Gradient", inputs, [backward.input_grad()])
+
+
 class _Largest(RegionOperator):
     is_test: bool = False
 
@@ -70,10 +75,7 @@ class RoIPool(_Largest):
         return self.in_order(y), self.in_order(places)
 
     def gradient(self, backward: Backward) -> None:
-        inputs = [*backward.inputs, backward.side_output("argmaxes"), backward.output_grad()]
-        backward.emit_with_arguments(
-            f"{self.definition.type}Gradient", inputs, [backward.input_grad()]
-        )
+        _emit_gradient(backward, self.definition.type, "argmaxes")
 
 
 def _members(bins: _Bins, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -160,8 +162,7 @@ class PSRoIPool(_PositionSensitive):
         return y, torch.arange(x.shape[1], device=x.device).reshape(y.shape[1:]).expand(y.shape)
 
     def gradient(self, backward: Backward) -> None:
-        inputs = [*backward.inputs, backward.side_output("channels"), backward.output_grad()]
-        backward.emit_with_arguments("PSRoIPoolGradient", inputs, [backward.input_grad()])
+        _emit_gradient(backward, self.definition.type, "channels")
 
 
 @register("X rois channels:shape dY -> dX")
